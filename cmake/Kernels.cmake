@@ -1,0 +1,22 @@
+# Kernel sources are compiled once per instruction set; src/simd/dispatch.h picks a copy at run time.
+
+set(BITFOLD_ISAS portable)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  list(APPEND BITFOLD_ISAS avx2)
+endif()
+set(BITFOLD_FLAGS_avx2 -mavx2 -mfma -mf16c)
+
+foreach(isa IN LISTS BITFOLD_ISAS)
+  add_library(bitfold_${isa} OBJECT)
+  target_include_directories(bitfold_${isa} PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+  target_compile_definitions(bitfold_${isa} PRIVATE BITFOLD_ISA=${isa} BITFOLD_ISA_HEADER="simd/${isa}.h")
+  # Optimised in every build type: a shared helper that is not inlined would be emitted with this
+  # instruction set's flags, and the linker could hand that copy to a CPU that cannot run it.
+  target_compile_options(bitfold_${isa} PRIVATE ${BITFOLD_FLAGS_${isa}} -O3)
+endforeach()
+
+function(bitfold_kernel_sources)
+  foreach(isa IN LISTS BITFOLD_ISAS)
+    target_sources(bitfold_${isa} PRIVATE ${ARGN})
+  endforeach()
+endfunction()

@@ -1,0 +1,16 @@
+target_sources(bitfold PRIVATE
+  buffer.cpp
+  dtype.cpp
+  error.cpp
+  file.cpp
+  json.cpp
+  json_view.cpp
+  progress.cpp
+  sha256.cpp
+  staging.cpp
+  strings.cpp
+  thread_pool.cpp
+  version.cpp)
+target_link_libraries(bitfold PRIVATE OpenSSL::Crypto)
+set_source_files_properties(version.cpp TARGET_DIRECTORY bitfold
+  PROPERTIES COMPILE_DEFINITIONS BITFOLD_VERSION="${PROJECT_VERSION}")

@@ -1,0 +1,157 @@
+#include "base/file.h"
+
+#include <array>
+#include <cerrno>
+#include <system_error>
+#include <utility>
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/file.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/staging.h"
+#include "base/strings.h"
+#include "bitfold/error.h"
+
+namespace bitfold {
+namespace {
+
+std::string_view usual_fix(int error_number) {
+  switch (error_number) {
+    case ENOENT:
+    case ENOTDIR:
+      return "check the path";
+    case EISDIR:
+      return "name a file, not a folder";
+    case EACCES:
+    case EPERM:
+    case EROFS:
+      return "check its permissions, or choose another place";
+    case ENOSPC:
+    case EDQUOT:
+    case EFBIG:
+      return "free some space, or choose another disk";
+    default:
+      return "check the file and its disk, then try again";
+  }
+}
+
+std::string utf16_to_utf8(std::string_view bytes, bool little_endian, const fs::path& path) {
+  const auto unit_at = [&](size_t offset) -> char32_t {
+    if (offset + 1 >= bytes.size())
+      throw Error(path.string(), "its UTF-16 text is cut short", "save it again as UTF-8");
+    const auto first = static_cast<uint8_t>(bytes[offset]);
+    const auto second = static_cast<uint8_t>(bytes[offset + 1]);
+    return little_endian ? first | second << 8 : first << 8 | second;
+  };
+  std::string text;
+  for (size_t offset = 0; offset < bytes.size(); offset += 2) {
+    char32_t code_point = unit_at(offset);
+    if ((code_point & 0xFC00) == 0xD800) {
+      offset += 2;
+      code_point = 0x10000 + ((code_point & 0x3FF) << 10 | (unit_at(offset) & 0x3FF));
+    }
+    append_utf8(text, code_point);
+  }
+  return text;
+}
+
+}  // namespace
+
+void throw_file_error(const fs::path& path, std::string_view action, int error_number) {
+  const std::string reason = ascii_lower(std::generic_category().message(error_number));
+  throw Error(path.string(), fmt::format("cannot {} it ({})", action, reason), usual_fix(error_number));
+}
+
+File::File(fs::path path, int flags)
+    : path_(std::move(path)), descriptor_(open(path_.c_str(), flags | O_CLOEXEC, 0666)) {
+  if (descriptor_ < 0) throw_file_error(path_, (flags & O_CREAT) != 0 ? "create" : "open", errno);
+}
+
+File::File(File&& other) noexcept
+    : path_(std::move(other.path_)), descriptor_(std::exchange(other.descriptor_, -1)) {}
+
+File::~File() {
+  if (descriptor_ >= 0) close(descriptor_);
+}
+
+uint64_t File::size() const {
+  struct stat status{};
+  if (fstat(descriptor_, &status) != 0) throw_file_error(path_, "examine", errno);
+  if (S_ISDIR(status.st_mode)) throw_file_error(path_, "read", EISDIR);
+  return status.st_size;
+}
+
+std::string File::read_all() const {
+  std::string contents;
+  contents.reserve(size());
+  std::array<char, 1 << 16> chunk;
+  while (const ssize_t count = read(descriptor_, chunk.data(), chunk.size())) {
+    if (count > 0) {
+      contents.append(chunk.data(), count);
+    } else if (errno != EINTR) {
+      throw_file_error(path_, "read", errno);
+    }
+  }
+  return contents;
+}
+
+void File::write_at(uint64_t offset, std::span<const std::byte> bytes) const {
+  while (!bytes.empty()) {
+    const ssize_t count = pwrite(descriptor_, bytes.data(), bytes.size(), static_cast<off_t>(offset));
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) throw_file_error(path_, "write", errno);
+    bytes = bytes.subspan(count);
+    offset += count;
+  }
+}
+
+void File::resize(uint64_t size) const {
+  if (ftruncate(descriptor_, static_cast<off_t>(size)) != 0) throw_file_error(path_, "write", errno);
+}
+
+void File::sync() const {
+  // Some network file systems cannot sync a folder, and say so with EINVAL.
+  if (fsync(descriptor_) != 0 && errno != EINVAL) throw_file_error(path_, "write", errno);
+}
+
+bool File::try_lock() const { return flock(descriptor_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK; }
+
+MappedFile::MappedFile(fs::path path) : path_(std::move(path)) {
+  const File file(path_, O_RDONLY);
+  const size_t size = file.size();
+  if (size == 0) return;
+  const void* start = mmap(nullptr, size, PROT_READ, MAP_SHARED, file.descriptor(), 0);
+  if (start == MAP_FAILED) throw_file_error(path_, "map", errno);
+  bytes_ = {static_cast<const std::byte*>(start), size};
+}
+
+MappedFile::~MappedFile() {
+  if (!bytes_.empty()) munmap(const_cast<std::byte*>(bytes_.data()), bytes_.size());
+}
+
+void MappedFile::release(std::span<const std::byte> part) const {
+  static const auto page_size = static_cast<size_t>(sysconf(_SC_PAGESIZE));
+  const size_t lead = static_cast<size_t>(part.data() - bytes_.data()) % page_size;
+  madvise(const_cast<std::byte*>(part.data() - lead), part.size() + lead, MADV_DONTNEED);
+}
+
+std::string read_text(const fs::path& path) {
+  std::string text = File(path, O_RDONLY).read_all();
+  if (text.starts_with("\xEF\xBB\xBF")) return text.substr(3);
+  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
+    return utf16_to_utf8(std::string_view(text).substr(2), text[0] == '\xFF', path);
+  }
+  return text;
+}
+
+void write_text(const fs::path& path, std::string_view text) {
+  Staging staging(path);
+  File(staging.path(), O_WRONLY | O_CREAT).write_at(0, std::as_bytes(std::span(text)));
+  staging.commit();
+}
+
+}  // namespace bitfold

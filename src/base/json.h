@@ -1,0 +1,22 @@
+// For code that builds JSON. The header is slow to compile: to read JSON, "base/json_view.h" is enough.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include <nlohmann/json.hpp>
+
+#include "base/json_view.h"
+
+namespace bitfold {
+
+/// Takes time linear in the text, limits nesting, and accepts Python's `NaN` and `Infinity`.
+Json parse_json(std::string_view text, std::string_view origin);
+
+/// Spells non-finite numbers as Python does, so that a config survives being rewritten. -1 is compact.
+std::string dump_json(const Json& value, int indent = 2);
+
+/// Indented by two, with a final newline.
+void write_json(const fs::path& path, const Json& value);
+
+}  // namespace bitfold

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "base/file.h"
+
+namespace bitfold {
+
+/// Lets a file or folder appear under its name only when it is whole.
+///
+/// The work happens in a hidden, locked folder beside the target. A second writer is refused while the lock
+/// is held; the leftovers of one that died are cleared. What was at the target survives until `commit`.
+class Staging {
+ public:
+  explicit Staging(const fs::path& target);
+  Staging(const Staging&) = delete;
+  Staging& operator=(const Staging&) = delete;
+  ~Staging();
+
+  /// Where to create the file or folder. Nothing is there yet.
+  const fs::path& path() const { return draft_; }
+
+  /// Flushes the draft to disk and puts it in the target's place in one step.
+  void commit();
+
+ private:
+  fs::path target_;
+  fs::path workshop_;
+  fs::path draft_;
+  File lock_;
+};
+
+}  // namespace bitfold

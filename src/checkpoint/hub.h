@@ -1,0 +1,32 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "base/file.h"
+#include "base/progress.h"
+
+namespace bitfold {
+
+/// A model on the Hugging Face Hub: "org/name" or "org/name@revision".
+struct HubName {
+  std::string repository;
+  std::string revision = "main";
+
+  /// Nothing if `text` does not have that form.
+  static std::optional<HubName> parse(std::string_view text);
+};
+
+/// How much of a model a command needs.
+enum class Need {
+  SideFiles,  ///< configs, manifests and the tokenizer
+  Headers,    ///< those, and each tensor's name, type and shape
+  Weights,    ///< everything
+};
+
+/// A local folder with the model's files, downloaded into the standard Hugging Face cache if need be.
+/// With `Need::Headers` the tensors' data may read as zeros.
+fs::path fetch_from_hub(const HubName& name, Need need, Reporter& reporter);
+
+}  // namespace bitfold

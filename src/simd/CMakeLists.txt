@@ -1,0 +1,1 @@
+bitfold_kernel_sources(stub.cpp)

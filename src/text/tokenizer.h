@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/file.h"
+
+namespace bitfold {
+
+using Token = int32_t;
+
+/// Turns text into token ids as a checkpoint's tokenizer.json prescribes. Safe to share between threads.
+class Tokenizer {
+ public:
+  /// Reads tokenizer.json, and tokenizer_config.json if there is one.
+  explicit Tokenizer(const fs::path& folder);
+  Tokenizer(Tokenizer&&) noexcept;
+  Tokenizer& operator=(Tokenizer&&) noexcept;
+  ~Tokenizer();
+
+  /// Whether to add what the post-processor puts around a text, such as BOS.
+  enum class Specials { Add, Omit };
+
+  /// `origin` names the text in the error for invalid UTF-8.
+  std::vector<Token> encode(std::string_view text, Specials specials,
+                            std::string_view origin = "the text") const;
+
+  /// What `Specials::Add` puts before a text: BOS, or nothing.
+  const std::vector<Token>& prefix() const;
+  /// The end-of-sequence token that tokenizer_config.json names.
+  std::optional<Token> eos() const;
+  /// One more than the largest id.
+  size_t vocabulary_size() const;
+
+ private:
+  friend class TextStream;
+  struct Pipeline;
+  std::unique_ptr<const Pipeline> pipeline_;
+};
+
+/// Turns tokens back into text as they arrive. Every piece is valid UTF-8; special tokens give no text.
+class TextStream {
+ public:
+  /// `continues_text` keeps the leading space that some decoders strip from the start of a text.
+  TextStream(const Tokenizer& tokenizer, bool continues_text);
+
+  std::string push(Token token);
+  /// What was held back as the start of a character that never came.
+  std::string finish();
+};
+
+}  // namespace bitfold
