@@ -7,6 +7,7 @@ endforeach()
 
 # A layer includes only those before it.
 add_subdirectory(base)
+add_subdirectory(hub)
 add_subdirectory(checkpoint)
 add_subdirectory(text)
 add_subdirectory(simd)

@@ -29,4 +29,9 @@ enum class Need {
 /// With `Need::Headers` the tensors' data may read as zeros.
 fs::path fetch_from_hub(const HubName& name, Need need, Reporter& reporter);
 
+struct HubSettings;
+
+/// The same, with `settings` in place of the environment's.
+fs::path fetch_from_hub(const HubName& name, Need need, Reporter& reporter, const HubSettings& settings);
+
 }  // namespace bitfold

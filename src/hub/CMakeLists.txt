@@ -1,0 +1,10 @@
+target_sources(bitfold PRIVATE
+  cache.cpp
+  download.cpp
+  http.cpp
+  hub.cpp
+  listing.cpp
+  remote.cpp
+  selection.cpp
+  settings.cpp)
+target_link_libraries(bitfold PRIVATE CURL::libcurl OpenSSL::Crypto)

@@ -1,0 +1,216 @@
+#include "hub/download.h"
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cerrno>
+#include <cstdio>
+#include <future>
+#include <memory>
+#include <utility>
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <openssl/evp.h>
+#include <unistd.h>
+
+#include "base/staging.h"
+#include "base/strings.h"
+
+namespace bitfold {
+namespace {
+
+/// The hash that the Hub lists for a file, taken as the bytes arrive.
+class ContentHash {
+ public:
+  explicit ContentHash(const RepoFile& file) : context_(EVP_MD_CTX_new(), EVP_MD_CTX_free) {
+    const bool in_git = file.lfs_sha256.empty();
+    if (!context_ || EVP_DigestInit_ex(context_.get(), in_git ? EVP_sha1() : EVP_sha256(), nullptr) != 1)
+      throw Error(file.path, "OpenSSL cannot hash it", "allow SHA-1 and SHA-256 in OpenSSL's configuration");
+    if (in_git) add(std::as_bytes(std::span<const char>(fmt::format("blob {}{}", file.size, '\0'))));
+  }
+
+  void add(std::span<const std::byte> bytes) { EVP_DigestUpdate(context_.get(), bytes.data(), bytes.size()); }
+
+  std::string finish() {
+    std::array<unsigned char, EVP_MAX_MD_SIZE> digest{};
+    unsigned size = 0;
+    EVP_DigestFinal_ex(context_.get(), digest.data(), &size);
+    std::string hex;
+    for (const unsigned char byte : std::span(digest).first(size)) hex += fmt::format("{:02x}", byte);
+    return hex;
+  }
+
+ private:
+  std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> context_;
+};
+
+void hash_earlier_part(const fs::path& partial, ContentHash& hash, Progress& progress) {
+  constexpr size_t kStep = 16 << 20;
+  const MappedFile file(partial);
+  for (std::span<const std::byte> rest = file.bytes(); !rest.empty();) {
+    const auto step = rest.first(std::min(kStep, rest.size()));
+    hash.add(step);
+    file.release(step);
+    progress.advance(0);
+    rest = rest.subspan(step.size());
+  }
+}
+
+/// The start of a safetensors file: a little-endian length, then that many bytes of JSON.
+std::string read_header(RemoteRepository& remote, const std::string& commit, const RepoFile& file,
+                        Progress& progress) {
+  constexpr uint64_t kLengthBytes = 8;
+  constexpr uint64_t kUsualHeader = 64 << 10;
+  constexpr uint64_t kLongestHeader = 100'000'000;
+  std::string header;
+  const auto append = [&](std::string_view piece) {
+    header += piece;
+    progress.advance(0);
+  };
+  remote.read(commit, file, 0, std::min(kUsualHeader, file.size), append);
+  uint64_t length = 0;
+  for (size_t index = 0; index < std::min<size_t>(kLengthBytes, header.size()); ++index)
+    length |= uint64_t{static_cast<uint8_t>(header[index])} << (8 * index);
+  if (length > kLongestHeader || kLengthBytes + length > file.size) {
+    throw Error(remote.name().repository + "/" + file.path, "it does not start with a safetensors header",
+                "try another revision of the model");
+  }
+  remote.read(commit, file, header.size(), kLengthBytes + length, append);
+  header.resize(kLengthBytes + length);
+  return header;
+}
+
+void write_hollow_file(const fs::path& path, std::string_view header, uint64_t size) {
+  unlink(path.c_str());  // Staging would write through an old link, into the snapshot
+  Staging staging(path);
+  const File file(staging.path(), O_WRONLY | O_CREAT);
+  file.write_at(0, std::as_bytes(std::span(header)));
+  file.resize(size);
+  staging.commit();
+}
+
+}  // namespace
+
+Downloader::Downloader(RemoteRepository& remote, const RepositoryCache& cache, std::string commit,
+                       Reporter& reporter)
+    : remote_(remote), cache_(cache), commit_(std::move(commit)), reporter_(reporter) {}
+
+void Downloader::fetch(const RepoFiles& files) {
+  const RepoFiles missing = missing_from(cache_.snapshot(commit_), files);
+  if (missing.empty()) return;
+  uint64_t total = 0;
+  uint64_t held = 0;
+  for (const RepoFile& file : missing) {
+    total += file.size;
+    held += bytes_held(file);
+  }
+  make_folder(cache_.folder() / "blobs");
+  require_space(total - held);
+  Progress progress(reporter_, "downloading " + remote_.name().repository, total, held);
+  for (const RepoFile& file : missing) fetch_file(file, progress);
+}
+
+void Downloader::fetch_headers(const RepoFiles& cached, const RepoFiles& weights) {
+  const fs::path folder = cache_.hollow_snapshot(commit_);
+  const RepoFiles wanted = missing_from(folder, weights);
+  if (wanted.empty() && missing_from(folder, cached).empty()) return;
+
+  Progress progress(reporter_, "reading the headers of " + remote_.name().repository, wanted.size());
+  const File lock = cache_.lock("bitfold-headers", [&] { progress.advance(0); });
+  for (const RepoFile& file : missing_from(folder, cached))
+    make_link(folder / file.path, cache_.snapshot(commit_) / file.path);
+
+  std::atomic<size_t> next = 0;
+  const auto take_turns = [&] {
+    RemoteRepository remote = remote_;
+    try {
+      for (size_t index = next++; index < wanted.size(); index = next++) {
+        const RepoFile& file = wanted[index];
+        if (!has_size(folder / file.path, file.size))
+          write_hollow_file(folder / file.path, read_header(remote, commit_, file, progress), file.size);
+        progress.advance();
+      }
+    } catch (...) {
+      next = wanted.size();
+      throw;
+    }
+  };
+  // A header costs round trips rather than bytes, and a large model has over a hundred. ThreadPool is no
+  // use here: it spins while it waits.
+  constexpr size_t kConnections = 8;
+  std::vector<std::future<void>> lanes(std::min(kConnections, wanted.size()));
+  for (std::future<void>& lane : lanes) lane = std::async(std::launch::async, take_turns);
+  for (std::future<void>& lane : lanes) lane.get();
+}
+
+uint64_t Downloader::bytes_held(const RepoFile& file) const {
+  // In this order, a download that another process finishes meanwhile is not missed.
+  std::error_code error;
+  const uint64_t partial = fs::file_size(cache_.partial_blob(file), error);
+  if (has_size(cache_.blob(file), file.size)) return file.size;
+  return error || partial > file.size ? 0 : partial;
+}
+
+void Downloader::require_space(uint64_t bytes) const {
+  std::error_code error;
+  const fs::space_info space = fs::space(cache_.folder(), error);
+  // Some network file systems report no capacity at all.
+  if (error || space.capacity == 0 || bytes <= space.available) return;
+  throw Error(cache_.folder().string(),
+              fmt::format("the download needs {} and the disk has {} free", format_bytes(bytes),
+                          format_bytes(space.available)),
+              "free some space, or set HF_HOME to a folder on a larger disk");
+}
+
+void Downloader::fetch_file(const RepoFile& file, Progress& progress) {
+  bool warned = false;
+  uint64_t seen = bytes_held(file);
+  const File lock = cache_.lock(file.hash(), [&] {
+    if (!std::exchange(warned, true))
+      reporter_.warn(printable(fmt::format("waiting for another process that is downloading {}", file.path)));
+    const uint64_t held = std::max(seen, bytes_held(file));
+    progress.advance(held - std::exchange(seen, held));
+  });
+  const fs::path link = cache_.snapshot(commit_) / file.path;
+  if (has_size(link, file.size)) return;
+  if (!has_size(cache_.blob(file), file.size)) fetch_blob(file, progress);
+  make_link(link, cache_.blob(file));
+}
+
+void Downloader::fetch_blob(const RepoFile& file, Progress& progress) {
+  const File partial(cache_.partial_blob(file), O_WRONLY | O_CREAT);
+  if (partial.size() > file.size) partial.resize(0);
+  const bool resumed = partial.size() > 0;
+  bool sound = complete_and_check(file, partial, progress);
+  if (!sound && resumed) {
+    // The fault may lie in what an earlier run left.
+    partial.resize(0);
+    sound = complete_and_check(file, partial, progress);
+  }
+  if (!sound) {
+    unlink(partial.path().c_str());
+    throw Error(remote_.name().repository + "/" + file.path,
+                "the download does not match the Hub's hash of it",
+                "try again, and if it persists check your proxy or HF_ENDPOINT");
+  }
+  partial.sync();
+  const fs::path blob = cache_.blob(file);
+  if (std::rename(partial.path().c_str(), blob.c_str()) != 0) throw_file_error(blob, "create", errno);
+}
+
+bool Downloader::complete_and_check(const RepoFile& file, const File& partial, Progress& progress) {
+  ContentHash hash(file);
+  hash_earlier_part(partial.path(), hash, progress);
+  uint64_t offset = partial.size();
+  remote_.read(commit_, file, offset, file.size, [&](std::string_view piece) {
+    const auto bytes = std::as_bytes(std::span(piece));
+    partial.write_at(offset, bytes);
+    hash.add(bytes);
+    offset += bytes.size();
+    progress.advance(bytes.size());
+  });
+  return hash.finish() == file.hash();
+}
+
+}  // namespace bitfold
