@@ -1,0 +1,19 @@
+pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET GLOBAL libpcre2-8>=10.40)
+pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET GLOBAL libutf8proc)
+
+target_sources(bitfold PRIVATE
+  added_tokens.cpp
+  bpe.cpp
+  byte_level.cpp
+  detokenizer.cpp
+  normalizer.cpp
+  oniguruma.cpp
+  pattern.cpp
+  post_processor.cpp
+  pre_tokenizer.cpp
+  regex.cpp
+  steps.cpp
+  tokenizer.cpp
+  unicode.cpp
+  vocabulary.cpp)
+target_link_libraries(bitfold PRIVATE PkgConfig::PCRE2 PkgConfig::UTF8PROC)

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstdint>
 #include <memory>
 #include <optional>
 #include <string>
@@ -8,10 +7,10 @@
 #include <vector>
 
 #include "base/file.h"
+#include "text/detokenizer.h"
+#include "text/token.h"
 
 namespace bitfold {
-
-using Token = int32_t;
 
 /// Turns text into token ids as a checkpoint's tokenizer.json prescribes. Safe to share between threads.
 class Tokenizer {
@@ -46,11 +45,16 @@ class Tokenizer {
 class TextStream {
  public:
   /// `continues_text` keeps the leading space that some decoders strip from the start of a text.
+  /// `tokenizer` must outlive the stream.
   TextStream(const Tokenizer& tokenizer, bool continues_text);
 
   std::string push(Token token);
   /// What was held back as the start of a character that never came.
   std::string finish();
+
+ private:
+  const Tokenizer::Pipeline* pipeline_;
+  Detokenizer detokenizer_;
 };
 
 }  // namespace bitfold

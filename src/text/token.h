@@ -1,0 +1,9 @@
+#pragma once
+
+#include <cstdint>
+
+namespace bitfold {
+
+using Token = int32_t;
+
+}  // namespace bitfold

@@ -1,0 +1,176 @@
+#include "text/unicode.h"
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <vector>
+
+#include <utf8proc.h>
+
+#include "base/strings.h"
+
+namespace bitfold {
+namespace {
+
+constexpr bool is_continuation(char byte) { return (byte & 0xC0) == 0x80; }
+
+struct Sequence {
+  enum class Kind { Whole, Unfinished, IllFormed };
+  Kind kind;
+  size_t length;
+};
+
+/// The longest start of `bytes` that is, or could become, one character; failing that, one byte.
+Sequence first_sequence(std::string_view bytes) {
+  const auto lead = static_cast<uint8_t>(bytes[0]);
+  if (lead < 0x80) return {Sequence::Kind::Whole, 1};
+  if (lead < 0xC2 || lead > 0xF4) return {Sequence::Kind::IllFormed, 1};
+  // The second byte's range rules out overlong forms, surrogates and values above U+10FFFF.
+  const int lowest = lead == 0xE0 ? 0xA0 : lead == 0xF0 ? 0x90 : 0x80;
+  const int highest = lead == 0xED ? 0x9F : lead == 0xF4 ? 0x8F : 0xBF;
+  const size_t length = utf8_length(bytes[0]);
+  for (size_t i = 1; i < length; ++i) {
+    if (i == bytes.size()) return {Sequence::Kind::Unfinished, i};
+    const auto byte = static_cast<uint8_t>(bytes[i]);
+    const bool fits = i == 1 ? lowest <= byte && byte <= highest : is_continuation(bytes[i]);
+    if (!fits) return {Sequence::Kind::IllFormed, i};
+  }
+  return {Sequence::Kind::Whole, length};
+}
+
+utf8proc_category_t category(char32_t character) {
+  return utf8proc_category(static_cast<int32_t>(character));
+}
+
+bool is_mark(char32_t character) {
+  return category(character) >= UTF8PROC_CATEGORY_MN && category(character) <= UTF8PROC_CATEGORY_ME;
+}
+
+int combining_class(int32_t character) { return utf8proc_get_property(character)->combining_class; }
+
+// utf8proc's own ordering is a bubble sort, which a long run of marks would stall.
+void order_marks(std::vector<int32_t>& characters) {
+  const auto is_starter = [](int32_t character) { return combining_class(character) == 0; };
+  for (auto run = characters.begin(); run != characters.end();) {
+    run = std::find_if_not(run, characters.end(), is_starter);
+    const auto end = std::find_if(run, characters.end(), is_starter);
+    std::stable_sort(run, end, [](int32_t a, int32_t b) { return combining_class(a) < combining_class(b); });
+    run = end;
+  }
+}
+
+std::vector<int32_t> decompose(std::string_view text, bool compatibility) {
+  const auto options =
+      static_cast<utf8proc_option_t>(UTF8PROC_DECOMPOSE | (compatibility ? UTF8PROC_COMPAT : 0));
+  std::vector<int32_t> characters;
+  characters.reserve(text.size());
+  std::array<int32_t, 18> parts{};  // Unicode promises that no character decomposes into more
+  while (!text.empty()) {
+    const auto character = static_cast<int32_t>(pop_front(text));
+    const auto count = utf8proc_decompose_char(character, parts.data(), parts.size(), options, nullptr);
+    characters.insert(characters.end(), parts.begin(), parts.begin() + count);
+  }
+  order_marks(characters);
+  return characters;
+}
+
+}  // namespace
+
+std::optional<size_t> find_invalid_utf8(std::string_view bytes) {
+  for (size_t at = 0; at < bytes.size();) {
+    const Sequence sequence = first_sequence(bytes.substr(at));
+    if (sequence.kind != Sequence::Kind::Whole) return at;
+    at += sequence.length;
+  }
+  return std::nullopt;
+}
+
+std::string Utf8Assembler::push(std::string_view bytes, bool last) {
+  pending_ += bytes;
+  std::string text;
+  std::string_view rest = pending_;
+  while (!rest.empty()) {
+    const Sequence sequence = first_sequence(rest);
+    if (sequence.kind == Sequence::Kind::Unfinished && !last) break;
+    text += sequence.kind == Sequence::Kind::Whole ? rest.substr(0, sequence.length) : "\uFFFD";
+    rest.remove_prefix(sequence.length);
+  }
+  pending_.erase(0, pending_.size() - rest.size());
+  return text;
+}
+
+char32_t pop_front(std::string_view& text) {
+  const size_t length = utf8_length(text[0]);
+  char32_t character = text[0] & (length == 1 ? 0x7F : 0x7F >> length);
+  for (size_t i = 1; i < length; ++i) character = character << 6 | (text[i] & 0x3F);
+  text.remove_prefix(length);
+  return character;
+}
+
+char32_t pop_back(std::string_view& text) {
+  size_t start = text.size() - 1;
+  while (is_continuation(text[start])) --start;
+  std::string_view last = text.substr(start);
+  text = text.substr(0, start);
+  return pop_front(last);
+}
+
+std::optional<char32_t> only_character(std::string_view text) {
+  if (text.empty() || text.size() != utf8_length(text[0])) return std::nullopt;
+  return pop_front(text);
+}
+
+bool is_white_space(char32_t character) {
+  return (character >= '\t' && character <= '\r') || character == 0x85 ||
+         (category(character) >= UTF8PROC_CATEGORY_ZS && category(character) <= UTF8PROC_CATEGORY_ZP);
+}
+
+bool is_word_character(char32_t character) {
+  const utf8proc_category_t kind = category(character);
+  const bool is_joiner = character == 0x200C || character == 0x200D;
+  return (kind >= UTF8PROC_CATEGORY_LU && kind <= UTF8PROC_CATEGORY_NL) || kind == UTF8PROC_CATEGORY_PC ||
+         is_joiner;
+}
+
+std::string_view strip_leading_space(std::string_view text) {
+  for (std::string_view rest = text; !rest.empty() && is_white_space(pop_front(rest));) text = rest;
+  return text;
+}
+
+std::string_view strip_trailing_space(std::string_view text) {
+  for (std::string_view rest = text; !rest.empty() && is_white_space(pop_back(rest));) text = rest;
+  return text;
+}
+
+std::string to_normal_form(std::string_view text, NormalForm form) {
+  std::vector<int32_t> characters = decompose(text, form == NormalForm::Nfkc || form == NormalForm::Nfkd);
+  if (form == NormalForm::Nfc || form == NormalForm::Nfkc) {
+    constexpr auto kCompose = static_cast<utf8proc_option_t>(UTF8PROC_COMPOSE | UTF8PROC_STABLE);
+    characters.resize(utf8proc_normalize_utf32(characters.data(), std::ssize(characters), kCompose));
+  }
+  std::string normal;
+  normal.reserve(text.size());
+  for (const int32_t character : characters) append_utf8(normal, character);
+  return normal;
+}
+
+std::string to_lower_case(std::string_view text) {
+  std::string lower;
+  while (!text.empty()) {
+    const char32_t character = pop_front(text);
+    append_utf8(lower, utf8proc_tolower(static_cast<int32_t>(character)));
+    if (character == U'İ') lower += "\u0307";  // the only letter whose lower case is two characters
+  }
+  return lower;
+}
+
+std::string remove_marks(std::string_view text) {
+  std::string bare;
+  while (!text.empty()) {
+    const char32_t character = pop_front(text);
+    if (!is_mark(character)) append_utf8(bare, character);
+  }
+  return bare;
+}
+
+}  // namespace bitfold

@@ -1,0 +1,52 @@
+// Unless a function says otherwise, its text must be valid UTF-8.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace bitfold {
+
+/// The offset of the first byte of `bytes` that is not part of a whole, well-formed character.
+std::optional<size_t> find_invalid_utf8(std::string_view bytes);
+
+/// Makes valid UTF-8 of any bytes, which may arrive in parts. Each ill-formed sequence becomes U+FFFD.
+class Utf8Assembler {
+ public:
+  /// Holds back an unfinished character, unless these are the `last` bytes.
+  std::string push(std::string_view bytes, bool last);
+
+ private:
+  std::string pending_;
+};
+
+/// The bytes in the character that starts with `lead`.
+constexpr size_t utf8_length(char lead) {
+  const auto byte = static_cast<unsigned char>(lead);
+  return byte < 0x80 ? 1 : byte < 0xE0 ? 2 : byte < 0xF0 ? 3 : 4;
+}
+
+/// Removes the first character of `text`, which is not empty, and returns it.
+char32_t pop_front(std::string_view& text);
+/// The same for the last character.
+char32_t pop_back(std::string_view& text);
+
+/// The character that `text` consists of, if it is just one.
+std::optional<char32_t> only_character(std::string_view text);
+
+bool is_white_space(char32_t character);
+/// A letter, a mark, a decimal digit or a connector such as `_`.
+bool is_word_character(char32_t character);
+
+std::string_view strip_leading_space(std::string_view text);
+std::string_view strip_trailing_space(std::string_view text);
+
+enum class NormalForm { Nfc, Nfd, Nfkc, Nfkd };
+
+std::string to_normal_form(std::string_view text, NormalForm form);
+/// Character by character, so a final sigma is like any other.
+std::string to_lower_case(std::string_view text);
+std::string remove_marks(std::string_view text);
+
+}  // namespace bitfold

@@ -1,0 +1,45 @@
+#include "text/vocabulary.h"
+
+#include <bit>
+#include <functional>
+
+namespace bitfold {
+
+Token read_token(const JsonView& json) {
+  const size_t id = json.count();
+  if (id >= size_t{1} << 24)
+    json.fail("should be a token id below 2^24", "correct the file, or download it again");
+  return static_cast<Token>(id);
+}
+
+Vocabulary::Vocabulary(const JsonView& json) {
+  auto members = json.members();
+  entries_.reserve(members.size());
+  slots_.assign(std::bit_ceil(2 * members.size() + 1), kNone);
+  for (auto& [spelling, id] : members) {
+    const Token token = read_token(id);
+    if (static_cast<size_t>(token) >= id_limit()) entry_of_token_.resize(token + 1, kNone);
+    entry_of_token_[token] = slots_[slot_of(spelling)] = static_cast<int32_t>(entries_.size());
+    entries_.push_back({std::move(spelling), token});
+  }
+}
+
+std::optional<Token> Vocabulary::find(std::string_view spelling) const {
+  const int32_t entry = slots_[slot_of(spelling)];
+  if (entry == kNone) return std::nullopt;
+  return entries_[entry].token;
+}
+
+std::string_view Vocabulary::spelling(Token token) const {
+  if (token < 0 || static_cast<size_t>(token) >= id_limit() || entry_of_token_[token] == kNone) return {};
+  return entries_[entry_of_token_[token]].spelling;
+}
+
+size_t Vocabulary::slot_of(std::string_view spelling) const {
+  const size_t mask = slots_.size() - 1;
+  size_t slot = std::hash<std::string_view>()(spelling) & mask;
+  while (slots_[slot] != kNone && entries_[slots_[slot]].spelling != spelling) slot = (slot + 1) & mask;
+  return slot;
+}
+
+}  // namespace bitfold
