@@ -4,6 +4,7 @@ target_sources(bitfold PRIVATE
   http.cpp
   hub.cpp
   listing.cpp
+  offline.cpp
   remote.cpp
   selection.cpp
   settings.cpp)

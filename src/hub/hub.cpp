@@ -7,6 +7,7 @@
 #include "base/strings.h"
 #include "hub/cache.h"
 #include "hub/download.h"
+#include "hub/offline.h"
 #include "hub/remote.h"
 #include "hub/selection.h"
 #include "hub/settings.h"
@@ -58,64 +59,12 @@ fs::path download_commit(RemoteRepository& remote, const RepositoryCache& cache,
 fs::path download(const HubName& name, Need need, const RepositoryCache& cache, Reporter& reporter,
                   const HubSettings& settings) {
   RemoteRepository remote(name, settings);
-  const bool seen_before = cache.commit_of(name.revision).has_value();
   // Someone with no network and a cached model should not sit through the retries.
-  const std::string commit = remote.resolve(seen_before ? std::min(2, settings.attempts) : settings.attempts);
+  const std::string commit = remote.resolve(is_cached(name, need, cache) ? 1 : settings.attempts);
   fs::path folder = download_commit(remote, cache, commit, need, reporter);
   // An older commit keeps the name, for use offline, until the new one's weights are here.
-  if (need == Need::Weights || !seen_before) cache.save_commit(name.revision, commit);
+  if (need == Need::Weights || !cache.commit_of(name.revision)) cache.save_commit(name.revision, commit);
   return folder;
-}
-
-std::vector<std::string> paths_of(const RepoFiles& files) {
-  std::vector<std::string> paths;
-  for (const RepoFile& file : files) paths.push_back(file.path);
-  return paths;
-}
-
-/// What the cache alone can offer.
-struct CachedModel {
-  fs::path folder;                          ///< empty if nothing will serve
-  std::vector<std::string> lacking;         ///< files without which it will not
-  std::vector<std::string> lacking_extras;  ///< other files that a download would have brought
-};
-
-/// transformers fetches only the side files that it reads, so few can be insisted on.
-CachedModel examine_side_files(const Listing& listing, Need need, const fs::path& snapshot) {
-  const RepoFiles side_files = select_side_files(listing);
-  const RepoFiles missing = missing_from(snapshot, side_files);
-  const RepoFile* index = need == Need::SideFiles ? nullptr : find_entry_point(listing);
-  CachedModel model;
-  for (const std::string& path : paths_of(missing)) {
-    if (path == "config.json" || (index != nullptr && path == index->path)) {
-      model.lacking.push_back(path);
-    } else if (!path.ends_with(".md") && !path.starts_with("LICENSE")) {
-      model.lacking_extras.push_back(path);
-    }
-  }
-  if (model.lacking.empty() && missing.size() < side_files.size()) model.folder = snapshot;
-  return model;
-}
-
-CachedModel find_cached(const HubName& name, Need need, const RepositoryCache& cache) {
-  const auto commit = cache.commit_of(name.revision);
-  if (!commit) return {};
-  const fs::path snapshot = cache.snapshot(*commit);
-  const std::optional<Listing> recorded = cache.listing(*commit);
-  const Listing listing = recorded ? *recorded : cache.survey(*commit);
-  CachedModel model = examine_side_files(listing, need, snapshot);
-  if (need == Need::SideFiles || !model.lacking.empty()) return model;
-  // With no listing, only an index or a usual name shows that the weights are all there.
-  if (!recorded && find_entry_point(listing) == nullptr) return {.lacking = {"the weights"}};
-
-  const auto [weights, companions] = select_model_files(name.repository, listing, snapshot);
-  const RepoFiles missing = missing_from(snapshot, weights);
-  const fs::path hollow = cache.hollow_snapshot(*commit);
-  if (!missing.empty() && (need == Need::Weights || !missing_from(hollow, weights).empty()))
-    return {.lacking = paths_of(missing)};
-  model.folder = missing.empty() ? snapshot : hollow;
-  for (const RepoFile& file : missing_from(snapshot, companions)) model.lacking_extras.push_back(file.path);
-  return model;
 }
 
 fs::path accept(const HubName& name, const CachedModel& model, Reporter& reporter) {
