@@ -37,7 +37,9 @@ std::string disguise_literals(std::string_view text) {
   standard.reserve(text.size());
   bool in_string = false;
   while (!text.empty()) {
-    const auto starts_here = [&](const PythonLiteral& literal) { return text.starts_with(literal.spelling); };
+    const auto starts_here = [&](const PythonLiteral& literal) {
+      return text[0] == literal.spelling[0] && text.starts_with(literal.spelling);
+    };
     const auto* literal =
         in_string ? kPythonLiterals.end() : std::ranges::find_if(kPythonLiterals, starts_here);
     if (literal != kPythonLiterals.end()) {
@@ -46,7 +48,10 @@ std::string disguise_literals(std::string_view text) {
       continue;
     }
     if (text[0] == '"') in_string = !in_string;
-    const std::string_view unit = text.substr(0, in_string && text[0] == '\\' ? 2 : 1);
+    const auto matters = [](char c) { return c == '"' || c == '\\' || c == 'N' || c == 'I' || c == '-'; };
+    size_t length = in_string && text[0] == '\\' ? 2 : 1;
+    while (length < text.size() && !matters(text[length])) ++length;
+    const std::string_view unit = text.substr(0, length);
     standard += unit;
     text.remove_prefix(unit.size());
   }
