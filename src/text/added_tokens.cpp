@@ -7,6 +7,8 @@
 #include <tuple>
 
 #include "base/strings.h"
+#include "text/pattern.h"
+#include "text/steps.h"
 #include "text/unicode.h"
 
 namespace bitfold {
@@ -29,7 +31,7 @@ std::vector<JsonView> numbered_tokens(const JsonView& config) {
   if (const auto numbered = config.find("added_tokens_decoder")) {
     for (const auto& [key, token] : numbered->members()) {
       const auto id = parse_integer(key);
-      if (!id) token.fail("should be named by a token id", "correct the file, or download it again");
+      if (!id) token.fail("should be named by a token id", kRepairFix);
       by_id.emplace(*id, token);
     }
   }
@@ -52,8 +54,12 @@ std::vector<JsonView> special_tokens(const JsonView& config) {
 }
 
 bool stands_alone(std::string_view before, std::string_view after) {
-  return (before.empty() || !is_word_character(pop_back(before))) &&
-         (after.empty() || !is_word_character(pop_front(after)));
+  static const Pattern word_character = Pattern::regex(R"([\w\u200C\u200D])", "tokenizer.json");
+  bool alone = true;
+  for (const std::string_view neighbour : {last_character(before), first_character(after)}) {
+    word_character.for_each_match(neighbour, [&](size_t /*start*/, size_t /*end*/) { alone = false; });
+  }
+  return alone;
 }
 
 }  // namespace

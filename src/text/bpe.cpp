@@ -13,10 +13,9 @@
 namespace bitfold {
 namespace {
 
-constexpr std::string_view kRepairFix = "correct the file, or download it again";
 constexpr Token kMergedAway = -1;
 
-const JsonView& checked(const JsonView& model) {
+JsonView checked(const JsonView& model) {
   // The oldest files give no type.
   const auto type = model.find("type");
   if (type && type->string() != "BPE") refuse_name(*type, {"BPE"});

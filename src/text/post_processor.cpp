@@ -6,8 +6,6 @@
 namespace bitfold {
 namespace {
 
-constexpr std::string_view kRepairFix = "correct the file, or download it again";
-
 /// It only trims offsets, which we do not report.
 PostProcessor byte_level(const JsonView& /*step*/) { return {}; }
 

@@ -37,8 +37,8 @@ struct Split {
     size_t end = 0;
     bool ends_in_delimiter = false;
     const auto cut = [&] {
-      if (start < end && !(behavior == Behavior::Removed && ends_in_delimiter))
-        visit(piece.slice(start, end));
+      const bool removed = behavior == Behavior::Removed && ends_in_delimiter;
+      if (start < end && !removed) visit(piece.slice(start, end));
       start = end;
     };
     const auto extend_to = [&](size_t new_end, bool is_delimiter) {

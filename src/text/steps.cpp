@@ -52,9 +52,9 @@ void refuse_name(const JsonView& name, const std::vector<std::string>& supported
 }
 
 const std::string& read_character(const JsonView& json) {
-  if (!only_character(json.string()))
-    json.fail("should be one character", "correct the file, or download it again");
-  return json.string();
+  const std::string& text = json.string();
+  if (text.empty() || text != first_character(text)) json.fail("should be one character", kRepairFix);
+  return text;
 }
 
 Metaspace Metaspace::read(const JsonView& step) {

@@ -10,6 +10,8 @@
 
 namespace bitfold {
 
+inline constexpr std::string_view kRepairFix = "correct the file, or download it again";
+
 /// A stage's steps in order. `list_key` is where its Sequence keeps them: "normalizers".
 /// Refuses a stage that could exhaust the stack or the memory.
 std::vector<JsonView> read_steps(const std::optional<JsonView>& stage, std::string_view list_key);

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <map>
+#include <span>
 #include <vector>
 
 #include <utf8proc.h>
@@ -46,6 +48,16 @@ bool is_mark(char32_t character) {
   return category(character) >= UTF8PROC_CATEGORY_MN && category(character) <= UTF8PROC_CATEGORY_ME;
 }
 
+bool is_white_space(std::string_view spelled) {
+  if (spelled.empty()) return false;
+  const char32_t character = pop_front(spelled);
+  return (character >= '\t' && character <= '\r') || character == 0x85 ||
+         (category(character) >= UTF8PROC_CATEGORY_ZS && category(character) <= UTF8PROC_CATEGORY_ZP);
+}
+
+// NOLINTNEXTLINE(clang-analyzer-optin.core.EnumCastOutOfRange): the enumerators are bits
+utf8proc_option_t flags(int bits) { return static_cast<utf8proc_option_t>(bits); }
+
 int combining_class(int32_t character) { return utf8proc_get_property(character)->combining_class; }
 
 // utf8proc's own ordering is a bubble sort, which a long run of marks would stall.
@@ -54,14 +66,14 @@ void order_marks(std::vector<int32_t>& characters) {
   for (auto run = characters.begin(); run != characters.end();) {
     run = std::find_if_not(run, characters.end(), is_starter);
     const auto end = std::find_if(run, characters.end(), is_starter);
-    std::stable_sort(run, end, [](int32_t a, int32_t b) { return combining_class(a) < combining_class(b); });
-    run = end;
+    std::multimap<int, int32_t> by_class;  // keeps the order within a class
+    for (const int32_t mark : std::span(run, end)) by_class.emplace(combining_class(mark), mark);
+    for (const auto& [rank, mark] : by_class) *run++ = mark;
   }
 }
 
 std::vector<int32_t> decompose(std::string_view text, bool compatibility) {
-  const auto options =
-      static_cast<utf8proc_option_t>(UTF8PROC_DECOMPOSE | (compatibility ? UTF8PROC_COMPAT : 0));
+  const auto options = flags(UTF8PROC_DECOMPOSE | (compatibility ? UTF8PROC_COMPAT : 0));
   std::vector<int32_t> characters;
   characters.reserve(text.size());
   std::array<int32_t, 18> parts{};  // Unicode promises that no character decomposes into more
@@ -72,6 +84,16 @@ std::vector<int32_t> decompose(std::string_view text, bool compatibility) {
   }
   order_marks(characters);
   return characters;
+}
+
+void compose(std::vector<int32_t>& characters) {
+  // utf8proc 2.8 swallows the vowel U+11A7 after a Hangul syllable, so a surrogate keeps its place meanwhile.
+  constexpr int32_t kSwallowed = 0x11A7;
+  constexpr int32_t kPlaceholder = 0xD800;
+  std::ranges::replace(characters, kSwallowed, kPlaceholder);
+  characters.resize(utf8proc_normalize_utf32(characters.data(), std::ssize(characters),
+                                             flags(UTF8PROC_COMPOSE | UTF8PROC_STABLE)));
+  std::ranges::replace(characters, kPlaceholder, kSwallowed);
 }
 
 }  // namespace
@@ -107,47 +129,30 @@ char32_t pop_front(std::string_view& text) {
   return character;
 }
 
-char32_t pop_back(std::string_view& text) {
-  size_t start = text.size() - 1;
-  while (is_continuation(text[start])) --start;
-  std::string_view last = text.substr(start);
-  text = text.substr(0, start);
-  return pop_front(last);
+std::string_view first_character(std::string_view text) {
+  return text.substr(0, text.empty() ? 0 : utf8_length(text[0]));
 }
 
-std::optional<char32_t> only_character(std::string_view text) {
-  if (text.empty() || text.size() != utf8_length(text[0])) return std::nullopt;
-  return pop_front(text);
-}
-
-bool is_white_space(char32_t character) {
-  return (character >= '\t' && character <= '\r') || character == 0x85 ||
-         (category(character) >= UTF8PROC_CATEGORY_ZS && category(character) <= UTF8PROC_CATEGORY_ZP);
-}
-
-bool is_word_character(char32_t character) {
-  const utf8proc_category_t kind = category(character);
-  const bool is_joiner = character == 0x200C || character == 0x200D;
-  return (kind >= UTF8PROC_CATEGORY_LU && kind <= UTF8PROC_CATEGORY_NL) || kind == UTF8PROC_CATEGORY_PC ||
-         is_joiner;
+std::string_view last_character(std::string_view text) {
+  size_t start = text.size();
+  while (start > 0 && is_continuation(text[start - 1])) --start;
+  return text.substr(start > 0 ? start - 1 : 0);
 }
 
 std::string_view strip_leading_space(std::string_view text) {
-  for (std::string_view rest = text; !rest.empty() && is_white_space(pop_front(rest));) text = rest;
+  while (is_white_space(first_character(text))) text.remove_prefix(first_character(text).size());
   return text;
 }
 
 std::string_view strip_trailing_space(std::string_view text) {
-  for (std::string_view rest = text; !rest.empty() && is_white_space(pop_back(rest));) text = rest;
+  while (is_white_space(last_character(text))) text.remove_suffix(last_character(text).size());
   return text;
 }
 
 std::string to_normal_form(std::string_view text, NormalForm form) {
+  if (std::ranges::all_of(text, [](char byte) { return utf8_length(byte) == 1; })) return std::string(text);
   std::vector<int32_t> characters = decompose(text, form == NormalForm::Nfkc || form == NormalForm::Nfkd);
-  if (form == NormalForm::Nfc || form == NormalForm::Nfkc) {
-    constexpr auto kCompose = static_cast<utf8proc_option_t>(UTF8PROC_COMPOSE | UTF8PROC_STABLE);
-    characters.resize(utf8proc_normalize_utf32(characters.data(), std::ssize(characters), kCompose));
-  }
+  if (form == NormalForm::Nfc || form == NormalForm::Nfkc) compose(characters);
   std::string normal;
   normal.reserve(text.size());
   for (const int32_t character : characters) append_utf8(normal, character);

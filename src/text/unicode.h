@@ -29,15 +29,10 @@ constexpr size_t utf8_length(char lead) {
 
 /// Removes the first character of `text`, which is not empty, and returns it.
 char32_t pop_front(std::string_view& text);
-/// The same for the last character.
-char32_t pop_back(std::string_view& text);
 
-/// The character that `text` consists of, if it is just one.
-std::optional<char32_t> only_character(std::string_view text);
-
-bool is_white_space(char32_t character);
-/// A letter, a mark, a decimal digit or a connector such as `_`.
-bool is_word_character(char32_t character);
+/// These two are empty if `text` is.
+std::string_view first_character(std::string_view text);
+std::string_view last_character(std::string_view text);
 
 std::string_view strip_leading_space(std::string_view text);
 std::string_view strip_trailing_space(std::string_view text);

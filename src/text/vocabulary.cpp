@@ -3,12 +3,13 @@
 #include <bit>
 #include <functional>
 
+#include "text/steps.h"
+
 namespace bitfold {
 
 Token read_token(const JsonView& json) {
   const size_t id = json.count();
-  if (id >= size_t{1} << 24)
-    json.fail("should be a token id below 2^24", "correct the file, or download it again");
+  if (id >= size_t{1} << 24) json.fail("should be a token id below 2^24", kRepairFix);
   return static_cast<Token>(id);
 }
 
