@@ -21,6 +21,8 @@ endif()
 
 # Stored bytes must not depend on the compiler's choice to fuse a multiply and an add.
 add_compile_options(-ffp-contract=off -fno-math-errno)
+# Honours "#pragma omp simd" on plain loops; no OpenMP runtime is involved.
+add_compile_options(-fopenmp-simd)
 add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wno-sign-conversion
                     -Wno-missing-field-initializers)
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)

@@ -27,6 +27,7 @@ static_assert(kDescriptions.size() == static_cast<size_t>(DType::Bool) + 1);
 
 template <class Stored>
 void widen_from(const std::byte* stored, std::span<float> values) {
+#pragma omp simd
   for (size_t i = 0; i < values.size(); ++i) {
     Stored element;
     std::memcpy(&element, stored + i * sizeof element, sizeof element);
@@ -36,6 +37,7 @@ void widen_from(const std::byte* stored, std::span<float> values) {
 
 template <class Stored>
 void narrow_to(std::span<const float> values, std::byte* stored) {
+#pragma omp simd
   for (size_t i = 0; i < values.size(); ++i) {
     const Stored element = Stored::from(values[i]);
     std::memcpy(stored + i * sizeof element, &element, sizeof element);

@@ -1,0 +1,7 @@
+target_sources(bitfold PRIVATE
+  checkpoint.cpp
+  modules.cpp
+  safetensors.cpp
+  side_files.cpp
+  tensor.cpp
+  tensor_writer.cpp)

@@ -1,0 +1,12 @@
+target_sources(bitfold PRIVATE
+  dense_linear.cpp
+  input_rounding.cpp
+  integer_linear.cpp
+  integer_matrix.cpp
+  linear.cpp
+  runtime.cpp)
+bitfold_kernel_sources(
+  attention_kernels.cpp
+  float_kernels.cpp
+  integer_kernels.cpp
+  vector_kernels.cpp)

@@ -1,1 +1,1 @@
-bitfold_kernel_sources(stub.cpp)
+target_sources(bitfold PRIVATE isa.cpp)

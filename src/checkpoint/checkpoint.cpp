@@ -1,0 +1,111 @@
+#include "checkpoint/checkpoint.h"
+
+#include <algorithm>
+#include <array>
+#include <set>
+
+#include <fmt/core.h>
+
+#include "base/strings.h"
+#include "bitfold/error.h"
+#include "checkpoint/safetensors.h"
+
+namespace bitfold {
+namespace {
+
+constexpr std::array<std::string_view, 2> kStems = {"model", "diffusion_pytorch_model"};
+
+// Only the file names are taken from an index: some converters leave its list of tensors stale.
+std::vector<fs::path> indexed_shards(const fs::path& index_path) {
+  std::set<fs::path> shards;
+  for (const auto& [tensor, entry] : JsonView::read(index_path).at("weight_map").members()) {
+    if (contains(entry.string(), "/")) entry.fail("names a file outside the folder", "check where the model came from");
+    shards.insert(index_path.parent_path() / entry.string());
+  }
+  for (const fs::path& shard : shards) {
+    if (!fs::exists(shard)) {
+      throw Error(shard.string(), "the index lists this shard, but it is missing", "download or copy the model again");
+    }
+  }
+  return {shards.begin(), shards.end()};
+}
+
+[[noreturn]] void fail_without_weights(const fs::path& folder) {
+  std::vector<std::string> components;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    const fs::path extension = entry.path().extension();
+    const std::string cause = fmt::format("it has {}, but no .safetensors weights", entry.path().filename().string());
+    if (extension == ".gguf") throw Error(folder.string(), cause, "use the Hugging Face model that the GGUF file was made from");
+    if (extension == ".bin" || extension == ".pt" || extension == ".pth") {
+      throw Error(folder.string(), cause, "load it with transformers and call save_pretrained to convert it");
+    }
+    if (fs::exists(entry.path() / "config.json")) components.push_back(entry.path().filename().string());
+  }
+  std::ranges::sort(components);
+  throw Error(folder.string(), "it has no .safetensors weights",
+              components.empty() ? "name the model's own folder" : "name one of its folders: " + abridged_list(components));
+}
+
+std::vector<fs::path> find_weight_files(const fs::path& folder) {
+  for (const std::string_view stem : kStems) {
+    const fs::path single = folder / fmt::format("{}.safetensors", stem);
+    const fs::path index = folder / fmt::format("{}.safetensors.index.json", stem);
+    if (fs::exists(single)) return {single};  // transformers, too, prefers it to an index
+    if (fs::exists(index)) return indexed_shards(index);
+  }
+  std::vector<fs::path> files;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    const bool hidden = entry.path().filename().string().starts_with('.');
+    if (entry.path().extension() == ".safetensors" && !hidden) files.push_back(entry.path());
+  }
+  if (files.empty()) fail_without_weights(folder);
+  std::ranges::sort(files);
+  return files;
+}
+
+}  // namespace
+
+fs::path model_folder(const fs::path& path) {
+  if (fs::is_directory(path)) return path;
+  return path.has_parent_path() ? path.parent_path() : ".";
+}
+
+Checkpoint::Checkpoint(const fs::path& path)
+    : path_(path), folder_(model_folder(path)), weight_files_(fs::is_directory(path) ? find_weight_files(path) : std::vector{path}) {
+  for (const fs::path& file : weight_files_) std::ranges::move(read_safetensors(file), std::back_inserter(tensors_));
+  for (const Tensor& tensor : tensors_) {
+    const auto [entry, is_new] = by_name_.emplace(tensor.name, &tensor);
+    if (!is_new) {
+      tensor.fail("is also in " + entry->second->file->path().filename().string(), "name the one file that you mean");
+    }
+  }
+  config_ = side_json("config.json");
+}
+
+uint64_t Checkpoint::weight_file_bytes() const {
+  uint64_t bytes = 0;
+  for (const fs::path& file : weight_files_) bytes += fs::file_size(file);
+  return bytes;
+}
+
+std::string Checkpoint::weights_stem() const {
+  const bool diffusers = !weight_files_.empty() && weight_files_.front().filename().string().starts_with(kStems[1]);
+  return std::string(kStems[diffusers ? 1 : 0]);
+}
+
+const Tensor* Checkpoint::find(std::string_view name) const {
+  const auto entry = by_name_.find(name);
+  return entry == by_name_.end() ? nullptr : entry->second;
+}
+
+const Tensor& Checkpoint::at(std::string_view name) const {
+  if (const Tensor* tensor = find(name)) return *tensor;
+  throw Error(path_.string(), fmt::format("tensor {} is missing", name),
+              "check that the model is complete, with its own config and any manifest");
+}
+
+std::optional<JsonView> Checkpoint::side_json(std::string_view file_name) const {
+  return JsonView::read_if_present(folder_ / file_name);
+}
+
+}  // namespace bitfold

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/json_view.h"
+#include "checkpoint/tensor.h"
+
+namespace bitfold {
+
+/// A folder of safetensors weights, single or sharded, or one such file. Opening reads headers only.
+class Checkpoint {
+ public:
+  explicit Checkpoint(const fs::path& path);
+  Checkpoint(const Checkpoint&) = delete;
+  Checkpoint& operator=(const Checkpoint&) = delete;
+
+  /// As it was opened: the folder or the file.
+  const fs::path& path() const { return path_; }
+  /// Where the side files are.
+  const fs::path& folder() const { return folder_; }
+  const std::vector<fs::path>& weight_files() const { return weight_files_; }
+  uint64_t weight_file_bytes() const;
+  /// What loaders of this kind of model expect the weights to be called: "model" or "diffusion_pytorch_model".
+  std::string weights_stem() const;
+
+  /// File by file, in storage order.
+  const std::vector<Tensor>& tensors() const { return tensors_; }
+  const Tensor* find(std::string_view name) const;
+  const Tensor& at(std::string_view name) const;
+
+  /// config.json, if there is one.
+  const std::optional<JsonView>& config() const { return config_; }
+  std::optional<JsonView> side_json(std::string_view file_name) const;
+
+ private:
+  fs::path path_;
+  fs::path folder_;
+  std::vector<fs::path> weight_files_;
+  std::vector<Tensor> tensors_;
+  std::map<std::string_view, const Tensor*> by_name_;
+  std::optional<JsonView> config_;
+};
+
+/// The folder that holds the side files of a model named by its folder or by one of its files.
+fs::path model_folder(const fs::path& path);
+
+}  // namespace bitfold

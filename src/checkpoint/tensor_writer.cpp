@@ -1,0 +1,107 @@
+#include "checkpoint/tensor_writer.h"
+
+#include <algorithm>
+#include <stdexcept>
+
+#include <fcntl.h>
+#include <fmt/core.h>
+
+#include "base/buffer.h"
+#include "base/json.h"
+#include "base/staging.h"
+#include "bitfold/error.h"
+#include "checkpoint/safetensors.h"
+
+namespace bitfold {
+namespace {
+
+void write_index(const fs::path& path, const std::vector<Shard>& shards) {
+  std::map<std::string, std::string> weight_map;
+  uint64_t total_size = 0;
+  for (const Shard& shard : shards) {
+    for (const TensorSpec& tensor : shard.tensors) {
+      weight_map[tensor.name] = shard.file_name;
+      total_size += tensor.byte_size();
+    }
+  }
+  write_json(path, {{"metadata", {{"total_size", total_size}}}, {"weight_map", weight_map}});
+}
+
+}  // namespace
+
+std::vector<Shard> pack_shards(const std::vector<std::vector<TensorSpec>>& groups, const std::string& stem, uint64_t max_bytes) {
+  std::vector<Shard> shards(1);
+  uint64_t filled = 0;
+  for (const std::vector<TensorSpec>& group : groups) {
+    uint64_t bytes = 0;
+    for (const TensorSpec& tensor : group) bytes += tensor.byte_size();
+    if (filled > 0 && filled + bytes > max_bytes) {
+      shards.emplace_back();
+      filled = 0;
+    }
+    std::ranges::copy(group, std::back_inserter(shards.back().tensors));
+    filled += bytes;
+  }
+  for (size_t i = 0; i < shards.size(); ++i) {
+    const std::string numbering = shards.size() == 1 ? "" : fmt::format("-{:05}-of-{:05}", i + 1, shards.size());
+    shards[i].file_name = stem + numbering + ".safetensors";
+  }
+  return shards;
+}
+
+TensorWriter::TensorWriter(const fs::path& folder, const std::vector<Shard>& shards, const std::string& stem) {
+  for (const Shard& shard : shards) {
+    const SafetensorsLayout layout = lay_out_safetensors(shard.tensors);
+    for (size_t i = 0; i < shard.tensors.size(); ++i) {
+      const TensorSpec& tensor = shard.tensors[i];
+      if (!slots_.emplace(tensor.name, Slot{files_.size(), layout.offsets[i], tensor.byte_size(), tensor.dtype}).second) {
+        throw Error(tensor.name, "the output would hold two tensors of this name", "exclude the module that it belongs to");
+      }
+    }
+    const File& file = files_.emplace_back(folder / shard.file_name, O_WRONLY | O_CREAT);
+    file.resize(layout.file_size);
+    file.write_at(0, std::as_bytes(std::span(layout.header)));
+  }
+  if (shards.size() > 1) write_index(folder / (stem + ".safetensors.index.json"), shards);
+}
+
+void TensorWriter::write_bytes(const std::string& tensor, size_t byte_offset, std::span<const std::byte> bytes) const {
+  const Slot& slot = slots_.at(tensor);
+  if (byte_offset + bytes.size() > slot.size) throw std::logic_error("a write runs past the end of " + tensor);
+  files_[slot.file].write_at(slot.offset + byte_offset, bytes);
+}
+
+void TensorWriter::write_floats(const std::string& tensor, size_t first_element, std::span<const float> values) const {
+  thread_local Buffer<std::byte> buffer;
+  const DType dtype = slots_.at(tensor).dtype;
+  const std::span<std::byte> stored = buffer.scratch(values.size() * dtype_size(dtype));
+  narrow(dtype, values, stored.data());
+  write_bytes(tensor, first_element * dtype_size(dtype), stored);
+}
+
+void TensorWriter::copy(const Tensor& source) const {
+  constexpr size_t kChunkElements = size_t{1} << 20;
+  const bool converts = slots_.at(source.name).dtype != source.dtype;
+  const size_t width = dtype_size(source.dtype);
+  std::vector<float> values;
+  for (size_t first = 0; first < source.elements(); first += kChunkElements) {
+    const size_t count = std::min(kChunkElements, source.elements() - first);
+    const std::span<const std::byte> chunk = source.bytes().subspan(first * width, count * width);
+    if (converts) {
+      values.resize(count);
+      widen(source.dtype, chunk.data(), values);
+      write_floats(source.name, first, values);
+    } else {
+      write_bytes(source.name, first * width, chunk);
+    }
+    source.file->release(chunk);
+  }
+}
+
+void save_safetensors(const fs::path& path, const std::vector<TensorSpec>& tensors, FunctionRef<void(const TensorWriter&)> fill) {
+  Staging staging(path);
+  fill(TensorWriter(staging.path().parent_path(), {{staging.path().filename().string(), tensors}}, {}));
+  staging.commit();
+}
+
+}  // namespace bitfold

@@ -1,0 +1,54 @@
+// Causal attention over a paged cache.
+//
+// A page holds one head's keys for `kPagePositions` positions, transposed ([dimension][position]), then its values
+// ([position][padded dimension]). Both products are then "broadcast one number, multiply a vector".
+#pragma once
+
+#include <span>
+
+#include "base/arithmetic.h"
+#include "base/dtype.h"
+#include "base/matrix.h"
+#include "simd/dispatch.h"
+
+namespace bitfold {
+
+constexpr size_t kPagePositions = 64;
+
+struct PageLayout {
+  DType dtype;  ///< F16 or F32
+  size_t head_dim;
+
+  constexpr size_t padded_dim() const { return round_up(head_dim, 32); }
+  constexpr size_t key_elements() const { return head_dim * kPagePositions; }
+  constexpr size_t elements() const { return key_elements() + kPagePositions * padded_dim(); }
+};
+
+/// One key-value head's past. Its page p starts `offset` bytes into `pages[p]`.
+struct HeadCache {
+  PageLayout layout;
+  std::byte* const* pages;
+  size_t offset;
+};
+
+/// Consecutive tokens of one sequence. A row holds, side by side, the query heads that share one key-value head.
+struct AttentionTask {
+  HeadCache cache;
+  ConstFloats queries;
+  Floats outputs;
+  size_t first_position;
+  size_t window;  ///< how many positions a token sees, its own included
+};
+
+/// Floats of scratch for each query head of each token.
+constexpr size_t attention_scratch_per_query(const PageLayout& layout) { return 2 * layout.padded_dim() + 2; }
+
+struct AttentionKernels {
+  void (*append)(const HeadCache& cache, size_t position, const float* key, const float* value);
+  /// The tokens' own keys and values are already in the cache.
+  void (*attend)(const AttentionTask& task, float* scratch);
+};
+
+BITFOLD_DECLARE_KERNEL_TABLE(AttentionKernels, attention_kernels)
+
+}  // namespace bitfold

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+
+#include "simd/isa.h"
+
+namespace bitfold {
+
+/// How a token becomes integers for the integer product.
+class InputRounding {
+ public:
+  /// A token's codes may not add up to more than this in magnitude, or its sums could overflow 32 bits.
+  static constexpr float kMaxTotalMagnitude = (1 << 24) - 1;
+
+  virtual ~InputRounding() = default;
+
+  /// No code is larger in magnitude. Smaller codes allow faster dots.
+  virtual int largest_code() const = 0;
+
+  /// Returns the scale by which `codes` stand for the token. It is called from several threads at once.
+  virtual float round(std::span<const float> token, std::span<int16_t> codes) const = 0;
+};
+
+/// For formats that leave activations in float: 16 bits a value, with one scale a token.
+///
+/// That is fine enough for real outliers, which 8 bits would need a scale every few dozen columns to survive.
+/// And AVX2 multiplies full-range 8-bit weights by 16-bit values no slower than by 8-bit ones, which saturate.
+std::unique_ptr<const InputRounding> fine_rounding(Isa isa);
+
+}  // namespace bitfold

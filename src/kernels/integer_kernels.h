@@ -1,0 +1,76 @@
+// The integer product that the formats share. Weights and activations have one scale a row and one a token, so a
+// whole dot product is summed in integers and scaled once.
+//
+// A panel is a run of 64-byte lines. Bytes 4r to 4r + 3 of a line belong to row r, and hold four neighbouring
+// columns. Narrower codes stack such groups in bit planes: plane p of a line holds the p-th group of four. A
+// code stands for an unsigned byte, which is the weight plus the matrix's `offset`.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "base/matrix.h"
+#include "kernels/panel.h"
+#include "simd/dispatch.h"
+
+namespace bitfold {
+
+constexpr size_t kGroupColumns = 4;
+constexpr size_t kLineBytes = kPanelRows * kGroupColumns;
+/// Rows are padded with zero activations to a multiple of this, which fills whole lines at every width.
+constexpr size_t kColumnAlignment = 16;
+
+enum class Coding {
+  Bytes,        ///< 8 bits: the byte itself
+  NibbleTable,  ///< 4 bits: an index into `table`
+  CrumbTable,   ///< 2 bits: an index into `table`
+  Crumbs,       ///< 2 bits: the byte itself
+};
+
+constexpr size_t code_bits(Coding coding) { return coding == Coding::Bytes ? 8 : coding == Coding::NibbleTable ? 4 : 2; }
+
+/// How activations meet the weights, from the most general to the fastest. All three give the same sums.
+enum class Dot {
+  Words,       ///< 16-bit activations
+  Bytes,       ///< 8-bit activations, where two products always fit 16 bits
+  SmallBytes,  ///< 8-bit activations, where `kSmallProducts` products always fit 16 bits
+};
+
+constexpr size_t kSmallProducts = 64;
+
+constexpr size_t activation_bytes(Dot dot) { return dot == Dot::Words ? 2 : 1; }
+
+/// Whole panels of one matrix. `scales` and `bias` are padded like the rows.
+struct IntegerPanels {
+  const uint8_t* lines;
+  const float* scales;
+  const float* bias;
+  size_t rows;
+  size_t padded_columns;
+  Coding coding;
+  std::array<uint8_t, 16> table;
+  int32_t offset;
+};
+
+/// Rounded activations, as `IntegerKernels::arrange` leaves them.
+struct IntegerTokens {
+  Dot dot;
+  MatrixView<const uint8_t> operands;
+  const float* scales;
+  const int32_t* sums;
+};
+
+struct IntegerKernels {
+  /// Puts one token's padded codes into the width and order that `dot` reads, and returns their sum.
+  int32_t (*arrange)(std::span<const int16_t> codes, Dot dot, uint8_t* operands);
+
+  /// Beyond `kStreamingTokens` tokens, `scratch` holds `activation_bytes` for each padded weight.
+  void (*multiply)(const IntegerPanels& weights, const IntegerTokens& x, Floats y, uint8_t* scratch);
+
+  /// Fills one panel from `kPanelRows` padded rows of codes, one code a byte.
+  void (*pack_panel)(MatrixView<const uint8_t> codes, Coding coding, uint8_t* lines);
+};
+
+BITFOLD_DECLARE_KERNEL_TABLE(IntegerKernels, integer_kernels)
+
+}  // namespace bitfold

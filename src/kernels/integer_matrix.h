@@ -1,0 +1,53 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "base/function_ref.h"
+#include "kernels/integer_kernels.h"
+#include "kernels/runtime.h"
+
+namespace bitfold {
+
+/// The integers that a matrix's codes stand for: code c is `values[c]`. At most 256 of them, in ascending order.
+using Alphabet = std::vector<int8_t>;
+
+/// -128 to 127, so that a weight's code is its byte with the top bit flipped.
+Alphabet int8_alphabet();
+/// Turns stored int8 weights into codes of `int8_alphabet()`.
+void to_int8_codes(const std::byte* weights, std::span<uint8_t> codes);
+
+/// Weights of the form `scale[row] * alphabet[code]`, held at 2, 4 or 8 bits in the kernels' private layout.
+class IntegerMatrix {
+ public:
+  /// Fills one row with its codes. It is called from several threads at once.
+  using RowReader = FunctionRef<void(size_t row, std::span<uint8_t> codes)>;
+
+  /// `scales` has one entry a row. An empty `bias` means none.
+  IntegerMatrix(size_t columns, const Alphabet& alphabet, RowReader read_row, std::vector<float> scales,
+                std::vector<float> bias, Runtime& runtime);
+
+  size_t rows() const { return rows_; }
+  size_t columns() const { return columns_; }
+
+  /// The fastest dot that cannot overflow with activations up to this magnitude.
+  Dot fastest_dot(int largest_activation) const;
+
+  /// `first_row` is a multiple of `kPanelRows`.
+  IntegerPanels panels(size_t first_row, size_t count) const;
+  size_t panel_bytes() const { return kPanelRows * padded_columns() * code_bits(coding_) / 8; }
+  size_t padded_columns() const { return round_up(columns_, kColumnAlignment); }
+
+ private:
+  size_t rows_;
+  size_t columns_;
+  Coding coding_;
+  int32_t offset_;
+  int32_t largest_byte_;
+  std::array<uint8_t, 16> table_{};
+  std::vector<float> scales_;
+  std::vector<float> bias_;
+  Buffer<uint8_t> lines_;
+};
+
+}  // namespace bitfold

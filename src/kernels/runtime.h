@@ -1,0 +1,28 @@
+#pragma once
+
+#include <optional>
+
+#include "base/buffer.h"
+#include "base/thread_pool.h"
+#include "simd/isa.h"
+
+namespace bitfold {
+
+struct RuntimeOptions {
+  size_t threads = 0;        ///< 0: every available core
+  std::optional<Isa> isa{};  ///< the best available, unless set
+  Device device = Device::Cpu;
+  /// Run each format's definition in float32, not its tuned kernels.
+  bool exact = false;
+};
+
+/// Where and how work runs. It outlives everything made with it, and serves one caller at a time.
+struct Runtime {
+  explicit Runtime(const RuntimeOptions& options = {});
+
+  ThreadPool pool;
+  const Isa isa;
+  const bool exact;
+};
+
+}  // namespace bitfold

@@ -1,0 +1,60 @@
+// The primitives of the vector layer for AVX2 with FMA and F16C. simd/portable.h says what each one means.
+#pragma once
+
+#include <cstddef>
+
+#include <immintrin.h>
+
+#include "base/float16.h"
+
+namespace bitfold::avx2 {
+
+constexpr size_t kVectorBytes = 32;
+constexpr size_t kAccumulators = 12;
+
+}  // namespace bitfold::avx2
+
+#include "simd/types.h"
+
+namespace bitfold::avx2 {
+
+inline F32 mul_add(F32 a, F32 b, F32 c) { return _mm256_fmadd_ps(a, b, c); }
+
+template <class Vector>
+inline void pin(Vector& accumulator) {
+  asm("" : "+x"(accumulator));
+}
+
+inline F32 load(const float* source) { return load_bits<F32>(source); }
+
+inline F32 load(const BFloat16* source) {
+  return as<F32>(as<U32>(_mm256_cvtepu16_epi32(load_bits<__m128i>(source))) << 16);
+}
+
+inline F32 load(const Float16* source) { return _mm256_cvtph_ps(load_bits<__m128i>(source)); }
+
+inline void store(Float16* target, F32 values) { store_bits(target, _mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT)); }
+
+inline __m128i pack_to_int16(I32 values) {
+  const auto whole = as<__m256i>(values);
+  return _mm_packs_epi32(_mm256_castsi256_si128(whole), _mm256_extracti128_si256(whole, 1));
+}
+
+inline void store(int16_t* target, I32 values) { store_bits(target, pack_to_int16(values)); }
+
+inline void store(int8_t* target, I32 values) {
+  const __m128i halves = pack_to_int16(values);
+  store_bits(target, _mm_cvtsi128_si64(_mm_packs_epi16(halves, halves)));
+}
+
+inline U32 dot_pairs(I16 a, I16 b) { return as<U32>(_mm256_madd_epi16(as<__m256i>(a), as<__m256i>(b))); }
+
+inline I16 dot_byte_pairs(U8 unsigned_bytes, U8 signed_bytes) {
+  return as<I16>(_mm256_maddubs_epi16(as<__m256i>(unsigned_bytes), as<__m256i>(signed_bytes)));
+}
+
+inline U8 load_table(const uint8_t* entries) { return as<U8>(_mm256_broadcastsi128_si256(load_bits<__m128i>(entries))); }
+
+inline U8 look_up(U8 table, U8 indices) { return as<U8>(_mm256_shuffle_epi8(as<__m256i>(table), as<__m256i>(indices))); }
+
+}  // namespace bitfold::avx2
