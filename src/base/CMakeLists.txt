@@ -5,6 +5,7 @@ target_sources(bitfold PRIVATE
   file.cpp
   json.cpp
   json_view.cpp
+  options.cpp
   progress.cpp
   sha256.cpp
   staging.cpp

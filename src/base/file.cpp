@@ -1,5 +1,6 @@
 #include "base/file.h"
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <system_error>
@@ -57,6 +58,14 @@ std::string utf16_to_utf8(std::string_view bytes, bool little_endian, const fs::
     append_utf8(text, code_point);
   }
   return text;
+}
+
+void drop_carriage_returns(std::string& text) {
+  size_t kept = std::min(text.find("\r\n"), text.size());
+  for (size_t i = kept; i < text.size(); ++i) {
+    if (text[i] != '\r' || text[i + 1] != '\n') text[kept++] = text[i];
+  }
+  text.resize(kept);
 }
 
 }  // namespace
@@ -139,12 +148,14 @@ void MappedFile::release(std::span<const std::byte> part) const {
   madvise(const_cast<std::byte*>(part.data() - lead), part.size() + lead, MADV_DONTNEED);
 }
 
-std::string read_text(const fs::path& path) {
+std::string read_text(const fs::path& path, LineEnds line_ends) {
   std::string text = File(path, O_RDONLY).read_all();
-  if (text.starts_with("\xEF\xBB\xBF")) return text.substr(3);
-  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
-    return utf16_to_utf8(std::string_view(text).substr(2), text[0] == '\xFF', path);
+  if (text.starts_with("\xEF\xBB\xBF")) {
+    text.erase(0, 3);
+  } else if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
+    text = utf16_to_utf8(std::string_view(text).substr(2), text[0] == '\xFF', path);
   }
+  if (line_ends == LineEnds::Plain) drop_carriage_returns(text);
   return text;
 }
 

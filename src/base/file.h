@@ -61,8 +61,10 @@ class MappedFile {
   std::span<const std::byte> bytes_;
 };
 
-/// A text file as UTF-8, without its byte-order mark. UTF-16 is converted; line ends are left alone.
-std::string read_text(const fs::path& path);
+enum class LineEnds { Plain, AsStored };
+
+/// A text file as UTF-8, without its byte-order mark. UTF-16 is converted, and by default so is CRLF.
+std::string read_text(const fs::path& path, LineEnds line_ends = LineEnds::Plain);
 
 /// Writes a whole file, which appears under its name only when complete.
 void write_text(const fs::path& path, std::string_view text);

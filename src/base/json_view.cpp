@@ -127,6 +127,8 @@ JsonView JsonView::at(std::string_view key) const {
   return std::move(*member);
 }
 
+bool JsonView::has_null(std::string_view key) const { return !has(key) && value_->contains(key); }
+
 bool JsonView::boolean_or(std::string_view key, bool fallback) const {
   const auto member = find(key);
   return member ? member->boolean() : fallback;

@@ -50,6 +50,8 @@ class JsonView {
   std::optional<JsonView> find(std::string_view key) const;
   JsonView at(std::string_view key) const;
   bool has(std::string_view key) const { return find(key).has_value(); }
+  /// For the rare key whose null means something else than its absence.
+  bool has_null(std::string_view key) const;
 
   bool boolean_or(std::string_view key, bool fallback) const;
   size_t count_or(std::string_view key, size_t fallback) const;

@@ -19,12 +19,14 @@ constexpr std::array<std::string_view, 2> kStems = {"model", "diffusion_pytorch_
 std::vector<fs::path> indexed_shards(const fs::path& index_path) {
   std::set<fs::path> shards;
   for (const auto& [tensor, entry] : JsonView::read(index_path).at("weight_map").members()) {
-    if (contains(entry.string(), "/")) entry.fail("names a file outside the folder", "check where the model came from");
+    if (contains(entry.string(), "/"))
+      entry.fail("names a file outside the folder", "check where the model came from");
     shards.insert(index_path.parent_path() / entry.string());
   }
   for (const fs::path& shard : shards) {
     if (!fs::exists(shard)) {
-      throw Error(shard.string(), "the index lists this shard, but it is missing", "download or copy the model again");
+      throw Error(shard.string(), "the index lists this shard, but it is missing",
+                  "download or copy the model again");
     }
   }
   return {shards.begin(), shards.end()};
@@ -34,8 +36,10 @@ std::vector<fs::path> indexed_shards(const fs::path& index_path) {
   std::vector<std::string> components;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
     const fs::path extension = entry.path().extension();
-    const std::string cause = fmt::format("it has {}, but no .safetensors weights", entry.path().filename().string());
-    if (extension == ".gguf") throw Error(folder.string(), cause, "use the Hugging Face model that the GGUF file was made from");
+    const std::string cause =
+        fmt::format("it has {}, but no .safetensors weights", entry.path().filename().string());
+    if (extension == ".gguf")
+      throw Error(folder.string(), cause, "use the Hugging Face model that the GGUF file was made from");
     if (extension == ".bin" || extension == ".pt" || extension == ".pth") {
       throw Error(folder.string(), cause, "load it with transformers and call save_pretrained to convert it");
     }
@@ -43,7 +47,8 @@ std::vector<fs::path> indexed_shards(const fs::path& index_path) {
   }
   std::ranges::sort(components);
   throw Error(folder.string(), "it has no .safetensors weights",
-              components.empty() ? "name the model's own folder" : "name one of its folders: " + abridged_list(components));
+              components.empty() ? "name the model's own folder"
+                                 : "name one of its folders: " + abridged_list(components));
 }
 
 std::vector<fs::path> find_weight_files(const fs::path& folder) {
@@ -71,12 +76,16 @@ fs::path model_folder(const fs::path& path) {
 }
 
 Checkpoint::Checkpoint(const fs::path& path)
-    : path_(path), folder_(model_folder(path)), weight_files_(fs::is_directory(path) ? find_weight_files(path) : std::vector{path}) {
-  for (const fs::path& file : weight_files_) std::ranges::move(read_safetensors(file), std::back_inserter(tensors_));
+    : path_(path),
+      folder_(model_folder(path)),
+      weight_files_(fs::is_directory(path) ? find_weight_files(path) : std::vector{path}) {
+  for (const fs::path& file : weight_files_)
+    std::ranges::move(read_safetensors(file), std::back_inserter(tensors_));
   for (const Tensor& tensor : tensors_) {
     const auto [entry, is_new] = by_name_.emplace(tensor.name, &tensor);
     if (!is_new) {
-      tensor.fail("is also in " + entry->second->file->path().filename().string(), "name the one file that you mean");
+      tensor.fail("is also in " + entry->second->file->path().filename().string(),
+                  "name the one file that you mean");
     }
   }
   config_ = side_json("config.json");
@@ -89,7 +98,8 @@ uint64_t Checkpoint::weight_file_bytes() const {
 }
 
 std::string Checkpoint::weights_stem() const {
-  const bool diffusers = !weight_files_.empty() && weight_files_.front().filename().string().starts_with(kStems[1]);
+  const bool diffusers =
+      !weight_files_.empty() && weight_files_.front().filename().string().starts_with(kStems[1]);
   return std::string(kStems[diffusers ? 1 : 0]);
 }
 

@@ -23,7 +23,8 @@ class Checkpoint {
   const fs::path& folder() const { return folder_; }
   const std::vector<fs::path>& weight_files() const { return weight_files_; }
   uint64_t weight_file_bytes() const;
-  /// What loaders of this kind of model expect the weights to be called: "model" or "diffusion_pytorch_model".
+  /// What loaders of this kind of model expect the weights to be called: "model" or
+  /// "diffusion_pytorch_model".
   std::string weights_stem() const;
 
   /// File by file, in storage order.

@@ -15,20 +15,26 @@ using namespace std::string_view_literals;
 
 constexpr std::string_view kWeightSuffix = ".weight";
 constexpr std::array kHeadNames = {"lm_head"sv, "embed_out"sv};
-constexpr std::array kTokenEmbeddingNames = {"embed_tokens"sv, "wte"sv, "shared"sv, "word_embeddings"sv, "tok_embeddings"sv, "embed_in"sv};
-constexpr std::array kOtherEmbeddingNames = {"wpe"sv, "embed_positions"sv, "relative_attention_bias"sv, "codebook"sv};
+constexpr std::array kTokenEmbeddingNames = {"embed_tokens"sv,   "wte"sv,     "shared"sv, "word_embeddings"sv,
+                                             "tok_embeddings"sv, "embed_in"sv};
+constexpr std::array kOtherEmbeddingNames = {"wpe"sv, "embed_positions"sv, "relative_attention_bias"sv,
+                                             "codebook"sv};
 constexpr std::array kEmbeddingLastWords = {"embedding"sv, "embeddings"sv, "embed"sv, "emb"sv};
 constexpr std::array kConv1DNames = {"c_attn"sv, "q_attn"sv, "c_proj"sv, "c_fc"sv};
-constexpr std::array kConv1DModelTypes = {"gpt2"sv, "openai-gpt"sv, "imagegpt"sv, "decision_transformer"sv, "clvp"sv};
+constexpr std::array kConv1DModelTypes = {"gpt2"sv, "openai-gpt"sv, "imagegpt"sv, "decision_transformer"sv,
+                                          "clvp"sv};
 
 // Parts of a name that have a place in the order of definition; any other part sorts at the empty entry.
 constexpr std::array kPartOrder = {
-    "embed_tokens"sv, "self_attn"sv, "attn"sv, "attention"sv, "nar_self_attn"sv, "q_proj"sv, "k_proj"sv, "v_proj"sv, "o_proj"sv,
-    "to_q"sv, "to_k"sv, "to_v"sv, "to_out"sv, "gate_proj"sv, "up_proj"sv, "down_proj"sv, ""sv, "lm_head"sv};
+    "embed_tokens"sv, "self_attn"sv, "attn"sv, "attention"sv, "nar_self_attn"sv, "q_proj"sv, "k_proj"sv,
+    "v_proj"sv,       "o_proj"sv,    "to_q"sv, "to_k"sv,      "to_v"sv,          "to_out"sv, "gate_proj"sv,
+    "up_proj"sv,      "down_proj"sv, ""sv,     "lm_head"sv};
 
 bool is_among(std::string_view word, Words words) { return std::ranges::find(words, word) != words.end(); }
 
-std::string_view last_part(std::string_view name, char separator = '.') { return name.substr(name.rfind(separator) + 1); }
+std::string_view last_part(std::string_view name, char separator = '.') {
+  return name.substr(name.rfind(separator) + 1);
+}
 
 bool names_embedding(std::string_view module) {
   const std::string_view leaf = last_part(module);
@@ -50,10 +56,11 @@ bool uses_conv1d(const Checkpoint& checkpoint) {
   });
 }
 
-ModuleKind classify(const Checkpoint& checkpoint, const std::string& module, const Tensor& weight, bool conv1d_model) {
+ModuleKind classify(const Checkpoint& checkpoint, const std::string& module, const Tensor& weight,
+                    bool conv1d_model) {
   if (weight.shape.size() == 4) return ModuleKind::Conv2d;
   if (weight.shape.size() != 2) return ModuleKind::Other;
-  if (is_among(last_part(module), kHeadNames)) return ModuleKind::Head;
+  if (names_head(module)) return ModuleKind::Head;
   if (names_embedding(module) && checkpoint.find(module + ".bias") == nullptr) return ModuleKind::Embedding;
   return conv1d_model && is_among(last_part(module), kConv1DNames) ? ModuleKind::Conv1D : ModuleKind::Linear;
 }
@@ -61,14 +68,18 @@ ModuleKind classify(const Checkpoint& checkpoint, const std::string& module, con
 /// The embedding that a causal language model's config ties its head to.
 const Tensor* find_tied_embedding(const Checkpoint& checkpoint) {
   const std::optional<JsonView>& config = checkpoint.config();
-  if (!config || !config->has("architectures") || !config->boolean_or("tie_word_embeddings", false)) return nullptr;
-  const auto has_head = [](const std::string& name) { return name.ends_with("ForCausalLM") || name.ends_with("LMHeadModel"); };
+  if (!config || !config->has("architectures") || !config->boolean_or("tie_word_embeddings", false))
+    return nullptr;
+  const auto has_head = [](const std::string& name) {
+    return name.ends_with("ForCausalLM") || name.ends_with("LMHeadModel");
+  };
   if (std::ranges::none_of(config->at("architectures").strings(), has_head)) return nullptr;
   for (const Tensor& tensor : checkpoint.tensors()) {
     std::string_view name = tensor.name;
     if (!name.ends_with(kWeightSuffix) || tensor.shape.size() != 2) continue;
     name.remove_suffix(kWeightSuffix.size());
-    if (is_among(last_part(name), kTokenEmbeddingNames)) return &tensor;
+    // With no prefix the weights are a bare decoder's, whatever the config says.
+    if (contains(name, ".") && is_among(last_part(name), kTokenEmbeddingNames)) return &tensor;
   }
   return nullptr;
 }
@@ -92,12 +103,16 @@ void Module::read_outputs(size_t first_output, std::span<float> values) const {
   std::vector<float> stored_run(values.size() / inputs);
   for (size_t input = 0; input < inputs; ++input) {
     widen(dtype, weight->row_data(input) + first_output * dtype_size(dtype), stored_run);
-    for (size_t output = 0; output < stored_run.size(); ++output) values[output * inputs + input] = stored_run[output];
+    for (size_t output = 0; output < stored_run.size(); ++output)
+      values[output * inputs + input] = stored_run[output];
   }
 }
 
+bool names_head(std::string_view module) { return is_among(last_part(module), kHeadNames); }
+
 bool precedes_in_model(std::string_view left, std::string_view right) {
-  return std::ranges::lexicographical_compare(split(left, '.'), split(right, '.'), {}, order_of_part, order_of_part);
+  return std::ranges::lexicographical_compare(split(left, '.'), split(right, '.'), {}, order_of_part,
+                                              order_of_part);
 }
 
 std::vector<Module> classify_modules(const Checkpoint& checkpoint) {
@@ -109,7 +124,8 @@ std::vector<Module> classify_modules(const Checkpoint& checkpoint) {
     modules.push_back({name, classify(checkpoint, name, tensor, conv1d_model), &tensor});
   }
   if (std::ranges::count(modules, ModuleKind::Head, &Module::kind) == 0) {
-    if (const Tensor* embedding = find_tied_embedding(checkpoint)) modules.push_back({"lm_head", ModuleKind::Head, embedding});
+    if (const Tensor* embedding = find_tied_embedding(checkpoint))
+      modules.push_back({"lm_head", ModuleKind::Head, embedding});
   }
   std::ranges::sort(modules, precedes_in_model, &Module::name);
   return modules;

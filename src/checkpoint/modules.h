@@ -1,5 +1,5 @@
-// Upstream tools select modules by their Python class, which safetensors does not record. This is the one place
-// that infers the class, from a weight's name, its rank and the config.
+// Upstream tools select modules by their Python class, which safetensors does not record. This is the one
+// place that infers the class, from a weight's name, its rank and the config.
 #pragma once
 
 #include <string>
@@ -31,12 +31,15 @@ struct Module {
   /// A tied head that is not stored borrows the embedding's weight.
   bool borrows_weight() const { return weight->name != name + ".weight"; }
 
-  /// The weights of whole outputs, from `first_output` on, as rows of `in_features()`: a Conv1D is transposed.
+  /// The weights of whole outputs, from `first_output` on, as rows of `in_features()`: a Conv1D is
+  /// transposed.
   void read_outputs(size_t first_output, std::span<float> values) const;
 };
 
 /// Every module of a checkpoint, in the order in which a model would define them.
 std::vector<Module> classify_modules(const Checkpoint& checkpoint);
+
+bool names_head(std::string_view module);
 
 /// Orders names by layer number, then attention before MLP and q before k before v.
 bool precedes_in_model(std::string_view left, std::string_view right);

@@ -35,7 +35,8 @@ std::string_view header_text(const MappedFile& file) {
   if (length > kMaxHeaderBytes || contents[kLengthBytes] != '{') {
     throw Error(path, "it is not a safetensors file", "use the model's .safetensors weights");
   }
-  if (length > contents.size() - kLengthBytes) throw Error(path, "it is cut short inside its header", kDownloadFix);
+  if (length > contents.size() - kLengthBytes)
+    throw Error(path, "it is cut short inside its header", kDownloadFix);
   return contents.substr(kLengthBytes, length);
 }
 
@@ -43,7 +44,8 @@ TensorSpec read_spec(const std::string& name, const JsonView& entry) {
   const JsonView dtype_entry = entry.at("dtype");
   const std::optional<DType> dtype = parse_dtype(dtype_entry.string());
   if (!dtype) {
-    dtype_entry.fail(fmt::format("is {}, which is not supported", dtype_entry.string()), "use a BF16, F16 or F32 model");
+    dtype_entry.fail(fmt::format("is {}, which is not supported", dtype_entry.string()),
+                     "use a BF16, F16 or F32 model");
   }
   TensorSpec spec{name, *dtype, {}};
   size_t bytes = dtype_size(*dtype);
@@ -58,11 +60,15 @@ TensorSpec read_spec(const std::string& name, const JsonView& entry) {
 
 size_t read_offset(const TensorSpec& spec, const JsonView& entry, size_t data_size) {
   const std::vector<JsonView> range = entry.at("data_offsets").items();
-  if (range.size() != 2 || range[1].count() < range[0].count() || range[1].count() - range[0].count() != spec.byte_size()) {
-    entry.fail(fmt::format("has offsets that do not span the {} bytes of its shape", spec.byte_size()), kDownloadFix);
+  if (range.size() != 2 || range[1].count() < range[0].count() ||
+      range[1].count() - range[0].count() != spec.byte_size()) {
+    entry.fail(fmt::format("has offsets that do not span the {} bytes of its shape", spec.byte_size()),
+               kDownloadFix);
   }
   if (range[1].count() > data_size) {
-    entry.fail(fmt::format("ends at data byte {}, but the file is cut short at {}", range[1].count(), data_size), kDownloadFix);
+    entry.fail(
+        fmt::format("ends at data byte {}, but the file is cut short at {}", range[1].count(), data_size),
+        kDownloadFix);
   }
   return range[0].count();
 }
@@ -81,10 +87,12 @@ std::vector<Tensor> read_safetensors(const fs::path& path) {
     const size_t offset = read_offset(spec, entry, data.size());
     tensors.push_back({std::move(spec), file, data.data() + offset});
   }
-  std::ranges::stable_sort(tensors, {}, [](const Tensor& tensor) { return std::pair(tensor.data, tensor.byte_size()); });
+  std::ranges::stable_sort(tensors, {},
+                           [](const Tensor& tensor) { return std::pair(tensor.data, tensor.byte_size()); });
   for (size_t i = 1; i < tensors.size(); ++i) {
     const Tensor& previous = tensors[i - 1];
-    if (tensors[i].data < previous.data + previous.byte_size()) tensors[i].fail("overlaps " + previous.name, kDownloadFix);
+    if (tensors[i].data < previous.data + previous.byte_size())
+      tensors[i].fail("overlaps " + previous.name, kDownloadFix);
   }
   return tensors;
 }

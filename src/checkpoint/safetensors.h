@@ -1,5 +1,5 @@
-// A safetensors file is an 8-byte little-endian length, a JSON header of that length, then the data. The header
-// gives each tensor's dtype, shape and byte range within the data.
+// A safetensors file is an 8-byte little-endian length, a JSON header of that length, then the data. The
+// header gives each tensor's dtype, shape and byte range within the data.
 #pragma once
 
 #include <string>

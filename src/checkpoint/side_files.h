@@ -7,8 +7,9 @@
 
 namespace bitfold {
 
-/// Copies what travels with the weights (config, tokenizer, chat template, custom code, licence) into `folder`,
-/// but for the files named in `left_out`.
-void copy_side_files(const Checkpoint& source, const fs::path& folder, const std::vector<std::string>& left_out);
+/// Copies what travels with the weights (config, tokenizer, chat template, custom code, licence) into
+/// `folder`, but for the files named in `left_out`.
+void copy_side_files(const Checkpoint& source, const fs::path& folder,
+                     const std::vector<std::string>& left_out);
 
 }  // namespace bitfold

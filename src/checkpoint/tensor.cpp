@@ -11,7 +11,8 @@
 namespace bitfold {
 namespace {
 
-constexpr std::string_view kMismatchFix = "check that the weights, the config and any manifest belong to one model";
+constexpr std::string_view kMismatchFix =
+    "check that the weights, the config and any manifest belong to one model";
 
 }  // namespace
 
@@ -21,7 +22,9 @@ std::string format_shape(const Shape& shape) {
   return "[" + join(sizes) + "]";
 }
 
-size_t TensorSpec::elements() const { return std::accumulate(shape.begin(), shape.end(), size_t{1}, std::multiplies{}); }
+size_t TensorSpec::elements() const {
+  return std::accumulate(shape.begin(), shape.end(), size_t{1}, std::multiplies{});
+}
 
 void Tensor::read_rows(size_t first_row, std::span<float> values) const {
   widen(expect_dense_float().dtype, row_data(first_row), values);
@@ -34,12 +37,14 @@ std::vector<float> Tensor::floats() const {
 }
 
 const Tensor& Tensor::expect_shape(const Shape& expected) const {
-  if (shape != expected) fail(fmt::format("has shape {}, not {}", format_shape(shape), format_shape(expected)), kMismatchFix);
+  if (shape != expected)
+    fail(fmt::format("has shape {}, not {}", format_shape(shape), format_shape(expected)), kMismatchFix);
   return *this;
 }
 
 const Tensor& Tensor::expect_dtype(DType expected) const {
-  if (dtype != expected) fail(fmt::format("is {}, not {}", dtype_name(dtype), dtype_name(expected)), kMismatchFix);
+  if (dtype != expected)
+    fail(fmt::format("is {}, not {}", dtype_name(dtype), dtype_name(expected)), kMismatchFix);
   return *this;
 }
 

@@ -29,7 +29,8 @@ void write_index(const fs::path& path, const std::vector<Shard>& shards) {
 
 }  // namespace
 
-std::vector<Shard> pack_shards(const std::vector<std::vector<TensorSpec>>& groups, const std::string& stem, uint64_t max_bytes) {
+std::vector<Shard> pack_shards(const std::vector<std::vector<TensorSpec>>& groups, const std::string& stem,
+                               uint64_t max_bytes) {
   std::vector<Shard> shards(1);
   uint64_t filled = 0;
   for (const std::vector<TensorSpec>& group : groups) {
@@ -43,19 +44,30 @@ std::vector<Shard> pack_shards(const std::vector<std::vector<TensorSpec>>& group
     filled += bytes;
   }
   for (size_t i = 0; i < shards.size(); ++i) {
-    const std::string numbering = shards.size() == 1 ? "" : fmt::format("-{:05}-of-{:05}", i + 1, shards.size());
+    const std::string numbering =
+        shards.size() == 1 ? "" : fmt::format("-{:05}-of-{:05}", i + 1, shards.size());
     shards[i].file_name = stem + numbering + ".safetensors";
   }
   return shards;
 }
 
-TensorWriter::TensorWriter(const fs::path& folder, const std::vector<Shard>& shards, const std::string& stem) {
+uint64_t total_file_bytes(const std::vector<Shard>& shards) {
+  uint64_t bytes = 0;
+  for (const Shard& shard : shards) bytes += lay_out_safetensors(shard.tensors).file_size;
+  return bytes;
+}
+
+TensorWriter::TensorWriter(const fs::path& folder, const std::vector<Shard>& shards,
+                           const std::string& stem) {
   for (const Shard& shard : shards) {
     const SafetensorsLayout layout = lay_out_safetensors(shard.tensors);
     for (size_t i = 0; i < shard.tensors.size(); ++i) {
       const TensorSpec& tensor = shard.tensors[i];
-      if (!slots_.emplace(tensor.name, Slot{files_.size(), layout.offsets[i], tensor.byte_size(), tensor.dtype}).second) {
-        throw Error(tensor.name, "the output would hold two tensors of this name", "exclude the module that it belongs to");
+      if (!slots_
+               .emplace(tensor.name, Slot{files_.size(), layout.offsets[i], tensor.byte_size(), tensor.dtype})
+               .second) {
+        throw Error(tensor.name, "the output would hold two tensors of this name",
+                    "exclude the module that it belongs to");
       }
     }
     const File& file = files_.emplace_back(folder / shard.file_name, O_WRONLY | O_CREAT);
@@ -65,13 +77,16 @@ TensorWriter::TensorWriter(const fs::path& folder, const std::vector<Shard>& sha
   if (shards.size() > 1) write_index(folder / (stem + ".safetensors.index.json"), shards);
 }
 
-void TensorWriter::write_bytes(const std::string& tensor, size_t byte_offset, std::span<const std::byte> bytes) const {
+void TensorWriter::write_bytes(const std::string& tensor, size_t byte_offset,
+                               std::span<const std::byte> bytes) const {
   const Slot& slot = slots_.at(tensor);
-  if (byte_offset + bytes.size() > slot.size) throw std::logic_error("a write runs past the end of " + tensor);
+  if (byte_offset + bytes.size() > slot.size)
+    throw std::logic_error("a write runs past the end of " + tensor);
   files_[slot.file].write_at(slot.offset + byte_offset, bytes);
 }
 
-void TensorWriter::write_floats(const std::string& tensor, size_t first_element, std::span<const float> values) const {
+void TensorWriter::write_floats(const std::string& tensor, size_t first_element,
+                                std::span<const float> values) const {
   thread_local Buffer<std::byte> buffer;
   const DType dtype = slots_.at(tensor).dtype;
   const std::span<std::byte> stored = buffer.scratch(values.size() * dtype_size(dtype));
@@ -98,7 +113,8 @@ void TensorWriter::copy(const Tensor& source) const {
   }
 }
 
-void save_safetensors(const fs::path& path, const std::vector<TensorSpec>& tensors, FunctionRef<void(const TensorWriter&)> fill) {
+void save_safetensors(const fs::path& path, const std::vector<TensorSpec>& tensors,
+                      FunctionRef<void(const TensorWriter&)> fill) {
   Staging staging(path);
   fill(TensorWriter(staging.path().parent_path(), {{staging.path().filename().string(), tensors}}, {}));
   staging.commit();

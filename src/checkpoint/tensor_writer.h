@@ -18,10 +18,12 @@ struct Shard {
 
 constexpr uint64_t kMaxShardBytes = 5'000'000'000;
 
-/// Packs groups of tensors, in order, into as few files as `max_bytes` allows, named as transformers names them.
-/// A group is never split, because loaders assemble a module from one shard at a time.
+/// Packs groups of tensors, in order, into as few files as `max_bytes` allows, named as transformers names
+/// them. A group is never split, because loaders assemble a module from one shard at a time.
 std::vector<Shard> pack_shards(const std::vector<std::vector<TensorSpec>>& groups, const std::string& stem,
                                uint64_t max_bytes = kMaxShardBytes);
+
+uint64_t total_file_bytes(const std::vector<Shard>& shards);
 
 /// Writes safetensors files whose headers are known in advance. The data may then arrive in any order, in
 /// pieces, from any thread, so no tensor is ever held whole.

@@ -1,0 +1,7 @@
+target_sources(bitfold PRIVATE
+  description.cpp
+  reader.cpp
+  recipe.cpp
+  registry.cpp)
+
+add_subdirectory(quanto)

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <algorithm>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "base/matrix.h"
+#include "checkpoint/modules.h"
+#include "checkpoint/tensor_writer.h"
+#include "formats/description.h"
+#include "kernels/runtime.h"
+
+namespace bitfold {
+
+/// What an encoder needs to know of each module's inputs.
+enum class Calibration { None, Norms, Hessian };
+
+/// One module's inputs x over the calibration text.
+struct InputStatistics {
+  std::vector<float> mean_squares;  ///< E[x²], column by column
+  Matrix hessian;                   ///< E[x xᵀ], whole and symmetric; with `Calibration::Hessian` only
+};
+
+enum class Sharding {
+  BySize,
+  OneFile,
+  LikeSource,  ///< each tensor goes in the file of the same name as its source's
+};
+
+/// All that can be said of an output before any weight is read.
+struct Plan {
+  Description description;
+  /// Where each of `description.modules` comes from. Its weight is replaced, and so is any tensor of the
+  /// source that has the name of one of the module's new tensors.
+  std::vector<Module> sources;
+  /// Tensors that are otherwise copied, but change type.
+  std::map<std::string, DType> casts;
+  Calibration calibration = Calibration::None;
+  Sharding sharding = Sharding::BySize;
+  /// What the weight files are called, where the format prescribes it: "model".
+  std::string weights_stem;
+  bool copies_side_files = true;
+
+  /// Adds a module, and takes its name and dense shape from `source`.
+  void add(const Module& source, std::string scheme, std::vector<TensorSpec> tensors) {
+    description.modules.push_back({source.name, std::move(scheme), source.weight->shape,
+                                   source.kind == ModuleKind::Conv1D, std::move(tensors)});
+    sources.push_back(source);
+  }
+};
+
+struct EncodeContext {
+  const TensorWriter& writer;
+  Runtime& runtime;
+  /// Null without calibration.
+  const InputStatistics* statistics;
+};
+
+/// Compresses one checkpoint, a module at a time. The job around it copies everything else.
+class Encoder {
+ public:
+  virtual ~Encoder() = default;
+
+  /// Encoding may add notes.
+  virtual const Plan& plan() const = 0;
+
+  /// Writes every tensor of `plan().description.modules[module]`. Modules come in any order. Unless the
+  /// method needs a whole matrix at once, memory stays bounded however large the matrix is.
+  virtual void encode(size_t module, const EncodeContext& context) = 0;
+
+  /// Adds the format's own files to `folder`, which by now holds the weights and the source's side files.
+  virtual void finish(const fs::path& folder) = 0;
+};
+
+/// How many rows an encoder should take at once, to work within the cache and write in large pieces.
+inline size_t rows_per_chunk(const Module& module) {
+  return std::max<size_t>(1, (size_t{1} << 18) / module.in_features());
+}
+
+}  // namespace bitfold

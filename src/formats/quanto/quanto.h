@@ -1,0 +1,13 @@
+// optimum-quanto's checkpoints: docs/formats/quanto.md.
+#pragma once
+
+#include "formats/format.h"
+
+namespace bitfold::quanto {
+
+const Format& format();
+
+std::unique_ptr<Reader> open(const Checkpoint& checkpoint);
+std::unique_ptr<Encoder> plan(const Checkpoint& source, const Recipe& recipe);
+
+}  // namespace bitfold::quanto

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "base/json_view.h"
+#include "formats/description.h"
+#include "kernels/linear.h"
+#include "kernels/runtime.h"
+
+namespace bitfold {
+
+/// A compressed module with its bias, which is empty if it has none.
+struct Projection {
+  const CompressedModule& module;
+  std::vector<float> bias;
+};
+
+/// An opened checkpoint of some format. Opening checks names, types and shapes, and reads no tensor's data.
+class Reader {
+ public:
+  virtual ~Reader() = default;
+
+  virtual const Description& description() const = 0;
+
+  /// What `compress --like` takes from this checkpoint: something that `Format::describe` recognises.
+  virtual JsonView manifest() const = 0;
+
+  /// The format's definition: the float32 weights of outputs `first_row` on, as a dense model would hold
+  /// them. It is called from several threads at once.
+  virtual void decode(const CompressedModule& module, size_t first_row, Floats rows) const = 0;
+
+  /// The definition of running one module. A format that rounds activations overrides this.
+  virtual LinearPtr exact_linear(const Projection& projection, Runtime& runtime) const;
+
+  /// The fast way to run projections that share one input.
+  virtual LinearPtr tuned_linear(std::span<const Projection> projections, Runtime& runtime) const = 0;
+
+  Matrix decode_all(const CompressedModule& module, ThreadPool& pool) const;
+};
+
+}  // namespace bitfold

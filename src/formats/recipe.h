@@ -1,0 +1,31 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/function_ref.h"
+#include "base/json_view.h"
+#include "base/options.h"
+#include "checkpoint/modules.h"
+
+namespace bitfold {
+
+/// What the user asked of a method. Options overrule the preset, which overrules the manifest.
+struct Recipe {
+  std::string preset;            ///< empty for the default
+  std::optional<JsonView> like;  ///< a manifest that the method recognises
+  Options options;               ///< the method's own
+  std::vector<std::string> include;
+  std::vector<std::string> exclude;
+  uint64_t seed = 0;
+};
+
+/// The modules to compress: the method's own choice, narrowed by `include` and `exclude`.
+///
+/// An `include` pattern that matches none of the method's choice overrules it, and takes the modules that it
+/// does match. A pattern that matches nothing is an error, and so is an empty result.
+std::vector<Module> select_modules(const Checkpoint& source, const Recipe& recipe,
+                                   FunctionRef<bool(const Module&)> method_takes);
+
+}  // namespace bitfold
