@@ -1,0 +1,10 @@
+target_sources(bitfold PRIVATE
+  attention.cpp
+  batch.cpp
+  block.cpp
+  config.cpp
+  decoder.cpp
+  embedding.cpp
+  rope.cpp
+  sampler.cpp
+  sequence.cpp)

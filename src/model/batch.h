@@ -1,0 +1,42 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "base/matrix.h"
+#include "model/sequence.h"
+
+namespace bitfold {
+
+/// The tokens of one step, which may belong to several sequences, and the memory that blocks work in.
+struct Batch {
+  struct Slot {
+    Sequence* sequence;
+    size_t position;
+  };
+
+  /// Each segment starts where its sequence ends.
+  void assign(std::span<const Segment> new_segments, const DecoderConfig& config);
+
+  size_t size() const { return slots.size(); }
+
+  std::vector<Segment> segments;
+  std::vector<Slot> slots;  ///< one a token
+  Matrix angles;            ///< one row a token, from `Rope::angles_at`
+
+  Matrix normed;
+  Matrix qkv;
+  Matrix attended;
+  Matrix gate_up;
+  Matrix update;
+};
+
+/// Runs `body` on each token's index, in parallel where there are enough of them to pay.
+inline void for_each_token(ThreadPool& pool, size_t tokens, FunctionRef<void(size_t token)> body) {
+  constexpr size_t kTokensPerTask = 8;
+  pool.for_each_run(tokens, kTokensPerTask, [&](size_t first, size_t count) {
+    for (size_t token = first; token < first + count; ++token) body(token);
+  });
+}
+
+}  // namespace bitfold

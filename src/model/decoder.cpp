@@ -1,0 +1,88 @@
+#include "model/decoder.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include <fmt/core.h>
+
+#include "bitfold/error.h"
+#include "kernels/dense_linear.h"
+
+namespace bitfold {
+
+Decoder::Decoder(const Weights& weights)
+    : path_(weights.checkpoint().path().string()),
+      config_(weights.checkpoint()),
+      runtime_(weights.runtime()),
+      embedding_(weights.checkpoint(), config_),
+      final_norm_(weights, config_.prefix + "norm", config_.hidden, config_.norm_epsilon) {
+  blocks_.reserve(config_.layers);
+  for (size_t layer = 0; layer < config_.layers; ++layer) blocks_.emplace_back(config_, layer, weights);
+
+  const bool stored = weights.has_module("lm_head");
+  if (config_.tied_head && !stored) {
+    head_ = dense_linear(embedding_.table(), {}, runtime_);
+  } else if (config_.promises_head || stored) {
+    head_ = weights.linear({config_.hidden, {{"lm_head", vocabulary_size()}}});
+  }
+}
+
+void Decoder::require_context(size_t tokens, std::string_view what) const {
+  if (tokens <= context()) return;
+  throw Error(path_,
+              fmt::format("{} has {} tokens, but the model's context holds {}", what, tokens, context()),
+              "use fewer tokens");
+}
+
+ConstFloats Decoder::forward(std::span<const Step> steps) {
+  std::vector<Segment> segments;
+  for (const auto& [sequence, tokens] : steps) {
+    require_context(sequence.length() + tokens.size(), "the text");
+    segments.push_back({&sequence, tokens.size()});
+  }
+  batch_.assign(segments, config_);
+  hidden_.reshape(batch_.size(), config_.hidden);
+  size_t row = 0;
+  for (const Step& step : steps) {
+    embedding_.look_up(step.tokens, hidden_.view().slice_rows(row, step.tokens.size()));
+    row += step.tokens.size();
+  }
+
+  for (const Block& block : blocks_) block.apply(hidden_, batch_);
+  for_each_token(runtime_.pool, batch_.size(), [&](size_t token) {
+    final_norm_.apply(hidden_.row(token));
+    if (!std::isfinite(vector_kernels(runtime_.isa).magnitudes(hidden_.row(token)).total)) {
+      throw Error(path_, "its output is NaN or infinite, so some of its weights probably are",
+                  "download or save the model again");
+    }
+  });
+  for (const auto& [sequence, length] : segments) sequence->set_length(sequence->length() + length);
+  return hidden_;
+}
+
+void Decoder::forward(Sequence& sequence, std::span<const Token> tokens,
+                      FunctionRef<void(size_t, ConstFloats)> consume) {
+  require_context(sequence.length() + tokens.size(), "the text");
+  for (size_t first = 0; first < tokens.size(); first += kBatchTokens) {
+    consume(first, forward(std::array{Step{
+                       sequence, tokens.subspan(first, std::min(kBatchTokens, tokens.size() - first))}}));
+  }
+}
+
+ConstFloats Decoder::advance(Sequence& sequence, std::span<const Token> tokens) {
+  ConstFloats last;
+  forward(sequence, tokens,
+          [&](size_t, ConstFloats hidden) { last = hidden.slice_rows(hidden.rows - 1, 1); });
+  return last;
+}
+
+const Linear& Decoder::head() const {
+  if (!has_head()) {
+    throw Error(path_, "it is a bare decoder with no head, so it gives no logits",
+                "use `bitfold forward` for its hidden states");
+  }
+  return *head_;
+}
+
+}  // namespace bitfold

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "model/block.h"
+#include "model/embedding.h"
+
+namespace bitfold {
+
+/// A Llama-style language model. It keeps nothing of a text: that is in a Sequence.
+class Decoder {
+ public:
+  /// Tokens that continue one sequence.
+  struct Step {
+    Sequence& sequence;
+    std::span<const Token> tokens;
+  };
+
+  /// Prompts are run in batches of this many tokens, which bounds the working memory.
+  static constexpr size_t kBatchTokens = 512;
+
+  /// Keeps the runtime, and nothing else of `weights`.
+  explicit Decoder(const Weights& weights);
+  Decoder(const Decoder&) = delete;
+  Decoder& operator=(const Decoder&) = delete;
+
+  const DecoderConfig& config() const { return config_; }
+  Runtime& runtime() const { return runtime_; }
+  const Embedding& embedding() const { return embedding_; }
+  size_t vocabulary_size() const { return embedding_.vocabulary_size(); }
+  size_t context() const { return config_.rope.context(); }
+  Sequence new_sequence() const { return {config_, runtime_}; }
+
+  /// Throws if `tokens` would not fit the context. `what` names them: "the prompt".
+  void require_context(size_t tokens, std::string_view what) const;
+
+  /// Runs the steps of different sequences as one batch. The final hidden states, one row a token, are valid
+  /// until the next call.
+  ConstFloats forward(std::span<const Step> steps);
+
+  /// Runs any number of tokens, and hands each batch's final hidden states to `consume`.
+  void forward(Sequence& sequence, std::span<const Token> tokens,
+               FunctionRef<void(size_t first, ConstFloats hidden)> consume);
+
+  /// Runs `tokens`, and returns the last one's final hidden state.
+  ConstFloats advance(Sequence& sequence, std::span<const Token> tokens);
+
+  bool has_head() const { return head_ != nullptr; }
+  /// From hidden states to logits. Throws for a bare decoder.
+  const Linear& head() const;
+
+ private:
+  std::string path_;
+  DecoderConfig config_;
+  Runtime& runtime_;
+  Embedding embedding_;
+  std::vector<Block> blocks_;
+  RmsNorm final_norm_;
+  LinearPtr head_;
+  Batch batch_;
+  Matrix hidden_;
+};
+
+}  // namespace bitfold

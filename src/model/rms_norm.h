@@ -1,0 +1,30 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "kernels/vector_kernels.h"
+#include "model/weights.h"
+
+namespace bitfold {
+
+class RmsNorm {
+ public:
+  RmsNorm(const Weights& weights, const std::string& module, size_t width, float epsilon)
+      : gains_(weights.checkpoint().at(module + ".weight").expect_shape({width}).floats()),
+        epsilon_(epsilon),
+        kernels_(&vector_kernels(weights.runtime().isa)) {}
+
+  void apply(std::span<const float> x, std::span<float> y) const {
+    kernels_->rms_norm(x, gains_.data(), epsilon_, y.data());
+  }
+  void apply(std::span<float> x) const { apply(x, x); }
+
+ private:
+  std::vector<float> gains_;
+  float epsilon_;
+  const VectorKernels* kernels_;
+};
+
+}  // namespace bitfold

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "base/buffer.h"
+#include "kernels/attention_kernels.h"
+#include "kernels/runtime.h"
+#include "model/config.h"
+
+namespace bitfold {
+
+/// The keys and values of one text so far: 16-bit, or float32 on the exact path. Pages are added on demand.
+class Sequence {
+ public:
+  Sequence(const DecoderConfig& config, const Runtime& runtime);
+
+  size_t length() const { return length_; }
+  /// Longer: the new positions have been appended in every layer. Shorter: forgets them, but keeps the pages.
+  void set_length(size_t length) { length_ = length; }
+
+  void reserve(size_t layer, size_t positions);
+  HeadCache head(size_t layer, size_t kv_head) const {
+    return {layout_, pages_[layer].data(), kv_head * head_bytes()};
+  }
+
+ private:
+  size_t head_bytes() const { return layout_.elements() * dtype_size(layout_.dtype); }
+
+  PageLayout layout_;
+  size_t kv_heads_;
+  size_t length_ = 0;
+  std::vector<std::vector<std::byte*>> pages_;
+  std::vector<Buffer<std::byte>> memory_;
+};
+
+/// Consecutive rows of a batch that continue one sequence.
+struct Segment {
+  Sequence* sequence;
+  size_t length;
+};
+
+}  // namespace bitfold
