@@ -30,7 +30,7 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LES
 endif()
 
 find_package(CLI11 REQUIRED)
-find_package(CURL REQUIRED)
+find_package(CURL 7.85 REQUIRED)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
@@ -40,6 +40,9 @@ find_package(Threads REQUIRED)
 include(cmake/Kernels.cmake)
 add_subdirectory(src)
 
+if(BITFOLD_TESTS OR BITFOLD_BENCHMARKS)
+  add_subdirectory(bench)
+endif()
 if(BITFOLD_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -1,5 +1,5 @@
-// Softmax is taken a page at a time, with a running maximum and total for each query, so no row of scores is ever
-// held whole. Each page meets all of a task's queries while it is in cache.
+// Softmax is taken a page at a time, with a running maximum and total for each query, so no row of scores is
+// ever held whole. Each page meets all of a task's queries while it is in cache.
 #include "kernels/attention_kernels.h"
 
 #include <algorithm>
@@ -50,9 +50,11 @@ class Attention {
 
   void run() {
     start();
-    for (size_t page = first_seen(0) / kPagePositions * kPagePositions; page <= position(count_ - 1); page += kPagePositions) {
+    for (size_t page = first_seen(0) / kPagePositions * kPagePositions; page <= position(count_ - 1);
+         page += kPagePositions) {
       for_each_tile<kTileQueries>(count_, [&](size_t first, auto queries) {
-        const bool in_sight = page <= position(first + queries - 1) && page + kPagePositions > first_seen(first);
+        const bool in_sight =
+            page <= position(first + queries - 1) && page + kPagePositions > first_seen(first);
         if (in_sight) absorb_page<queries>(page, first);
       });
     }
@@ -61,13 +63,17 @@ class Attention {
 
  private:
   size_t position(size_t query) const { return task_.first_position + query / heads_; }
-  size_t first_seen(size_t query) const { return position(query) + 1 - std::min(task_.window, position(query) + 1); }
+  size_t first_seen(size_t query) const {
+    return position(query) + 1 - std::min(task_.window, position(query) + 1);
+  }
 
   void start() {
     const float scale = 1 / __builtin_sqrtf(static_cast<float>(head_dim_));
     for (size_t query = 0; query < count_; ++query) {
       const float* source = &task_.queries.row(query / heads_)[query % heads_ * head_dim_];
-      for_each_vector(head_dim_, [&](size_t i, auto lanes) { store(queries_ + query * padded_dim_ + i, load(source + i, lanes) * scale); });
+      for_each_vector(head_dim_, [&](size_t i, auto lanes) {
+        store(queries_ + query * padded_dim_ + i, load(source + i, lanes) * scale);
+      });
       peaks_[query] = std::numeric_limits<float>::lowest();
       totals_[query] = 0;
     }
@@ -85,23 +91,31 @@ class Attention {
     float weights[Queries][kPagePositions];
     for (size_t slot = 0; slot < used; slot += kWidth) {
       F32 scores[Queries][kVectors]{};
-      accumulate_tile(scores, queries_ + first * padded_dim_, padded_dim_, keys + slot, kPagePositions, head_dim_);
-      unroll<Queries>([&](auto q) { unroll<kVectors>([&](auto v) { store(&weights[q][slot + v * kLanes], scores[q][v]); }); });
+      accumulate_tile(scores, queries_ + first * padded_dim_, padded_dim_, keys + slot, kPagePositions,
+                      head_dim_);
+      unroll<Queries>([&](auto q) {
+        unroll<kVectors>([&](auto v) { store(&weights[q][slot + v * kLanes], scores[q][v]); });
+      });
     }
 
     float corrections[Queries];
     for (size_t q = 0; q < Queries; ++q) corrections[q] = weigh(weights[q], used, page, first + q);
 
     for (size_t dim = 0; dim < head_dim_; dim += kWidth) {
-      const auto sum_at = [&](size_t q, size_t v) { return sums_ + (first + q) * padded_dim_ + dim + v * kLanes; };
+      const auto sum_at = [&](size_t q, size_t v) {
+        return sums_ + (first + q) * padded_dim_ + dim + v * kLanes;
+      };
       F32 sums[Queries][kVectors];
-      unroll<Queries>([&](auto q) { unroll<kVectors>([&](auto v) { sums[q][v] = load(sum_at(q, v)) * corrections[q]; }); });
+      unroll<Queries>([&](auto q) {
+        unroll<kVectors>([&](auto v) { sums[q][v] = load(sum_at(q, v)) * corrections[q]; });
+      });
       accumulate_tile(sums, weights[0], kPagePositions, values + dim, padded_dim_, used);
       unroll<Queries>([&](auto q) { unroll<kVectors>([&](auto v) { store(sum_at(q, v), sums[q][v]); }); });
     }
   }
 
-  /// Turns one query's scores into weights, and returns the factor that brings its earlier sums to the new peak.
+  /// Turns one query's scores into weights, and returns the factor that brings its earlier sums to the new
+  /// peak.
   float weigh(float* scores, size_t used, size_t page, size_t query) {
     const auto lowest = static_cast<int32_t>(first_seen(query) - page);
     const auto highest = static_cast<int32_t>(position(query) - page);
@@ -129,7 +143,9 @@ class Attention {
     for (size_t query = 0; query < count_; ++query) {
       float* target = &task_.outputs.row(query / heads_)[query % heads_ * head_dim_];
       const float factor = 1 / totals_[query];
-      for_each_vector(head_dim_, [&](size_t i, auto lanes) { store(target + i, load(sums_ + query * padded_dim_ + i) * factor, lanes); });
+      for_each_vector(head_dim_, [&](size_t i, auto lanes) {
+        store(target + i, load(sums_ + query * padded_dim_ + i) * factor, lanes);
+      });
     }
   }
 

@@ -1,6 +1,7 @@
 // Causal attention over a paged cache.
 //
-// A page holds one head's keys for `kPagePositions` positions, transposed ([dimension][position]), then its values
+// A page holds one head's keys for `kPagePositions` positions, transposed ([dimension][position]), then its
+// values
 // ([position][padded dimension]). Both products are then "broadcast one number, multiply a vector".
 #pragma once
 
@@ -31,7 +32,8 @@ struct HeadCache {
   size_t offset;
 };
 
-/// Consecutive tokens of one sequence. A row holds, side by side, the query heads that share one key-value head.
+/// Consecutive tokens of one sequence. A row holds, side by side, the query heads that share one key-value
+/// head.
 struct AttentionTask {
   HeadCache cache;
   ConstFloats queries;

@@ -9,17 +9,25 @@ namespace {
 class DenseLinear final : public Linear {
  public:
   DenseLinear(DenseRows weights, std::shared_ptr<const void> owner, std::vector<float> bias, Runtime& runtime)
-      : Linear(weights.columns, weights.rows), weights_(weights), owner_(std::move(owner)), bias_(std::move(bias)), runtime_(runtime) {
+      : Linear(weights.columns, weights.rows),
+        weights_(weights),
+        owner_(std::move(owner)),
+        bias_(std::move(bias)),
+        runtime_(runtime) {
     bias_.resize(weights.rows);
   }
 
   void apply(ConstFloats x, Floats y) const override {
     const size_t columns = in_features();
-    const size_t task_rows = rows_per_task(out_features(), kPanelRows * columns * sizeof(float), x.rows, runtime_.pool.size());
+    const size_t task_rows =
+        rows_per_task(out_features(), kPanelRows * columns * sizeof(float), x.rows, runtime_.pool.size());
     runtime_.pool.for_each_run(out_features(), task_rows, [&](size_t first, size_t rows) {
       thread_local Buffer<float> panels;
-      const DenseRows part{weights_.data + first * columns * dtype_size(weights_.dtype), weights_.dtype, rows, columns};
-      float_kernels(runtime_.isa).multiply(part, &bias_[first], x, y.slice_columns(first, rows), panels.scratch(task_rows * columns).data());
+      const DenseRows part{weights_.data + first * columns * dtype_size(weights_.dtype), weights_.dtype, rows,
+                           columns};
+      float_kernels(runtime_.isa)
+          .multiply(part, &bias_[first], x, y.slice_columns(first, rows),
+                    panels.scratch(task_rows * columns).data());
     });
   }
 

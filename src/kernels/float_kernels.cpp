@@ -36,9 +36,11 @@ void stream_rows(const T* weights, const float* bias, ConstFloats x, Floats y) {
     const Floats outputs = y.slice_rows(token, tokens);
     size_t row = 0;
     for (; row + kRows <= y.columns; row += kRows) {
-      dot_rows<kRows, tokens>(weights + row * x.columns, bias + row, inputs, outputs.slice_columns(row, kRows));
+      dot_rows<kRows, tokens>(weights + row * x.columns, bias + row, inputs,
+                              outputs.slice_columns(row, kRows));
     }
-    for (; row < y.columns; ++row) dot_rows<1, tokens>(weights + row * x.columns, bias + row, inputs, outputs.slice_columns(row, 1));
+    for (; row < y.columns; ++row)
+      dot_rows<1, tokens>(weights + row * x.columns, bias + row, inputs, outputs.slice_columns(row, 1));
   });
 }
 
@@ -49,7 +51,8 @@ template <class T>
     float* target = panels + first / kPanelRows * kPanelRows * columns + first % kPanelRows;
     for_each_vector(columns, [&](size_t k, auto lanes) {
       F32 square[kLanes];
-      unroll<kLanes>([&](auto i) { square[i] = load(weights + std::min(first + i, rows - 1) * columns + k, lanes); });
+      unroll<kLanes>(
+          [&](auto i) { square[i] = load(weights + std::min(first + i, rows - 1) * columns + k, lanes); });
       transpose(square);
       for (size_t i = 0; i < lanes; ++i) store(target + (k + i) * kPanelRows, square[i]);
     });
@@ -61,7 +64,9 @@ template <size_t Tokens>
   F32 sums[Tokens][kPanelVectors]{};
   accumulate_tile(sums, x.data, x.stride, panel, kPanelRows, x.columns);
   float results[Tokens][kPanelRows];
-  unroll<Tokens>([&](auto token) { unroll<kPanelVectors>([&](auto v) { store(results[token] + v * kLanes, sums[token][v]); }); });
+  unroll<Tokens>([&](auto token) {
+    unroll<kPanelVectors>([&](auto v) { store(results[token] + v * kLanes, sums[token][v]); });
+  });
   for (size_t token = 0; token < Tokens; ++token) {
     for_each_vector(y.columns, [&](size_t row, auto lanes) {
       store(&y.row(token)[row], load(results[token] + row) + load(bias + row, lanes), lanes);
@@ -71,13 +76,18 @@ template <size_t Tokens>
 
 void multiply(const DenseRows& weights, const float* bias, ConstFloats x, Floats y, float* scratch) {
   if (x.rows <= kStreamingTokens) {
-    return with_element_type(weights.dtype, weights.data, [&](const auto* data) { stream_rows(data, bias, x, y); });
+    return with_element_type(weights.dtype, weights.data,
+                             [&](const auto* data) { stream_rows(data, bias, x, y); });
   }
-  with_element_type(weights.dtype, weights.data, [&](const auto* data) { transpose_panels(data, weights.rows, weights.columns, scratch); });
+  with_element_type(weights.dtype, weights.data, [&](const auto* data) {
+    transpose_panels(data, weights.rows, weights.columns, scratch);
+  });
   for_each_tile<kAccumulators / kPanelVectors>(x.rows, [&](size_t token, auto tokens) {
     for (size_t row = 0; row < weights.rows; row += kPanelRows) {
-      const Floats outputs = y.slice_rows(token, tokens).slice_columns(row, std::min(kPanelRows, weights.rows - row));
-      multiply_panel<tokens>(scratch + row * weights.columns, bias + row, x.slice_rows(token, tokens), outputs);
+      const Floats outputs =
+          y.slice_rows(token, tokens).slice_columns(row, std::min(kPanelRows, weights.rows - row));
+      multiply_panel<tokens>(scratch + row * weights.columns, bias + row, x.slice_rows(token, tokens),
+                             outputs);
     }
   });
 }

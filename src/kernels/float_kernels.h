@@ -15,8 +15,8 @@ struct DenseRows {
 };
 
 struct FloatKernels {
-  /// y = x Wᵀ + bias in float32. `bias` has one entry a row. Beyond `kStreamingTokens` tokens, `scratch` holds
-  /// `columns` floats for each row, with the rows rounded up to whole panels.
+  /// y = x Wᵀ + bias in float32. `bias` has one entry a row. Beyond `kStreamingTokens` tokens, `scratch`
+  /// holds `columns` floats for each row, with the rows rounded up to whole panels.
   void (*multiply)(const DenseRows& weights, const float* bias, ConstFloats x, Floats y, float* scratch);
 };
 

@@ -8,8 +8,9 @@ namespace bitfold::BITFOLD_ISA {
 
 /// sums += A B, for `Rows` rows of A and `Vectors` vectors' worth of B's columns. Both are row-major.
 template <size_t Rows, size_t Vectors, class T>
-[[gnu::always_inline]] inline void accumulate_tile(F32 (&sums)[Rows][Vectors], const float* a, size_t a_stride, const T* b,
-                                                   size_t b_stride, size_t depth) {
+[[gnu::always_inline]] inline void accumulate_tile(F32 (&sums)[Rows][Vectors], const float* a,
+                                                   size_t a_stride, const T* b, size_t b_stride,
+                                                   size_t depth) {
 #pragma GCC unroll 2
   for (size_t k = 0; k < depth; ++k) {
     F32 columns[Vectors];

@@ -18,7 +18,8 @@ class FineRounding final : public InputRounding {
     // Half of the allowance is kept back for what rounding adds.
     const Magnitudes magnitudes = kernels_.magnitudes(token);
     const auto limit = static_cast<float>(largest_code());
-    const float scale = std::max({magnitudes.total / (kMaxTotalMagnitude / 2), magnitudes.largest / limit, std::numeric_limits<float>::min()});
+    const float scale = std::max({magnitudes.total / (kMaxTotalMagnitude / 2), magnitudes.largest / limit,
+                                  std::numeric_limits<float>::min()});
     kernels_.round_scaled(token, 1 / scale, limit, codes.data());
     return scale;
   }

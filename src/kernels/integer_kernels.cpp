@@ -1,6 +1,6 @@
 // Every step multiplies a vector of weights, four bytes a row, by four broadcast bytes of one token. One tile
-// serves all codings and dots; a few tokens decode the weights in registers, and a batch decodes them once into
-// scratch memory that stays in cache.
+// serves all codings and dots; a few tokens decode the weights in registers, and a batch decodes them once
+// into scratch memory that stays in cache.
 #include "kernels/integer_kernels.h"
 
 #include "simd/vec.h"
@@ -20,7 +20,9 @@ struct WordDot {
   static constexpr size_t kTokens = kAccumulators / kPanelVectors;
 
   // Even columns, then odd ones: masking and shifting widen without leaving the lane.
-  static U8 operand(U8 group, size_t step) { return as<U8>(step == 0 ? as<U16>(group) & 0xFF : as<U16>(group) >> 8); }
+  static U8 operand(U8 group, size_t step) {
+    return as<U8>(step == 0 ? as<U16>(group) & 0xFF : as<U16>(group) >> 8);
+  }
   static Sum product(U8 weights, U8 x) { return dot_pairs(as<I16>(weights), as<I16>(x)); }
 };
 
@@ -55,7 +57,8 @@ struct Packed {
   U8 operand(U8 stored, size_t step) const {
     constexpr uint8_t kMask = (1 << kBits) - 1;
     U8 group = as<U8>(as<U16>(stored) >> (step / D::kStepsPerGroup * kBits)) & kMask;
-    if constexpr (kCoding == Coding::NibbleTable || kCoding == Coding::CrumbTable) group = look_up(table, group);
+    if constexpr (kCoding == Coding::NibbleTable || kCoding == Coding::CrumbTable)
+      group = look_up(table, group);
     return D::operand(group, step % D::kStepsPerGroup);
   }
 };
@@ -68,8 +71,9 @@ struct Unpacked {
 };
 
 template <class D, size_t Tokens, class Source>
-[[gnu::always_inline]] inline void accumulate(typename D::Sum (&sums)[Tokens][kPanelVectors], Source source, const uint8_t* line,
-                                              const uint8_t* x, size_t x_stride, size_t steps) {
+[[gnu::always_inline]] inline void accumulate(typename D::Sum (&sums)[Tokens][kPanelVectors], Source source,
+                                              const uint8_t* line, const uint8_t* x, size_t x_stride,
+                                              size_t steps) {
   // Padding makes the steps a multiple of this.
   constexpr size_t kLinesAtOnce = Source::kSteps < 4 ? 4 / Source::kSteps : 1;
   for (const uint8_t* end = x + steps * kStepBytes; x != end;) {
@@ -77,7 +81,8 @@ template <class D, size_t Tokens, class Source>
       if constexpr (Source::kFromMemory) __builtin_prefetch(line + kPrefetchBytes);
       unroll<Source::kSteps>([&](auto step) {
         U8 weights[kPanelVectors];
-        unroll<kPanelVectors>([&](auto v) { weights[v] = source.operand(load_bits<U8>(line + v * kVectorBytes), step); });
+        unroll<kPanelVectors>(
+            [&](auto v) { weights[v] = source.operand(load_bits<U8>(line + v * kVectorBytes), step); });
         unroll<Tokens>([&](auto token) {
           const auto activations = as<U8>(U32{} + load_bits<uint32_t>(x + token * x_stride));
           typename D::Sum products[kPanelVectors];
@@ -97,13 +102,15 @@ struct TileSums {
 };
 
 template <class D, size_t Tokens, class Source>
-[[gnu::flatten, gnu::noinline]] TileSums<Tokens> sum_tile(Source source, const uint8_t* lines, const uint8_t* x, size_t x_stride, size_t steps) {
+[[gnu::flatten, gnu::noinline]] TileSums<Tokens> sum_tile(Source source, const uint8_t* lines,
+                                                          const uint8_t* x, size_t x_stride, size_t steps) {
   constexpr bool kWidensLate = std::is_same_v<typename D::Sum, I16>;
   const size_t run = kWidensLate ? kSmallProducts / 2 : steps;
   TileSums<Tokens> totals{};
   for (size_t step = 0; step < steps; step += run) {
     typename D::Sum sums[Tokens][kPanelVectors]{};
-    accumulate<D>(sums, source, lines + step / Source::kSteps * kLineBytes, x + step * kStepBytes, x_stride, std::min(run, steps - step));
+    accumulate<D>(sums, source, lines + step / Source::kSteps * kLineBytes, x + step * kStepBytes, x_stride,
+                  std::min(run, steps - step));
     unroll<Tokens>([&](auto token) {
       unroll<kPanelVectors>([&](auto v) {
         if constexpr (kWidensLate) {
@@ -117,25 +124,28 @@ template <class D, size_t Tokens, class Source>
   return totals;
 }
 
-void scale_and_store(const U32 (&sums)[kPanelVectors], const IntegerPanels& weights, size_t first_row, const IntegerTokens& x,
-                     size_t token, Floats y) {
+void scale_and_store(const U32 (&sums)[kPanelVectors], const IntegerPanels& weights, size_t first_row,
+                     const IntegerTokens& x, size_t token, Floats y) {
   const uint32_t offset_share = static_cast<uint32_t>(weights.offset) * static_cast<uint32_t>(x.sums[token]);
   for_each_vector(std::min(kPanelRows, weights.rows - first_row), [&](size_t i, auto lanes) {
     const size_t row = first_row + i;
     const F32 sum = to_float(as<I32>(sums[i / kLanes] - offset_share));
-    store(&y.row(token)[row], mul_add(sum * x.scales[token], load(weights.scales + row), load(weights.bias + row)), lanes);
+    store(&y.row(token)[row],
+          mul_add(sum * x.scales[token], load(weights.scales + row), load(weights.bias + row)), lanes);
   });
 }
 
 template <class D, size_t MaxTokens, class Source>
-void multiply_panels(Source source, const uint8_t* lines, const IntegerPanels& weights, const IntegerTokens& x, Floats y) {
+void multiply_panels(Source source, const uint8_t* lines, const IntegerPanels& weights,
+                     const IntegerTokens& x, Floats y) {
   const size_t steps = weights.padded_columns / kGroupColumns * D::kStepsPerGroup;
   const size_t panel_bytes = steps / Source::kSteps * kLineBytes;
   for_each_tile<MaxTokens>(y.rows, [&](size_t first_token, auto tokens) {
     for (size_t row = 0; row < weights.rows; row += kPanelRows) {
-      const auto sums = sum_tile<D, tokens>(source, lines + row / kPanelRows * panel_bytes, x.operands.row(first_token).data(),
-                                            x.operands.stride, steps);
-      for (size_t i = 0; i < tokens; ++i) scale_and_store(sums.values[i], weights, row, x, first_token + i, y);
+      const auto sums = sum_tile<D, tokens>(source, lines + row / kPanelRows * panel_bytes,
+                                            x.operands.row(first_token).data(), x.operands.stride, steps);
+      for (size_t i = 0; i < tokens; ++i)
+        scale_and_store(sums.values[i], weights, row, x, first_token + i, y);
     }
   });
 }
@@ -157,9 +167,11 @@ template <Coding kCoding, class D>
 void multiply_as(const IntegerPanels& weights, const IntegerTokens& x, Floats y, uint8_t* scratch) {
   const Packed<kCoding, D> source{load_table(weights.table.data())};
   if (y.rows <= kStreamingTokens) {
-    return multiply_panels<D, std::min(kStreamingTokens, kAccumulators / 2 / kPanelVectors)>(source, weights.lines, weights, x, y);
+    return multiply_panels<D, std::min(kStreamingTokens, kAccumulators / 2 / kPanelVectors)>(
+        source, weights.lines, weights, x, y);
   }
-  const size_t packed_bytes = round_up(weights.rows, kPanelRows) * weights.padded_columns * code_bits(kCoding) / 8;
+  const size_t packed_bytes =
+      round_up(weights.rows, kPanelRows) * weights.padded_columns * code_bits(kCoding) / 8;
   unpack(source, weights.lines, packed_bytes / kLineBytes, scratch);
   multiply_panels<D, D::kTokens>(Unpacked{}, scratch, weights, x, y);
 }
@@ -175,10 +187,14 @@ void multiply_coded(const IntegerPanels& weights, const IntegerTokens& x, Floats
 
 void multiply(const IntegerPanels& weights, const IntegerTokens& x, Floats y, uint8_t* scratch) {
   switch (weights.coding) {
-    case Coding::Bytes: return multiply_coded<Coding::Bytes>(weights, x, y, scratch);
-    case Coding::NibbleTable: return multiply_coded<Coding::NibbleTable>(weights, x, y, scratch);
-    case Coding::CrumbTable: return multiply_coded<Coding::CrumbTable>(weights, x, y, scratch);
-    case Coding::Crumbs: return multiply_coded<Coding::Crumbs>(weights, x, y, scratch);
+    case Coding::Bytes:
+      return multiply_coded<Coding::Bytes>(weights, x, y, scratch);
+    case Coding::NibbleTable:
+      return multiply_coded<Coding::NibbleTable>(weights, x, y, scratch);
+    case Coding::CrumbTable:
+      return multiply_coded<Coding::CrumbTable>(weights, x, y, scratch);
+    case Coding::Crumbs:
+      return multiply_coded<Coding::Crumbs>(weights, x, y, scratch);
   }
 }
 
@@ -208,7 +224,9 @@ int32_t arrange(std::span<const int16_t> codes, Dot dot, uint8_t* operands) {
     size_t plane = 0;
     for_each_vector(codes.columns / kGroupColumns, [&](size_t group, auto lanes) {
       F32 square[kLanes];
-      unroll<kLanes>([&](auto i) { square[i] = load(reinterpret_cast<const float*>(codes.row(first_row + i).data()) + group, lanes); });
+      unroll<kLanes>([&](auto i) {
+        square[i] = load(reinterpret_cast<const float*>(codes.row(first_row + i).data()) + group, lanes);
+      });
       transpose(square);
       for (size_t i = 0; i < lanes; ++i) {
         line |= as<U32>(square[i]) << (plane * bits);

@@ -1,5 +1,5 @@
-// The integer product that the formats share. Weights and activations have one scale a row and one a token, so a
-// whole dot product is summed in integers and scaled once.
+// The integer product that the formats share. Weights and activations have one scale a row and one a token,
+// so a whole dot product is summed in integers and scaled once.
 //
 // A panel is a run of 64-byte lines. Bytes 4r to 4r + 3 of a line belong to row r, and hold four neighbouring
 // columns. Narrower codes stack such groups in bit planes: plane p of a line holds the p-th group of four. A
@@ -27,7 +27,9 @@ enum class Coding {
   Crumbs,       ///< 2 bits: the byte itself
 };
 
-constexpr size_t code_bits(Coding coding) { return coding == Coding::Bytes ? 8 : coding == Coding::NibbleTable ? 4 : 2; }
+constexpr size_t code_bits(Coding coding) {
+  return coding == Coding::Bytes ? 8 : coding == Coding::NibbleTable ? 4 : 2;
+}
 
 /// How activations meet the weights, from the most general to the fastest. All three give the same sums.
 enum class Dot {

@@ -13,19 +13,22 @@ size_t total_rows(const std::vector<IntegerMatrix>& matrices) {
 
 class IntegerLinear final : public Linear {
  public:
-  IntegerLinear(std::vector<IntegerMatrix> matrices, std::unique_ptr<const InputRounding> rounding, Runtime& runtime)
+  IntegerLinear(std::vector<IntegerMatrix> matrices, std::unique_ptr<const InputRounding> rounding,
+                Runtime& runtime)
       : Linear(matrices.front().columns(), total_rows(matrices)),
         matrices_(std::move(matrices)),
         rounding_(std::move(rounding)),
         runtime_(runtime),
         kernels_(integer_kernels(runtime.isa)) {
-    for (const IntegerMatrix& matrix : matrices_) dot_ = std::min(dot_, matrix.fastest_dot(rounding_->largest_code()));
+    for (const IntegerMatrix& matrix : matrices_)
+      dot_ = std::min(dot_, matrix.fastest_dot(rounding_->largest_code()));
   }
 
   void apply(ConstFloats x, Floats y) const override {
     const IntegerTokens tokens = round_tokens(x);
     const size_t unpacked_row_bytes = padded_columns() * activation_bytes(dot_);
-    const size_t panel_bytes = x.rows > kStreamingTokens ? kPanelRows * unpacked_row_bytes : matrices_.front().panel_bytes();
+    const size_t panel_bytes =
+        x.rows > kStreamingTokens ? kPanelRows * unpacked_row_bytes : matrices_.front().panel_bytes();
     const size_t task_rows = rows_per_task(out_features(), panel_bytes, x.rows, runtime_.pool.size());
 
     size_t tasks = 0;
@@ -40,7 +43,8 @@ class IntegerLinear final : public Linear {
       const size_t first_row = task * task_rows;
       const size_t rows = std::min(task_rows, matrix->rows() - first_row);
       thread_local Buffer<uint8_t> unpacked;
-      kernels_.multiply(matrix->panels(first_row, rows), tokens, y.slice_columns(first_output + first_row, rows),
+      kernels_.multiply(matrix->panels(first_row, rows), tokens,
+                        y.slice_columns(first_output + first_row, rows),
                         unpacked.scratch(task_rows * unpacked_row_bytes).data());
     });
   }
@@ -81,7 +85,8 @@ class IntegerLinear final : public Linear {
 
 }  // namespace
 
-LinearPtr integer_linear(std::vector<IntegerMatrix> matrices, std::unique_ptr<const InputRounding> rounding, Runtime& runtime) {
+LinearPtr integer_linear(std::vector<IntegerMatrix> matrices, std::unique_ptr<const InputRounding> rounding,
+                         Runtime& runtime) {
   return std::make_unique<IntegerLinear>(std::move(matrices), std::move(rounding), runtime);
 }
 

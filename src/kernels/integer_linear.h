@@ -10,6 +10,7 @@
 namespace bitfold {
 
 /// Rounds each token once, then multiplies it by every matrix. The matrices may differ in width and alphabet.
-LinearPtr integer_linear(std::vector<IntegerMatrix> matrices, std::unique_ptr<const InputRounding> rounding, Runtime& runtime);
+LinearPtr integer_linear(std::vector<IntegerMatrix> matrices, std::unique_ptr<const InputRounding> rounding,
+                         Runtime& runtime);
 
 }  // namespace bitfold

@@ -8,7 +8,8 @@ namespace bitfold {
 namespace {
 
 bool is_consecutive(const Alphabet& alphabet) {
-  return std::ranges::adjacent_find(alphabet, [](int low, int high) { return high != low + 1; }) == alphabet.end();
+  return std::ranges::adjacent_find(alphabet, [](int low, int high) { return high != low + 1; }) ==
+         alphabet.end();
 }
 
 Coding narrowest_coding(const Alphabet& alphabet) {
@@ -29,8 +30,8 @@ void to_int8_codes(const std::byte* weights, std::span<uint8_t> codes) {
   for (size_t i = 0; i < codes.size(); ++i) codes[i] = std::to_integer<uint8_t>(weights[i]) ^ 0x80;
 }
 
-IntegerMatrix::IntegerMatrix(size_t columns, const Alphabet& alphabet, RowReader read_row, std::vector<float> scales,
-                             std::vector<float> bias, Runtime& runtime)
+IntegerMatrix::IntegerMatrix(size_t columns, const Alphabet& alphabet, RowReader read_row,
+                             std::vector<float> scales, std::vector<float> bias, Runtime& runtime)
     : rows_(scales.size()),
       columns_(columns),
       coding_(narrowest_coding(alphabet)),
@@ -43,7 +44,8 @@ IntegerMatrix::IntegerMatrix(size_t columns, const Alphabet& alphabet, RowReader
   bias_.resize(scales_.size());
 
   std::array<uint8_t, 256> byte_of_code{};
-  for (size_t code = 0; code < alphabet.size(); ++code) byte_of_code[code] = static_cast<uint8_t>(alphabet[code] + offset_);
+  for (size_t code = 0; code < alphabet.size(); ++code)
+    byte_of_code[code] = static_cast<uint8_t>(alphabet[code] + offset_);
   std::copy_n(byte_of_code.begin(), table_.size(), table_.begin());
   const bool look_up_now = coding_ == Coding::Bytes && !is_consecutive(alphabet);
 
@@ -67,8 +69,14 @@ Dot IntegerMatrix::fastest_dot(int largest_activation) const {
 }
 
 IntegerPanels IntegerMatrix::panels(size_t first_row, size_t count) const {
-  return {&lines_[first_row / kPanelRows * panel_bytes()], &scales_[first_row], &bias_[first_row], count, padded_columns(),
-          coding_, table_, offset_};
+  return {&lines_[first_row / kPanelRows * panel_bytes()],
+          &scales_[first_row],
+          &bias_[first_row],
+          count,
+          padded_columns(),
+          coding_,
+          table_,
+          offset_};
 }
 
 }  // namespace bitfold

@@ -9,7 +9,8 @@
 
 namespace bitfold {
 
-/// The integers that a matrix's codes stand for: code c is `values[c]`. At most 256 of them, in ascending order.
+/// The integers that a matrix's codes stand for: code c is `values[c]`. At most 256 of them, in ascending
+/// order.
 using Alphabet = std::vector<int8_t>;
 
 /// -128 to 127, so that a weight's code is its byte with the top bit flipped.

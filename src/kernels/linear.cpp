@@ -25,7 +25,9 @@ class SideBySide final : public Linear {
 class TransformedInput final : public Linear {
  public:
   TransformedInput(std::function<void(std::span<float>)> transform, LinearPtr inner)
-      : Linear(inner->in_features(), inner->out_features()), transform_(std::move(transform)), inner_(std::move(inner)) {}
+      : Linear(inner->in_features(), inner->out_features()),
+        transform_(std::move(transform)),
+        inner_(std::move(inner)) {}
 
   void apply(ConstFloats x, Floats y) const override {
     Matrix transformed(x.rows, x.columns);

@@ -10,8 +10,8 @@ namespace bitfold {
 
 /// y = x Wᵀ + bias, however W is stored.
 ///
-/// One Linear may stand for several projections of the same input (q, k and v; gate and up). Their outputs then
-/// lie side by side, and whatever is done to the input is done once.
+/// One Linear may stand for several projections of the same input (q, k and v; gate and up). Their outputs
+/// then lie side by side, and whatever is done to the input is done once.
 class Linear {
  public:
   virtual ~Linear() = default;

@@ -12,8 +12,8 @@ namespace bitfold {
 /// Two AVX2 vectors of outputs, and one cache line of them.
 constexpr size_t kPanelRows = 16;
 
-/// Up to this many tokens, a product is bound by memory and reads the weights as they are. Beyond it, it pays to
-/// unpack each panel once.
+/// Up to this many tokens, a product is bound by memory and reads the weights as they are. Beyond it, it pays
+/// to unpack each panel once.
 constexpr size_t kStreamingTokens = 4;
 
 /// How many rows one task should take, given the size of a panel as the kernel will read it.

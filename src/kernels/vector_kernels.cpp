@@ -15,12 +15,15 @@ F32 load_or(const float* source, Count lanes, float filler) {
 
 void widen(DType dtype, const std::byte* stored, std::span<float> values) {
   with_element_type(dtype, stored, [&](const auto* source) {
-    for_each_vector(values.size(), [&](size_t i, auto lanes) { store(&values[i], load(source + i, lanes), lanes); });
+    for_each_vector(values.size(),
+                    [&](size_t i, auto lanes) { store(&values[i], load(source + i, lanes), lanes); });
   });
 }
 
 void add(std::span<float> sums, const float* terms) {
-  for_each_vector(sums.size(), [&](size_t i, auto lanes) { store(&sums[i], load(&sums[i], lanes) + load(terms + i, lanes), lanes); });
+  for_each_vector(sums.size(), [&](size_t i, auto lanes) {
+    store(&sums[i], load(&sums[i], lanes) + load(terms + i, lanes), lanes);
+  });
 }
 
 void rms_norm(std::span<const float> x, const float* gains, float epsilon, float* y) {
@@ -30,7 +33,9 @@ void rms_norm(std::span<const float> x, const float* gains, float epsilon, float
     squares = mul_add(values, values, squares);
   });
   const float factor = 1 / __builtin_sqrtf(sum_of_lanes(squares) / static_cast<float>(x.size()) + epsilon);
-  for_each_vector(x.size(), [&](size_t i, auto lanes) { store(y + i, load(&x[i], lanes) * factor * load(gains + i, lanes), lanes); });
+  for_each_vector(x.size(), [&](size_t i, auto lanes) {
+    store(y + i, load(&x[i], lanes) * factor * load(gains + i, lanes), lanes);
+  });
 }
 
 void rotate_halves(std::span<float> head, const float* cosines, const float* sines) {
@@ -78,7 +83,8 @@ void round_scaled(std::span<const float> x, float factor, float limit, int16_t* 
 
 float largest(std::span<const float> x) {
   F32 peaks = splat(-kInfinity);
-  for_each_vector(x.size(), [&](size_t i, auto lanes) { peaks = max(load_or(&x[i], lanes, -kInfinity), peaks); });
+  for_each_vector(x.size(),
+                  [&](size_t i, auto lanes) { peaks = max(load_or(&x[i], lanes, -kInfinity), peaks); });
   return max_of_lanes(peaks);
 }
 
@@ -99,7 +105,8 @@ float largest(std::span<const float> x) {
 
 }  // namespace
 
-const VectorKernels vector_kernels = {widen, add, rms_norm, rotate_halves, silu_gate, squared_relu_gate,
-                                      magnitudes, round_scaled, largest, exponentials};
+const VectorKernels vector_kernels = {
+    widen,      add,          rms_norm, rotate_halves, silu_gate, squared_relu_gate,
+    magnitudes, round_scaled, largest,  exponentials};
 
 }  // namespace bitfold::BITFOLD_ISA

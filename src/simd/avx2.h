@@ -33,7 +33,9 @@ inline F32 load(const BFloat16* source) {
 
 inline F32 load(const Float16* source) { return _mm256_cvtph_ps(load_bits<__m128i>(source)); }
 
-inline void store(Float16* target, F32 values) { store_bits(target, _mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT)); }
+inline void store(Float16* target, F32 values) {
+  store_bits(target, _mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
+}
 
 inline __m128i pack_to_int16(I32 values) {
   const auto whole = as<__m256i>(values);
@@ -53,8 +55,12 @@ inline I16 dot_byte_pairs(U8 unsigned_bytes, U8 signed_bytes) {
   return as<I16>(_mm256_maddubs_epi16(as<__m256i>(unsigned_bytes), as<__m256i>(signed_bytes)));
 }
 
-inline U8 load_table(const uint8_t* entries) { return as<U8>(_mm256_broadcastsi128_si256(load_bits<__m128i>(entries))); }
+inline U8 load_table(const uint8_t* entries) {
+  return as<U8>(_mm256_broadcastsi128_si256(load_bits<__m128i>(entries)));
+}
 
-inline U8 look_up(U8 table, U8 indices) { return as<U8>(_mm256_shuffle_epi8(as<__m256i>(table), as<__m256i>(indices))); }
+inline U8 look_up(U8 table, U8 indices) {
+  return as<U8>(_mm256_shuffle_epi8(as<__m256i>(table), as<__m256i>(indices)));
+}
 
 }  // namespace bitfold::avx2

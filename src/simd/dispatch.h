@@ -2,8 +2,8 @@
 
 #include "simd/isa.h"
 
-// A family of kernels is a struct of function pointers. Its source file, compiled once for each instruction set,
-// defines `const Table name` inside `namespace bitfold::BITFOLD_ISA`. This declares those copies, and
+// A family of kernels is a struct of function pointers. Its source file, compiled once for each instruction
+// set, defines `const Table name` inside `namespace bitfold::BITFOLD_ISA`. This declares those copies, and
 // `name(isa)`, which picks one.
 #define BITFOLD_DECLARE_KERNEL_TABLE(Table, name) \
   namespace portable {                            \

@@ -27,7 +27,8 @@ Isa require_isa(std::string_view name) {
     if (isa_name(isa) == name) return isa;
     names.emplace_back(isa_name(isa));
   }
-  throw Error(fmt::format("--isa {}", name), "this build cannot run that instruction set on this CPU", "use one of: " + join(names));
+  throw Error(fmt::format("--isa {}", name), "this build cannot run that instruction set on this CPU",
+              "use one of: " + join(names));
 }
 
 }  // namespace bitfold

@@ -40,8 +40,8 @@ inline void for_each_tile(size_t count, const Body& body) {
   });
 }
 
-/// Covers [0, count) with calls to `body(first, lanes)`. Passing `lanes` on to `load` and `store` makes one body
-/// serve for whole vectors and for the tail.
+/// Covers [0, count) with calls to `body(first, lanes)`. Passing `lanes` on to `load` and `store` makes one
+/// body serve for whole vectors and for the tail.
 template <class Body>
 inline void for_each_vector(size_t count, const Body& body) {
   size_t first = 0;
@@ -127,9 +127,11 @@ inline F32 exp(F32 x) {
   constexpr float kLowest = -87;
   const F32 bounded = clamp(x, kLowest, 88);
   const I32 power = round_to_int(bounded * kLog2E);
-  const F32 rest = mul_add(to_float(power), splat(-kLn2Low), mul_add(to_float(power), splat(-kLn2High), bounded));
+  const F32 rest =
+      mul_add(to_float(power), splat(-kLn2Low), mul_add(to_float(power), splat(-kLn2High), bounded));
   F32 series = splat(1.0F / 720);
-  for (const float term : {1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F}) series = mul_add(series, rest, splat(term));
+  for (const float term : {1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F})
+    series = mul_add(series, rest, splat(term));
   return x < kLowest ? F32{} : series * as<F32>((power + 127) << 23);
 }
 
@@ -187,8 +189,10 @@ template <size_t Distance = kLanes / 2>
       if ((row & Distance) != 0) continue;
       const F32 upper = rows[row];
       const F32 lower = rows[row + Distance];
-      rows[row] = shuffle(upper, lower, [](size_t lane) { return (lane & Distance) != 0 ? kLanes + lane - Distance : lane; });
-      rows[row + Distance] = shuffle(upper, lower, [](size_t lane) { return (lane & Distance) != 0 ? kLanes + lane : lane + Distance; });
+      rows[row] = shuffle(
+          upper, lower, [](size_t lane) { return (lane & Distance) != 0 ? kLanes + lane - Distance : lane; });
+      rows[row + Distance] = shuffle(
+          upper, lower, [](size_t lane) { return (lane & Distance) != 0 ? kLanes + lane : lane + Distance; });
     }
     transpose<Distance / 2>(rows);
   }

@@ -1,0 +1,8 @@
+add_library(bitfold_random_models STATIC random_model.cpp)
+target_include_directories(bitfold_random_models PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(bitfold_random_models PUBLIC bitfold)
+
+if(BITFOLD_BENCHMARKS)
+  add_executable(bitfold-make-model make_model.cpp)
+  target_link_libraries(bitfold-make-model PRIVATE bitfold_random_models)
+endif()

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/json_view.h"
+#include "base/options.h"
+#include "cli/console.h"
+#include "kernels/runtime.h"
+
+namespace bitfold::cli {
+
+struct OptionGroup {
+  std::string title;
+  std::vector<OptionSpec> options;
+};
+
+/// A command as data, so that the argument parser stays in main.cpp. Every command takes `--json` and
+/// `--quiet`.
+struct Command {
+  std::string name;
+  std::string summary;
+  std::string example;
+  std::vector<OptionGroup> groups;
+  void (*run)(const Options& options, Console& console);
+};
+
+Command compress_command();
+Command inspect_command();
+Command export_command();
+Command run_command();
+Command forward_command();
+Command tokenize_command();
+Command eval_command();
+Command bench_command();
+Command info_command();
+
+/// A positional argument that names a model.
+OptionSpec model_argument(std::string name);
+
+/// `--threads`, `--isa` and `--device`; for commands that run a model, `--exact` too.
+OptionGroup machine_options();
+OptionGroup inference_options();
+RuntimeOptions runtime_options(const Options& options);
+
+/// Prints `json` if `--json` was given, and `text` otherwise.
+void print_result(const Options& options, const Json& json, std::string_view text);
+
+}  // namespace bitfold::cli

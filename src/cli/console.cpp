@@ -1,0 +1,77 @@
+#include "cli/console.h"
+
+#include <atomic>
+#include <cerrno>
+#include <csignal>
+#include <cstdio>
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/strings.h"
+
+namespace bitfold::cli {
+namespace {
+
+constexpr const char* kClearLine = "\r\x1b[K";
+constexpr double kLogInterval = 10;  // seconds between lines where stderr is a file
+
+std::atomic<int> pending_signal = 0;
+
+void remember_signal(int signal) {
+  pending_signal = signal;
+  std::signal(signal, SIG_DFL);
+}
+
+std::string describe(const ProgressUpdate& update) {
+  const double percent =
+      update.total == 0 ? 100 : 100 * static_cast<double>(update.done) / static_cast<double>(update.total);
+  const std::string remaining =
+      update.remaining_seconds < 0 ? "" : ", ETA " + format_duration(update.remaining_seconds);
+  return fmt::format("{}: {:.0f}%{}", printable(update.activity), percent, remaining);
+}
+
+}  // namespace
+
+Console::Console(bool quiet) : quiet_(quiet), is_terminal_(isatty(STDERR_FILENO) != 0) {}
+
+void Console::print(std::string_view result) {
+  if (std::fwrite(result.data(), 1, result.size(), stdout) != result.size() || std::fflush(stdout) != 0) {
+    throw_file_error("standard output", "write", errno);
+  }
+}
+
+void Console::remark(std::string_view message) {
+  if (quiet_) return;
+  on_activity_end();
+  std::fputs((printable(message) + '\n').c_str(), stderr);
+}
+
+void Console::stop_gently_on_interrupt() {
+  for (const int signal : {SIGINT, SIGTERM}) {
+    if (std::signal(signal, remember_signal) == SIG_IGN) std::signal(signal, SIG_IGN);
+  }
+}
+
+void Console::on_progress(const ProgressUpdate& update) {
+  if (pending_signal != 0) throw Interrupted{pending_signal};
+  if (quiet_) return;
+  if (is_terminal_) {
+    std::fputs((kClearLine + describe(update)).c_str(), stderr);
+    line_is_open_ = true;
+  } else if (update.elapsed_seconds >= last_logged_ + (last_logged_ == 0 ? 1 : kLogInterval)) {
+    std::fputs((describe(update) + '\n').c_str(), stderr);
+    last_logged_ = update.elapsed_seconds;
+  }
+}
+
+void Console::on_activity_end() noexcept {
+  if (line_is_open_) std::fputs(kClearLine, stderr);
+  line_is_open_ = false;
+  last_logged_ = 0;
+}
+
+void Console::warn(std::string_view message) { remark(fmt::format("bitfold: warning: {}", message)); }
+
+}  // namespace bitfold::cli

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <string_view>
+
+#include "base/progress.h"
+
+namespace bitfold::cli {
+
+/// Thrown to unwind after Ctrl-C or SIGTERM.
+struct Interrupted {
+  int signal;
+};
+
+/// The terminal: results go to stdout, and everything else to stderr.
+class Console final : public Reporter {
+ public:
+  explicit Console(bool quiet);
+
+  /// Flushes at once, and throws if the result cannot be written.
+  static void print(std::string_view result);
+  /// A remark for the person watching, which `--quiet` drops.
+  void remark(std::string_view message);
+
+  /// From now on, an interrupt ends the work at its next progress report, so that partial files are removed.
+  /// A second interrupt ends the program at once.
+  static void stop_gently_on_interrupt();
+
+  void on_progress(const ProgressUpdate& update) override;
+  void on_activity_end() noexcept override;
+  void warn(std::string_view message) override;
+
+ private:
+  bool quiet_;
+  bool is_terminal_;
+  bool line_is_open_ = false;
+  double last_logged_ = 0;
+};
+
+}  // namespace bitfold::cli

@@ -1,0 +1,289 @@
+// The commands that run a model or its tokenizer.
+#include <algorithm>
+#include <random>
+
+#include <fmt/core.h>
+
+#include "base/json.h"
+#include "base/strings.h"
+#include "bitfold/error.h"
+#include "cli/command.h"
+#include "cli/table.h"
+#include "jobs/benchmark.h"
+#include "jobs/evaluate.h"
+#include "jobs/forward.h"
+#include "jobs/generate.h"
+#include "jobs/locate.h"
+#include "jobs/stored_weights.h"
+
+namespace bitfold::cli {
+namespace {
+
+constexpr int64_t kMaxTokens = int64_t{1} << 40;
+
+OptionSpec prompt_option(bool required) {
+  return {.name = "--prompt",
+          .value = "TEXT",
+          .help = "The text, taken as it is: no chat template",
+          .required = required,
+          .short_name = 'p'};
+}
+
+/// The model that the argument MODEL names, and the machine to run it on.
+struct LoadedModel {
+  LoadedModel(const Options& options, Console& console)
+      : runtime(runtime_options(options)),
+        path(locate_model(*options.text("MODEL"), Need::Weights, console)),
+        decoder(StoredWeights(path, runtime)) {}
+
+  fs::path folder() const { return model_folder(path); }
+
+  Runtime runtime;
+  fs::path path;
+  Decoder decoder;
+};
+
+Sampling with_overrides(Sampling sampling, const Options& options) {
+  // A filter alone asks for sampling, even from a model that is greedy by default.
+  const bool filtered = options.has("--top-k") || options.has("--top-p") || options.has("--min-p");
+  if (filtered && sampling.temperature == 0) sampling.temperature = 1;
+  sampling.temperature = static_cast<float>(
+      options.number("--temperature", 0, Sampling::kMaxTemperature).value_or(sampling.temperature));
+  sampling.top_k = options.integer("--top-k", 0).value_or(sampling.top_k);
+  sampling.top_p = static_cast<float>(options.number("--top-p", 0, 1).value_or(sampling.top_p));
+  sampling.min_p = static_cast<float>(options.number("--min-p", 0, 1).value_or(sampling.min_p));
+  sampling.seed = options.integer("--seed", 0).value_or(std::random_device{}());
+  return sampling;
+}
+
+void run_generate(const Options& options, Console& console) {
+  constexpr size_t kDefaultTokens = 256;
+  const size_t max_tokens = options.integer("--max-tokens", 0, kMaxTokens).value_or(kDefaultTokens);
+  with_overrides({}, options);  // a wrong call should not wait for a download
+  LoadedModel model(options, console);
+  const Tokenizer tokenizer(model.folder());
+  GenerationSettings settings = default_generation(model.folder(), &tokenizer);
+  settings.sampling = with_overrides(settings.sampling, options);
+  settings.max_tokens = max_tokens;
+
+  const std::vector<Token> prompt =
+      tokenizer.encode(*options.text("--prompt"), Tokenizer::Specials::Add, "the prompt");
+  TextStream stream(tokenizer, /*continues_text=*/true);
+  std::vector<Token> ids;
+  std::string text;
+  const auto show = [&](const std::string& piece) {
+    text += piece;
+    if (!options.has("--json")) Console::print(piece);
+  };
+  const Stopwatch stopwatch;
+  const Finish finish = generate(model.decoder, prompt, settings, [&](Token token) {
+    ids.push_back(token);
+    show(stream.push(token));
+  });
+  show(stream.finish());
+
+  print_result(options,
+               {{"text", text},
+                {"ids", ids},
+                {"prompt_tokens", prompt.size()},
+                {"finish_reason", finish == Finish::EndToken ? "stop" : "length"}},
+               "\n");
+  if (finish == Finish::ContextFull)
+    console.warn(fmt::format("stopped because the context of {} tokens is full", model.decoder.context()));
+  console.remark(fmt::format("[{} prompt tokens and {} new ones in {}]", prompt.size(), ids.size(),
+                             format_duration(stopwatch.seconds())));
+}
+
+std::vector<Token> parse_tokens(const Options& options) {
+  const std::string list = *options.text("--tokens");
+  std::vector<Token> tokens;
+  for (const std::string_view item : split(list, ',')) {
+    const std::optional<int64_t> id = parse_integer(trim(item));
+    if (!id)
+      options.fail("--tokens", fmt::format("'{}' is not a token id", item),
+                   "separate whole numbers with commas");
+    if (*id != static_cast<Token>(*id))
+      throw Error("--tokens", fmt::format("token id {} is out of range", *id),
+                  "use ids from the model's tokenizer");
+    tokens.push_back(static_cast<Token>(*id));
+  }
+  return tokens;
+}
+
+void run_forward(const Options& options, Console& console) {
+  if (options.has("--tokens") == options.has("--prompt"))
+    throw UsageError("forward", "it needs exactly one input", "give --tokens or -p");
+  std::vector<Token> tokens = options.has("--tokens") ? parse_tokens(options) : std::vector<Token>{};
+  LoadedModel model(options, console);
+  if (const auto prompt = options.text("--prompt"))
+    tokens = Tokenizer(model.folder()).encode(*prompt, Tokenizer::Specials::Add, "the prompt");
+  if (tokens.empty()) options.fail("--prompt", "it has no tokens", "give some text");
+
+  const fs::path path = *options.text("--output");
+  const auto is_output = [&](const fs::path& file) { return fs::exists(path) && fs::equivalent(file, path); };
+  if (std::ranges::any_of(Checkpoint(model.path).weight_files(), is_output)) {
+    throw Error(path.string(), "it holds the model's own weights", "choose another name");
+  }
+  const TensorSpec output = save_forward(model.decoder, tokens, path);
+  print_result(options, {{"tensor", output.name}, {"shape", output.shape}},
+               format_table({{"wrote", fmt::format("{} {} to {}", output.name, format_shape(output.shape),
+                                                   path.string())}}));
+}
+
+void run_tokenize(const Options& options, Console& console) {
+  const std::string file = *options.text("--file");
+  const Tokenizer tokenizer(model_folder(locate_model(*options.text("MODEL"), Need::SideFiles, console)));
+  const std::string text = read_text(file, options.has("--keep-crlf") ? LineEnds::AsStored : LineEnds::Plain);
+  const std::vector<Token> ids = tokenizer.encode(text, Tokenizer::Specials::Add, file);
+  std::vector<std::string> numbers;
+  numbers.reserve(ids.size());
+  for (const Token id : ids) numbers.push_back(std::to_string(id));
+  print_result(options, {{"ids", ids}}, join(numbers, ",") + '\n');
+}
+
+void run_eval(const Options& options, Console& console) {
+  constexpr size_t kDefaultContext = 2048;
+  const std::optional<int64_t> asked_context = options.integer("--context", 2, kMaxTokens);
+  const size_t max_tokens = options.integer("--max-tokens", 2, kMaxTokens).value_or(kMaxTokens);
+  LoadedModel model(options, console);
+  const size_t context = asked_context.value_or(std::min(kDefaultContext, model.decoder.context()));
+  model.decoder.require_context(context, "--context");
+  const std::vector<Window> windows =
+      read_windows(*options.text("--text"), Tokenizer(model.folder()), context, max_tokens);
+  std::optional<Decoder> reference;
+  if (const auto name = options.text("--reference"))
+    reference.emplace(StoredWeights(locate_model(*name, Need::Weights, console), model.runtime));
+
+  const Evaluation result = evaluate(model.decoder, reference ? &*reference : nullptr, windows, console);
+  Json json = {{"perplexity", result.perplexity},
+               {"tokens", result.tokens},
+               {"context", context},
+               {"kl", nullptr},
+               {"top1_agreement", nullptr},
+               {"reference_perplexity", nullptr}};
+  std::vector<TableRow> rows = {
+      {"tokens scored", fmt::format("{}, in windows of {}", format_count(result.tokens), context)},
+      {"perplexity", fmt::format("{:.4f}", result.perplexity)}};
+  if (const auto& comparison = result.comparison) {
+    json["kl"] = comparison->kl;
+    json["top1_agreement"] = comparison->top1_agreement;
+    json["reference_perplexity"] = comparison->reference_perplexity;
+    const double change = 100 * (result.perplexity / comparison->reference_perplexity - 1);
+    rows.back().back() +=
+        fmt::format(" ({:+.2f}% from the reference's {:.4f})", change, comparison->reference_perplexity);
+    rows.push_back({"KL divergence", fmt::format("{:.5f} nats a token", comparison->kl)});
+    rows.push_back({"top-1 agreement", fmt::format("{:.2f}%", 100 * comparison->top1_agreement)});
+  }
+  print_result(options, json, format_table(rows));
+}
+
+void run_bench(const Options& options, Console& console) {
+  const std::optional<int64_t> prompt = options.integer("--prompt", 0, kMaxTokens);
+  const std::optional<int64_t> generated = options.integer("--generate", 0, kMaxTokens);
+  const size_t repeats = options.integer("--repeats", 1).value_or(3);
+  LoadedModel model(options, console);
+  const size_t context = model.decoder.context();
+  const BenchmarkRequest request{static_cast<size_t>(prompt.value_or(std::min<size_t>(512, context / 2))),
+                                 static_cast<size_t>(generated.value_or(std::min<size_t>(64, context / 4))),
+                                 repeats, default_generation(model.folder(), nullptr).sampling};
+  const Speeds speeds = benchmark(model.decoder, request, console);
+
+  const uint64_t peak = peak_resident_bytes();
+  print_result(
+      options,
+      {{"prefill_tokens_per_s", speeds.prefill_tokens_per_s},
+       {"decode_tokens_per_s", speeds.decode_tokens_per_s},
+       {"prompt_tokens", request.prompt_tokens},
+       {"generated_tokens", request.generated_tokens},
+       {"isa", isa_name(model.runtime.isa)},
+       {"threads", model.runtime.pool.size()},
+       {"peak_rss_bytes", peak}},
+      format_table(
+          {{"prefill",
+            fmt::format("{:.1f} tokens/s ({} tokens)", speeds.prefill_tokens_per_s, request.prompt_tokens)},
+           {"decode",
+            fmt::format("{:.1f} tokens/s ({} tokens)", speeds.decode_tokens_per_s, request.generated_tokens)},
+           {"machine", fmt::format("{}, {} threads", isa_name(model.runtime.isa), model.runtime.pool.size())},
+           {"peak memory", format_bytes(peak)}}));
+}
+
+}  // namespace
+
+Command run_command() {
+  return {"run",
+          "Continue a prompt",
+          "bitfold run smol-qint8 -p 'The capital of France is' -n 20",
+          {{"Options",
+            {model_argument("MODEL"),
+             prompt_option(true),
+             {.name = "--max-tokens",
+              .value = "N",
+              .help = "The most tokens to generate (default 256)",
+              .short_name = 'n'}}},
+           {"Sampling (defaults: the model's generation_config.json, or else greedy)",
+            {{"--temperature", "T", "0 always takes the most likely token"},
+             {"--top-k", "K", "Keep the K most likely tokens; 0 keeps all"},
+             {"--top-p", "P", "Keep the most likely tokens that together have probability P"},
+             {"--min-p", "P", "Keep tokens at least P times as likely as the best"},
+             {"--seed", "N", "Makes sampling repeatable"}}},
+           inference_options()},
+          run_generate};
+}
+
+Command forward_command() {
+  return {"forward",
+          "Save logits, or the hidden states of a model with no head",
+          "bitfold forward smol-qint8 --tokens 1,2,3 -o logits.safetensors",
+          {{"Options",
+            {model_argument("MODEL"),
+             {"--tokens", "1,2,3", "Token ids"},
+             prompt_option(false),
+             {.name = "--output",
+              .value = "FILE",
+              .help = "The safetensors file to write",
+              .required = true,
+              .short_name = 'o'}}},
+           inference_options()},
+          run_forward};
+}
+
+Command tokenize_command() {
+  return {"tokenize",
+          "Print the token ids of a text, special tokens included",
+          "bitfold tokenize smol-qint8 --file README.md",
+          {{"Options",
+            {model_argument("MODEL"),
+             {.name = "--file", .value = "FILE", .help = "The text", .required = true},
+             {"--keep-crlf", "", "Do not read Windows line ends as plain ones"}}}},
+          run_tokenize};
+}
+
+Command eval_command() {
+  return {
+      "eval",
+      "Measure perplexity, and the distance from a reference model",
+      "bitfold eval smol-qint8 --text LICENSE --reference HuggingFaceTB/SmolLM2-135M-Instruct",
+      {{"Options",
+        {model_argument("MODEL"),
+         {.name = "--text", .value = "FILE", .help = "The text to score", .required = true},
+         {"--reference", "DENSE", "Also report KL divergence from this model, and top-1 agreement with it"},
+         {"--context", "N", "Tokens in a window (default 2048, or the model's limit)"},
+         {"--max-tokens", "N", "Read only the first N tokens of the text"}}},
+       inference_options()},
+      run_eval};
+}
+
+Command bench_command() {
+  return {"bench",
+          "Measure prefill and decode speed on random token ids",
+          "bitfold bench smol-qint8 --prompt 512 --generate 64",
+          {{"Options",
+            {model_argument("MODEL"),
+             {"--prompt", "N", "Tokens to prefill (default 512, or half the context)"},
+             {"--generate", "N", "Tokens to decode after them (default 64)"},
+             {"--repeats", "N", "Runs to take the median of (default 3)"}}},
+           inference_options()},
+          run_bench};
+}
+
+}  // namespace bitfold::cli

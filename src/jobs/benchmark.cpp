@@ -1,0 +1,69 @@
+#include "jobs/benchmark.h"
+
+#include <algorithm>
+#include <fstream>
+#include <random>
+
+namespace bitfold {
+namespace {
+
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
+}
+
+Speeds time_once(Decoder& decoder, const BenchmarkRequest& request) {
+  std::mt19937 random(static_cast<uint32_t>(request.sampling.seed));
+  const auto random_token = [&] { return static_cast<Token>(random() % decoder.vocabulary_size()); };
+  std::vector<Token> prompt(std::max<size_t>(request.prompt_tokens, 1));
+  std::ranges::generate(prompt, random_token);
+
+  const Stopwatch stopwatch;
+  std::vector<double> arrivals;
+  if (decoder.has_head()) {
+    generate(decoder, prompt, {.sampling = request.sampling, .max_tokens = 1 + request.generated_tokens},
+             [&](Token) { arrivals.push_back(stopwatch.seconds()); });
+  } else {
+    Sequence sequence = decoder.new_sequence();
+    for (size_t step = 0; step <= request.generated_tokens; ++step) {
+      decoder.advance(sequence, step == 0 ? prompt : std::vector{random_token()});
+      arrivals.push_back(stopwatch.seconds());
+    }
+  }
+  const auto rate = [](size_t tokens, double seconds) {
+    return tokens == 0 ? 0 : static_cast<double>(tokens) / seconds;
+  };
+  return {rate(request.prompt_tokens, arrivals.front()),
+          rate(request.generated_tokens, arrivals.back() - arrivals.front())};
+}
+
+}  // namespace
+
+Speeds benchmark(Decoder& decoder, const BenchmarkRequest& request, Reporter& reporter) {
+  decoder.require_context(std::max<size_t>(request.prompt_tokens, 1) + request.generated_tokens,
+                          "the benchmark");
+  Progress progress(reporter, "benchmarking", request.repeats);
+  time_once(decoder, {.prompt_tokens = 1, .generated_tokens = 0});  // brings mapped weights into memory
+
+  std::vector<double> prefill;
+  std::vector<double> decode;
+  for (size_t repeat = 0; repeat < request.repeats; ++repeat) {
+    const Speeds speeds = time_once(decoder, request);
+    prefill.push_back(speeds.prefill_tokens_per_s);
+    decode.push_back(speeds.decode_tokens_per_s);
+    progress.advance();
+  }
+  return {median(prefill), median(decode)};
+}
+
+// Not getrusage, whose peak is inherited from the process that started this one.
+uint64_t peak_resident_bytes() {
+  std::ifstream status("/proc/self/status");
+  uint64_t kibibytes = 0;
+  for (std::string word; status >> word && word != "VmHWM:";) {
+  }
+  status >> kibibytes;
+  return kibibytes * 1024;
+}
+
+}  // namespace bitfold

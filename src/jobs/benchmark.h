@@ -1,0 +1,27 @@
+#pragma once
+
+#include "base/progress.h"
+#include "jobs/generate.h"
+
+namespace bitfold {
+
+struct BenchmarkRequest {
+  size_t prompt_tokens;
+  size_t generated_tokens;
+  size_t repeats;
+  Sampling sampling;
+};
+
+/// Medians. A phase with no tokens has a speed of 0.
+struct Speeds {
+  double prefill_tokens_per_s;
+  double decode_tokens_per_s;
+};
+
+/// Times `generate` on a prompt of random ids: prefill up to the first chosen token, then decode from there
+/// on. A bare decoder, which cannot choose, is fed random ids.
+Speeds benchmark(Decoder& decoder, const BenchmarkRequest& request, Reporter& reporter);
+
+uint64_t peak_resident_bytes();
+
+}  // namespace bitfold

@@ -1,0 +1,115 @@
+#include "jobs/export.h"
+
+#include <algorithm>
+#include <set>
+
+#include "base/json.h"
+#include "base/staging.h"
+#include "checkpoint/side_files.h"
+#include "formats/registry.h"
+
+namespace bitfold {
+namespace {
+
+/// The type that holds most of the dense values.
+DType own_dtype(const std::vector<const Tensor*>& kept) {
+  std::map<DType, size_t> elements = {{DType::BF16, 0}};
+  for (const Tensor* tensor : kept) {
+    if (is_dense_float(tensor->dtype)) elements[tensor->dtype] += tensor->elements();
+  }
+  return std::ranges::max_element(elements, {}, [](const auto& entry) { return entry.second; })->first;
+}
+
+std::vector<const Tensor*> kept_tensors(const Checkpoint& checkpoint,
+                                        const std::vector<CompressedModule>& modules) {
+  std::set<std::string_view> replaced;
+  for (const CompressedModule& module : modules) {
+    for (const TensorSpec& tensor : module.tensors) replaced.insert(tensor.name);
+  }
+  std::vector<const Tensor*> kept;
+  for (const Tensor& tensor : checkpoint.tensors()) {
+    if (!replaced.contains(tensor.name)) kept.push_back(&tensor);
+  }
+  return kept;
+}
+
+std::vector<Shard> plan_shards(const std::vector<const Tensor*>& kept,
+                               const std::vector<CompressedModule>& modules, DType dtype,
+                               const std::string& stem) {
+  std::vector<std::vector<TensorSpec>> groups;
+  groups.reserve(kept.size() + modules.size());
+  for (const Tensor* tensor : kept)
+    groups.push_back({{tensor->name, is_dense_float(tensor->dtype) ? dtype : tensor->dtype, tensor->shape}});
+  for (const CompressedModule& module : modules)
+    groups.push_back({{module.name + ".weight", dtype, module.dense_shape}});
+  std::ranges::sort(groups, precedes_in_model,
+                    [](const auto& group) -> std::string_view { return group.front().name; });
+  return pack_shards(groups, stem);
+}
+
+void write_decoded(const Reader& reader, const CompressedModule& module, const TensorWriter& writer,
+                   ThreadPool& pool) {
+  const std::string name = module.name + ".weight";
+  if (module.transposed) {
+    const Matrix weights = reader.decode_all(module, pool);
+    return pool.for_each(weights.columns(), [&](size_t input) {
+      std::vector<float> column(weights.rows());
+      for (size_t output = 0; output < column.size(); ++output) column[output] = weights.row(output)[input];
+      writer.write_floats(name, input * column.size(), column);
+    });
+  }
+  constexpr size_t kRowsPerTask = 64;
+  pool.for_each_run(module.out_features(), kRowsPerTask, [&](size_t first, size_t count) {
+    thread_local Matrix rows;
+    rows.reshape(count, module.in_features());
+    reader.decode(module, first, rows);
+    writer.write_floats(name, first * rows.columns(), rows.values());
+  });
+}
+
+Json dense_config(Json config, DType dtype) {
+  config.erase("quantization_config");
+  config.erase("quant_config");
+  for (const char* key : {"dtype", "torch_dtype"}) {
+    if (config.contains(key)) config[key] = torch_dtype_name(dtype);
+  }
+  return config;
+}
+
+}  // namespace
+
+ExportResult export_dense(const fs::path& model, const Destination& destination, std::optional<DType> dtype,
+                          Runtime& runtime, Reporter& reporter) {
+  const Checkpoint checkpoint(model);
+  const std::unique_ptr<Reader> reader = open_reader(checkpoint);
+  const std::vector<CompressedModule> modules =
+      reader ? reader->description().modules : std::vector<CompressedModule>{};
+  const std::vector<const Tensor*> kept = kept_tensors(checkpoint, modules);
+  if (!dtype) dtype = own_dtype(kept);
+  const std::vector<Shard> shards = plan_shards(kept, modules, *dtype, checkpoint.weights_stem());
+  const uint64_t bytes = total_file_bytes(shards);
+
+  destination.require_usable(checkpoint, bytes);
+  Staging staging(destination.path);
+  fs::create_directory(staging.path());
+  copy_side_files(checkpoint, staging.path(), format_side_files());
+  if (checkpoint.config())
+    write_json(staging.path() / "config.json", dense_config(checkpoint.config()->value(), *dtype));
+
+  const TensorWriter writer(staging.path(), shards, checkpoint.weights_stem());
+  Progress progress(reporter, "exporting", bytes);
+  runtime.pool.for_each(kept.size(), [&](size_t i) {
+    writer.copy(*kept[i]);
+    progress.advance(kept[i]->elements() * dtype_size(*dtype));
+  });
+  for (const CompressedModule& module : modules) {
+    write_decoded(*reader, module, writer, runtime.pool);
+    for (const TensorSpec& tensor : module.tensors) checkpoint.at(tensor.name).release();
+    progress.advance(module.weight_count() * dtype_size(*dtype));
+  }
+  destination.require_vacant();
+  staging.commit();
+  return {*dtype, bytes};
+}
+
+}  // namespace bitfold

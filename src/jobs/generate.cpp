@@ -1,0 +1,69 @@
+#include "jobs/generate.h"
+
+#include <algorithm>
+
+#include "bitfold/error.h"
+
+namespace bitfold {
+namespace {
+
+void add_end_tokens(const JsonView& config, std::vector<Token>& tokens) {
+  const std::optional<JsonView> ids = config.find("eos_token_id");
+  if (!ids) return;
+  for (const JsonView& id : ids->is_array() ? ids->items() : std::vector{*ids})
+    tokens.push_back(static_cast<Token>(id.integer()));
+}
+
+Sampling sampling_of(const JsonView& config) {
+  if (!config.boolean_or("do_sample", false)) return {};
+  const auto within = [&](std::string_view key, double fallback, double highest) {
+    const double value = config.number_or(key, fallback);
+    const bool in_range = value >= 0 && value <= highest;
+    if (!in_range) config.at(key).fail("is out of range", "correct the file");
+    return static_cast<float>(value);
+  };
+  constexpr double kTransformersTopK = 50;
+  return {.temperature = within("temperature", 1, Sampling::kMaxTemperature),
+          .top_k = static_cast<size_t>(std::clamp(config.number_or("top_k", kTransformersTopK), 0.0, 1e9)),
+          .top_p = within("top_p", 1, 1),
+          .min_p = within("min_p", 0, 1)};
+}
+
+}  // namespace
+
+GenerationSettings default_generation(const fs::path& folder, const Tokenizer* tokenizer) {
+  GenerationSettings settings;
+  if (const auto config = JsonView::read_if_present(folder / "config.json"))
+    add_end_tokens(*config, settings.end_tokens);
+  if (const auto config = JsonView::read_if_present(folder / "generation_config.json")) {
+    add_end_tokens(*config, settings.end_tokens);
+    settings.sampling = sampling_of(*config);
+  }
+  if (tokenizer != nullptr) {
+    if (tokenizer->eos()) settings.end_tokens.push_back(*tokenizer->eos());
+    settings.vocabulary_size = tokenizer->vocabulary_size();
+  }
+  return settings;
+}
+
+Finish generate(Decoder& decoder, std::span<const Token> prompt, const GenerationSettings& settings,
+                FunctionRef<void(Token)> emit) {
+  const Linear& head = decoder.head();
+  if (prompt.empty()) throw UsageError("the prompt", "it has no tokens", "give some text to continue");
+  decoder.require_context(prompt.size(), "the prompt");
+
+  Sequence sequence = decoder.new_sequence();
+  Sampler sampler(settings.sampling, decoder.runtime().isa);
+  Matrix logits(1, head.out_features());
+  Token token = 0;
+  for (size_t made = 0; made < settings.max_tokens; ++made) {
+    if (sequence.length() == decoder.context()) return Finish::ContextFull;
+    head.apply(decoder.advance(sequence, made == 0 ? prompt : std::span(&token, 1)), logits);
+    token = sampler.choose(logits.row(0).first(std::min(logits.columns(), settings.vocabulary_size)));
+    if (std::ranges::count(settings.end_tokens, token) > 0) return Finish::EndToken;
+    emit(token);
+  }
+  return Finish::MaxTokens;
+}
+
+}  // namespace bitfold

@@ -1,0 +1,58 @@
+#include "jobs/stored_weights.h"
+
+#include <fmt/core.h>
+
+#include "bitfold/error.h"
+#include "formats/registry.h"
+#include "kernels/dense_linear.h"
+
+namespace bitfold {
+
+StoredWeights::StoredWeights(const fs::path& path, Runtime& runtime)
+    : checkpoint_(path), reader_(open_reader(checkpoint_)), runtime_(runtime) {}
+
+bool StoredWeights::has_module(const std::string& module) const {
+  return find_compressed(module) != nullptr || checkpoint_.find(module + ".weight") != nullptr;
+}
+
+LinearPtr StoredWeights::linear(const LinearSpec& spec) const {
+  std::vector<LinearPtr> linears;
+  std::vector<Projection> fusable;
+  const auto fuse = [&] {
+    if (!fusable.empty()) linears.push_back(reader_->tuned_linear(fusable, runtime_));
+    fusable.clear();
+  };
+
+  for (const LinearSpec::Part& part : spec.parts) {
+    const Shape shape = {part.out_features, spec.in_features};
+    const CompressedModule* module = find_compressed(part.module);
+    if (module == nullptr) {
+      fuse();
+      const Tensor& weight = checkpoint_.at(part.module + ".weight").expect_shape(shape);
+      linears.push_back(dense_linear(weight, bias_of(part, spec.requires_bias), runtime_));
+    } else if (module->dense_shape != shape) {
+      throw Error(checkpoint_.path().string(),
+                  fmt::format("module {} has shape {}, not {}", part.module,
+                              format_shape(module->dense_shape), format_shape(shape)),
+                  "check that the weights and the config belong to one model");
+    } else if (runtime_.exact) {
+      linears.push_back(reader_->exact_linear({*module, bias_of(part, spec.requires_bias)}, runtime_));
+    } else {
+      fusable.push_back({*module, bias_of(part, spec.requires_bias)});
+    }
+  }
+  fuse();
+  return side_by_side(std::move(linears));
+}
+
+const CompressedModule* StoredWeights::find_compressed(const std::string& module) const {
+  return reader_ ? reader_->description().find(module) : nullptr;
+}
+
+std::vector<float> StoredWeights::bias_of(const LinearSpec::Part& part, bool required) const {
+  const std::string name = part.module + ".bias";
+  if (!required && checkpoint_.find(name) == nullptr) return {};
+  return checkpoint_.at(name).expect_shape({part.out_features}).floats();
+}
+
+}  // namespace bitfold

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <memory>
+
+#include "formats/reader.h"
+#include "model/weights.h"
+
+namespace bitfold {
+
+/// A checkpoint's weights for a model: compressed modules from its format, and the rest as they are.
+class StoredWeights final : public Weights {
+ public:
+  StoredWeights(const fs::path& path, Runtime& runtime);
+
+  const Checkpoint& checkpoint() const override { return checkpoint_; }
+  Runtime& runtime() const override { return runtime_; }
+  bool has_module(const std::string& module) const override;
+  LinearPtr linear(const LinearSpec& spec) const override;
+
+ private:
+  const CompressedModule* find_compressed(const std::string& module) const;
+  std::vector<float> bias_of(const LinearSpec::Part& part, bool required) const;
+
+  Checkpoint checkpoint_;
+  std::unique_ptr<Reader> reader_;
+  Runtime& runtime_;
+};
+
+}  // namespace bitfold

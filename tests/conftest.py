@@ -1,0 +1,59 @@
+"""Fixtures for the conformance and interop tests, which drive the built program as a user would."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+from oracle import REAL_MODEL, ROOT, SHARED
+
+
+class Program:
+    def __init__(self, path):
+        self.path = path
+
+    def __call__(self, *arguments, status=0):
+        result = subprocess.run([self.path, *map(str, arguments)], capture_output=True, text=True)
+        assert result.returncode == status, result.stderr
+        return result
+
+    def json(self, *arguments):
+        return json.loads(self(*arguments, "--json").stdout)
+
+
+@pytest.fixture(scope="session")
+def bitfold():
+    return Program(os.environ.get("BITFOLD_PROGRAM", ROOT / "build" / "bitfold"))
+
+
+@pytest.fixture
+def forward(bitfold, tmp_path):
+    """Runs `bitfold forward`, and returns the logits or hidden states."""
+    from safetensors.torch import load_file
+
+    def run(model, ids, *options):
+        path = tmp_path / "forward.safetensors"
+        tokens = ",".join(str(int(token)) for token in ids)
+        name = bitfold.json("forward", model, "--tokens", tokens, "-o", path, *options)["tensor"]
+        return load_file(path)[name].clone()
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not (SHARED / "conformance").is_dir():
+        pytest.skip(f"no reference data in {SHARED}; set BITFOLD_SHARED")
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def real_model():
+    from huggingface_hub import snapshot_download
+
+    try:
+        patterns = ["*.json", "*.txt", "*.safetensors"]
+        return Path(snapshot_download(REAL_MODEL, allow_patterns=patterns, ignore_patterns="*/*"))
+    except OSError as error:
+        pytest.skip(f"cannot download {REAL_MODEL}: {error}")

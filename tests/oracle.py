@@ -1,0 +1,58 @@
+"""Comparisons that the conformance and interop tests share."""
+
+import math
+import os
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file
+
+ROOT = Path(__file__).resolve().parent.parent
+SHARED = Path(os.environ.get("BITFOLD_SHARED", ROOT.parent / "shared"))
+REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def relative_l2(actual, expected):
+    assert actual.shape == expected.shape
+    return float((actual.double() - expected.double()).norm() / expected.double().norm())
+
+
+def load_weights(folder):
+    """Every tensor of a checkpoint, across its shards."""
+    return {
+        name: tensor
+        for path in Path(folder).glob("*model*.safetensors")
+        for name, tensor in load_file(path).items()
+    }
+
+
+def assert_same_tensors(ours, theirs):
+    assert sorted(ours) == sorted(theirs)
+    for name, expected in theirs.items():
+        assert (ours[name].dtype, ours[name].shape) == (expected.dtype, expected.shape), name
+        assert torch.equal(ours[name].flatten().view(torch.uint8), expected.flatten().view(torch.uint8)), name
+
+
+def expected_outputs(case):
+    """A conformance case's input ids, and its logits or hidden states."""
+    expected = load_file(case / "expected.safetensors")
+    return expected["input_ids"], expected.get("logits", expected.get("hidden_states"))
+
+
+def text_ids(model_folder, text_file, count):
+    """The first ids of a text by the `tokenizers` package, with no special tokens."""
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_file(str(model_folder / "tokenizer.json"))
+    text = text_file.read_text(encoding="utf-8")[: 20 * count]
+    return tokenizer.encode(text, add_special_tokens=False).ids[:count]
+
+
+@torch.no_grad()
+def perplexity(model, ids, context):
+    """Of a torch model whose tokenizer adds no BOS, over the windows that `bitfold eval` uses."""
+    losses = []
+    for window in torch.tensor(ids).split(context):
+        logits = model(window[None]).logits[0, :-1].float()
+        losses.append(torch.nn.functional.cross_entropy(logits, window[1:], reduction="none"))
+    return math.exp(torch.cat(losses).double().mean())
