@@ -21,6 +21,9 @@ OptionGroup machine_options() {
 OptionGroup inference_options() {
   OptionGroup group = machine_options();
   group.options.push_back({"--exact", "", "Run the format's float32 definition, not the tuned kernels"});
+  group.options.push_back(
+      {"--activation-bits", "N",
+       "orbitquant: run activations at 2, 3, 4, 6, 8 or 16 bits, whatever the file says"});
   return group;
 }
 
@@ -32,6 +35,7 @@ RuntimeOptions runtime_options(const Options& options) {
     runtime.isa = require_isa(*isa);
   if (options.choice("--device", {"cpu", "cuda"}) == "cuda") runtime.device = Device::Cuda;
   runtime.exact = options.has("--exact");
+  runtime.activation_bits = options.integer("--activation-bits", 1);
   return runtime;
 }
 

@@ -38,7 +38,7 @@ Command info_command();
 /// A positional argument that names a model.
 OptionSpec model_argument(std::string name);
 
-/// `--threads`, `--isa` and `--device`; for commands that run a model, `--exact` too.
+/// `--threads`, `--isa` and `--device`; for commands that run a model, `--exact` and `--activation-bits` too.
 OptionGroup machine_options();
 OptionGroup inference_options();
 RuntimeOptions runtime_options(const Options& options);

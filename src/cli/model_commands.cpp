@@ -152,7 +152,8 @@ void run_eval(const Options& options, Console& console) {
       read_windows(*options.text("--text"), Tokenizer(model.folder()), context, max_tokens);
   std::optional<Decoder> reference;
   if (const auto name = options.text("--reference"))
-    reference.emplace(StoredWeights(locate_model(*name, Need::Weights, console), model.runtime));
+    reference.emplace(StoredWeights(locate_model(*name, Need::Weights, console), model.runtime,
+                                    StoredWeights::Role::Reference));
 
   const Evaluation result = evaluate(model.decoder, reference ? &*reference : nullptr, windows, console);
   Json json = {{"perplexity", result.perplexity},

@@ -30,6 +30,9 @@ class Reader {
   /// them. It is called from several threads at once.
   virtual void decode(const CompressedModule& module, size_t first_row, Floats rows) const = 0;
 
+  /// Whether both kinds of Linear obey `Runtime::activation_bits`.
+  virtual bool takes_activation_bits() const { return false; }
+
   /// The definition of running one module. A format that rounds activations overrides this.
   virtual LinearPtr exact_linear(const Projection& projection, Runtime& runtime) const;
 

@@ -8,8 +8,15 @@
 
 namespace bitfold {
 
-StoredWeights::StoredWeights(const fs::path& path, Runtime& runtime)
-    : checkpoint_(path), reader_(open_reader(checkpoint_)), runtime_(runtime) {}
+StoredWeights::StoredWeights(const fs::path& path, Runtime& runtime, Role role)
+    : checkpoint_(path), reader_(open_reader(checkpoint_)), runtime_(runtime) {
+  if (role == Role::Model && runtime.activation_bits && !(reader_ && reader_->takes_activation_bits())) {
+    throw Error(path.string(),
+                fmt::format("--activation-bits does not apply to a {} model",
+                            reader_ ? reader_->description().method : "dense"),
+                "leave the option out");
+  }
+}
 
 bool StoredWeights::has_module(const std::string& module) const {
   return find_compressed(module) != nullptr || checkpoint_.find(module + ".weight") != nullptr;

@@ -10,7 +10,11 @@ namespace bitfold {
 /// A checkpoint's weights for a model: compressed modules from its format, and the rest as they are.
 class StoredWeights final : public Weights {
  public:
-  StoredWeights(const fs::path& path, Runtime& runtime);
+  /// A reference shares its runtime with the model under test, and passes over settings that it has no use
+  /// for.
+  enum class Role { Model, Reference };
+
+  StoredWeights(const fs::path& path, Runtime& runtime, Role role = Role::Model);
 
   const Checkpoint& checkpoint() const override { return checkpoint_; }
   Runtime& runtime() const override { return runtime_; }

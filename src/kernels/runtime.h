@@ -14,6 +14,8 @@ struct RuntimeOptions {
   Device device = Device::Cpu;
   /// Run each format's definition in float32, not its tuned kernels.
   bool exact = false;
+  /// Overrules the width that a checkpoint gives its activations, in a format whose weights allow that.
+  std::optional<size_t> activation_bits{};
 };
 
 /// Where and how work runs. It outlives everything made with it, and serves one caller at a time.
@@ -23,6 +25,7 @@ struct Runtime {
   ThreadPool pool;
   const Isa isa;
   const bool exact;
+  const std::optional<size_t> activation_bits;
 };
 
 }  // namespace bitfold
