@@ -5,4 +5,8 @@ target_link_libraries(bitfold_random_models PUBLIC bitfold)
 if(BITFOLD_BENCHMARKS)
   add_executable(bitfold-make-model make_model.cpp)
   target_link_libraries(bitfold-make-model PRIVATE bitfold_random_models)
+
+  find_package(benchmark REQUIRED)
+  add_executable(bitfold-time-layer time_layer.cpp)
+  target_link_libraries(bitfold-time-layer PRIVATE bitfold benchmark::benchmark)
 endif()

@@ -1,0 +1,78 @@
+// Times one module of a checkpoint as a model would meet it: with its weights out of the cache.
+#include <algorithm>
+#include <cstdio>
+#include <random>
+
+#include <benchmark/benchmark.h>
+#include <fmt/core.h>
+
+#include "base/strings.h"
+#include "bitfold/error.h"
+#include "formats/registry.h"
+
+namespace bitfold {
+namespace {
+
+/// Copies of the module take turns, and together they are several times larger than a last-level cache.
+constexpr size_t kWorkingSetBytes = size_t{512} << 20;
+constexpr size_t kMaxCopies = 512;
+
+std::vector<LinearPtr> load_copies(const fs::path& path, const std::string& name, Runtime& runtime) {
+  const Checkpoint checkpoint(path);
+  const std::unique_ptr<Reader> reader = open_reader(checkpoint);
+  const CompressedModule* module = reader ? reader->description().find(name) : nullptr;
+  if (module == nullptr) {
+    throw Error(path.string(), fmt::format("it has no compressed module {}", name),
+                "name one that `bitfold inspect --json` lists");
+  }
+  size_t bytes = 1;
+  for (const TensorSpec& tensor : module->tensors) bytes += tensor.byte_size();
+  const Projection projection{*module, {}};
+  std::vector<LinearPtr> copies(std::min(kWorkingSetBytes / bytes + 1, kMaxCopies));
+  for (LinearPtr& copy : copies) copy = reader->tuned_linear({&projection, 1}, runtime);
+  return copies;
+}
+
+void time_copies(benchmark::State& state, const std::vector<LinearPtr>& copies) {
+  const auto tokens = static_cast<size_t>(state.range());
+  Matrix x(tokens, copies.front()->in_features());
+  Matrix y(tokens, copies.front()->out_features());
+  std::mt19937 generator(0);
+  std::ranges::generate(x.values(), [&] { return std::normal_distribution<float>()(generator); });
+
+  copies.back()->apply(x, y);  // the first call allocates
+  size_t turn = 0;
+  while (state.KeepRunning()) copies[turn++ % copies.size()]->apply(x, y);
+  state.counters["MAC"] = {static_cast<double>(tokens * x.columns() * y.columns()),
+                           benchmark::Counter::kIsIterationInvariantRate};
+}
+
+void time_layer(const std::vector<std::string>& arguments) {
+  Runtime runtime;
+  const std::vector<LinearPtr> copies = load_copies(arguments[0], arguments[1], runtime);
+  auto* timing = benchmark::RegisterBenchmark(arguments[1].c_str(),
+                                              [&](benchmark::State& state) { time_copies(state, copies); });
+  timing->ArgName("tokens")->UseRealTime()->Unit(benchmark::kMillisecond);
+  for (size_t i = 2; i < arguments.size(); ++i) {
+    const int64_t tokens = parse_integer(arguments[i]).value_or(0);
+    if (tokens < 1) throw UsageError(arguments[i], "that is not a number of tokens", "use 1 or more");
+    timing->Arg(tokens);
+  }
+  benchmark::RunSpecifiedBenchmarks();
+}
+
+}  // namespace
+}  // namespace bitfold
+
+int main(int argc, char** argv) try {
+  benchmark::Initialize(&argc, argv);
+  if (argc < 4) {
+    fmt::print(stderr, "usage: bitfold-time-layer MODEL MODULE TOKENS... [--benchmark_format=json]\n");
+    return 2;
+  }
+  bitfold::time_layer({argv + 1, argv + argc});
+  return 0;
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "bitfold-time-layer: %s\n", error.what());
+  return 1;
+}
