@@ -82,12 +82,12 @@ template <class D, size_t Tokens, class Source>
       unroll<Source::kSteps>([&](auto step) {
         U8 weights[kPanelVectors];
         unroll<kPanelVectors>(
-            [&](auto v) { weights[v] = source.operand(load_bits<U8>(line + v * kVectorBytes), step); });
+            [&](auto v) { weights[v] = pinned(source.operand(load_bits<U8>(line + v * kVectorBytes), step)); });
         unroll<Tokens>([&](auto token) {
           const auto activations = as<U8>(U32{} + load_bits<uint32_t>(x + token * x_stride));
           typename D::Sum products[kPanelVectors];
-          unroll<kPanelVectors>([&](auto v) { products[v] = D::product(weights[v], activations); });
-          unroll<kPanelVectors>([&](auto v) { pin(sums[token][v] += products[v]); });
+          unroll<kPanelVectors>([&](auto v) { products[v] = pinned(D::product(weights[v], activations)); });
+          unroll<kPanelVectors>([&](auto v) { sums[token][v] = pinned(sums[token][v] + products[v]); });
         });
         x += kStepBytes;
       });

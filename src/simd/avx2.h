@@ -21,8 +21,9 @@ namespace bitfold::avx2 {
 inline F32 mul_add(F32 a, F32 b, F32 c) { return _mm256_fmadd_ps(a, b, c); }
 
 template <class Vector>
-inline void pin(Vector& accumulator) {
-  asm("" : "+x"(accumulator));
+inline Vector pinned(Vector value) {
+  asm volatile("" : "+x"(value));
+  return value;
 }
 
 inline F32 load(const float* source) { return load_bits<F32>(source); }
