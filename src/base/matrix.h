@@ -20,6 +20,9 @@ struct MatrixView {
     return {data + first * stride, count, columns, stride};
   }
   MatrixView slice_columns(size_t first, size_t count) const { return {data + first, rows, count, stride}; }
+  MatrixView block(size_t first_row, size_t first_column, size_t height, size_t width) const {
+    return slice_rows(first_row, height).slice_columns(first_column, width);
+  }
   operator MatrixView<const T>() const { return {data, rows, columns, stride}; }
 };
 

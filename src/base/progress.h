@@ -24,6 +24,8 @@ class Reporter {
   /// Comes a few times a second at most, from any one thread. Throwing from here cancels the work.
   virtual void on_progress(const ProgressUpdate& /*update*/) {}
   virtual void on_activity_end() noexcept {}
+  /// A line for the person watching.
+  virtual void inform(std::string_view /*message*/) {}
   virtual void warn(std::string_view /*message*/) {}
 
   static Reporter& silent();

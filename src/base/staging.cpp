@@ -45,9 +45,14 @@ void move(const fs::path& from, const fs::path& to) {
 
 }  // namespace
 
+fs::path hidden_sibling(const fs::path& target, std::string_view purpose) {
+  const fs::path path = resolve(target);
+  return path.parent_path() / ("." + path.filename().string() + "." + std::string(purpose));
+}
+
 Staging::Staging(const fs::path& target)
     : target_(resolve(target)),
-      workshop_(target_.parent_path() / ("." + target_.filename().string() + ".partial")),
+      workshop_(hidden_sibling(target_, "partial")),
       draft_(workshop_ / "draft"),
       lock_(lock_workshop(workshop_, target_)) {
   const fs::path displaced = workshop_ / kDisplacedName;

@@ -4,6 +4,9 @@
 
 namespace bitfold {
 
+/// ".<name>.<purpose>" in the folder that holds `target`.
+fs::path hidden_sibling(const fs::path& target, std::string_view purpose);
+
 /// Lets a file or folder appear under its name only when it is whole.
 ///
 /// The work happens in a hidden, locked folder beside the target. A second writer is refused while the lock

@@ -113,6 +113,17 @@ void TensorWriter::copy(const Tensor& source) const {
   }
 }
 
+void copy_tensors(const std::vector<const Tensor*>& tensors, const TensorWriter& writer, ThreadPool& pool,
+                  Reporter& reporter) {
+  uint64_t bytes = 0;
+  for (const Tensor* tensor : tensors) bytes += tensor->byte_size();
+  Progress progress(reporter, "copying dense tensors", bytes);
+  pool.for_each(tensors.size(), [&](size_t i) {
+    writer.copy(*tensors[i]);
+    progress.advance(tensors[i]->byte_size());
+  });
+}
+
 void save_safetensors(const fs::path& path, const std::vector<TensorSpec>& tensors,
                       FunctionRef<void(const TensorWriter&)> fill) {
   Staging staging(path);

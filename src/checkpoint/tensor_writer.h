@@ -5,7 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "base/function_ref.h"
+#include "base/progress.h"
+#include "base/thread_pool.h"
 #include "checkpoint/tensor.h"
 
 namespace bitfold {
@@ -58,7 +59,11 @@ class TensorWriter {
   std::map<std::string, Slot> slots_;
 };
 
-/// A small safetensors file in one call. It appears under its name only when whole.
+/// `TensorWriter::copy` for many tensors, in parallel and with progress.
+void copy_tensors(const std::vector<const Tensor*>& tensors, const TensorWriter& writer, ThreadPool& pool,
+                  Reporter& reporter);
+
+/// One safetensors file in one call. It appears under its name only when whole.
 void save_safetensors(const fs::path& path, const std::vector<TensorSpec>& tensors,
                       FunctionRef<void(const TensorWriter&)> fill);
 

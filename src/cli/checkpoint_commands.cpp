@@ -65,6 +65,9 @@ void run_compress(const Options& options, Console& console) {
   request.recipe.include = options.list("--include");
   request.recipe.exclude = options.list("--exclude");
   request.recipe.seed = options.integer("--seed", 0).value_or(0);
+  request.calibration.file = options.text("--calibration");
+  request.calibration.tokens = options.integer("--calibration-tokens", 2, int64_t{1} << 30)
+                                   .value_or(CalibrationRequest::kDefaultTokens);
   Runtime runtime(runtime_options(options));
 
   if (!request.dry_run) request.destination.require_vacant();
@@ -125,6 +128,9 @@ Command compress_command() {
          .value = "GLOB",
          .help = "Leave modules whose whole name matches dense",
          .repeatable = true},
+        {"--calibration", "FILE", "Text for methods that calibrate (default: sampled from the model itself)"},
+        {"--calibration-tokens", "N",
+         fmt::format("Tokens to calibrate on (default {})", CalibrationRequest::kDefaultTokens)},
         {"--seed", "N", "Seed for a method's random choices (default 0)"},
         {"--dry-run", "", "Read headers only, and print the plan"},
         force_option()}},

@@ -4,6 +4,7 @@
 #include <cerrno>
 #include <csignal>
 #include <cstdio>
+#include <utility>
 
 #include <fmt/core.h>
 #include <unistd.h>
@@ -42,9 +43,9 @@ void Console::print(std::string_view result) {
   }
 }
 
-void Console::remark(std::string_view message) {
+void Console::inform(std::string_view message) {
   if (quiet_) return;
-  on_activity_end();
+  if (std::exchange(line_is_open_, false)) std::fputs(kClearLine, stderr);
   std::fputs((printable(message) + '\n').c_str(), stderr);
 }
 
@@ -72,6 +73,6 @@ void Console::on_activity_end() noexcept {
   last_logged_ = 0;
 }
 
-void Console::warn(std::string_view message) { remark(fmt::format("bitfold: warning: {}", message)); }
+void Console::warn(std::string_view message) { inform(fmt::format("bitfold: warning: {}", message)); }
 
 }  // namespace bitfold::cli

@@ -18,8 +18,6 @@ class Console final : public Reporter {
 
   /// Flushes at once, and throws if the result cannot be written.
   static void print(std::string_view result);
-  /// A remark for the person watching, which `--quiet` drops.
-  void remark(std::string_view message);
 
   /// From now on, an interrupt ends the work at its next progress report, so that partial files are removed.
   /// A second interrupt ends the program at once.
@@ -27,6 +25,7 @@ class Console final : public Reporter {
 
   void on_progress(const ProgressUpdate& update) override;
   void on_activity_end() noexcept override;
+  void inform(std::string_view message) override;
   void warn(std::string_view message) override;
 
  private:

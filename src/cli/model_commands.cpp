@@ -90,7 +90,7 @@ void run_generate(const Options& options, Console& console) {
                "\n");
   if (finish == Finish::ContextFull)
     console.warn(fmt::format("stopped because the context of {} tokens is full", model.decoder.context()));
-  console.remark(fmt::format("[{} prompt tokens and {} new ones in {}]", prompt.size(), ids.size(),
+  console.inform(fmt::format("[{} prompt tokens and {} new ones in {}]", prompt.size(), ids.size(),
                              format_duration(stopwatch.seconds())));
 }
 

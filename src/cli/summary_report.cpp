@@ -80,6 +80,7 @@ Json summary_json(const Summary& summary) {
                        {"scheme", module.scheme},
                        {"shape", module.dense_shape.empty() ? Json() : Json(module.dense_shape)},
                        {"bits_per_weight", or_null(module.bits_per_weight())}});
+    if (module.relative_loss) modules.back()["relative_loss"] = *module.relative_loss;
   }
   Json dense = Json::array();
   for (const DenseModule& module : summary.dense) {

@@ -1,5 +1,6 @@
 target_sources(bitfold PRIVATE
   description.cpp
+  hessian.cpp
   reader.cpp
   recipe.cpp
   registry.cpp)

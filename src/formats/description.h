@@ -19,6 +19,9 @@ struct CompressedModule {
   /// What stands in the weight's place, scales included. Empty where a bare manifest does not say.
   std::vector<TensorSpec> tensors;
 
+  /// Right after encoding, if the method measures it: see `ModuleOutcome`.
+  std::optional<double> relative_loss;
+
   size_t weight_count() const;
   size_t out_features() const { return transposed ? dense_shape.at(1) : dense_shape.at(0); }
   size_t in_features() const { return out_features() == 0 ? 0 : weight_count() / out_features(); }

@@ -18,6 +18,7 @@ enum class Calibration { None, Norms, Hessian };
 
 /// One module's inputs x over the calibration text.
 struct InputStatistics {
+  size_t tokens = 0;
   std::vector<float> mean_squares;  ///< E[x²], column by column
   Matrix hessian;                   ///< E[x xᵀ], whole and symmetric; with `Calibration::Hessian` only
 };
@@ -41,6 +42,9 @@ struct Plan {
   /// What the weight files are called, where the format prescribes it: "model".
   std::string weights_stem;
   bool copies_side_files = true;
+  /// For slow methods: modules may be encoded by an earlier run or by another process, so `finish` must not
+  /// depend on calls to `encode`.
+  bool resumable = false;
 
   /// Adds a module, and takes its name and dense shape from `source`.
   void add(const Module& source, std::string scheme, std::vector<TensorSpec> tensors) {
@@ -57,17 +61,23 @@ struct EncodeContext {
   const InputStatistics* statistics;
 };
 
+struct ModuleOutcome {
+  /// tr(ΔW H ΔWᵀ) / tr(W H Wᵀ), if the method measures it.
+  std::optional<double> relative_loss;
+  /// Whole sentences that do not name the module, so that equal ones can be gathered.
+  std::vector<std::string> notes;
+};
+
 /// Compresses one checkpoint, a module at a time. The job around it copies everything else.
 class Encoder {
  public:
   virtual ~Encoder() = default;
 
-  /// Encoding may add notes.
   virtual const Plan& plan() const = 0;
 
   /// Writes every tensor of `plan().description.modules[module]`. Modules come in any order. Unless the
   /// method needs a whole matrix at once, memory stays bounded however large the matrix is.
-  virtual void encode(size_t module, const EncodeContext& context) = 0;
+  virtual ModuleOutcome encode(size_t module, const EncodeContext& context) = 0;
 
   /// Adds the format's own files to `folder`, which by now holds the weights and the source's side files.
   virtual void finish(const fs::path& folder) = 0;

@@ -1,5 +1,7 @@
 target_sources(bitfold PRIVATE
   benchmark.cpp
+  calibrate.cpp
+  calibration_text.cpp
   compress.cpp
   corpus.cpp
   destination.cpp
@@ -9,4 +11,7 @@ target_sources(bitfold PRIVATE
   generate.cpp
   inspect.cpp
   locate.cpp
+  module_store.cpp
+  outcomes.cpp
+  output_layout.cpp
   stored_weights.cpp)

@@ -4,13 +4,10 @@
 #include <fstream>
 #include <random>
 
+#include "base/median.h"
+
 namespace bitfold {
 namespace {
-
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
-}
 
 Speeds time_once(Decoder& decoder, const BenchmarkRequest& request) {
   std::mt19937 random(static_cast<uint32_t>(request.sampling.seed));

@@ -2,124 +2,225 @@
 
 #include <algorithm>
 #include <map>
-#include <set>
+#include <numeric>
 
 #include <fmt/core.h>
 
+#include "base/json.h"
+#include "base/sha256.h"
 #include "base/staging.h"
+#include "base/strings.h"
 #include "bitfold/error.h"
+#include "bitfold/version.h"
 #include "checkpoint/side_files.h"
 #include "formats/registry.h"
+#include "jobs/calibrate.h"
+#include "jobs/module_store.h"
+#include "jobs/outcomes.h"
+#include "jobs/output_layout.h"
+#include "jobs/stored_weights.h"
 
 namespace bitfold {
 namespace {
 
-void require_compressible(const Checkpoint& source, const Format& format) {
-  if (format.takes_quantized(source)) return;
-  if (const std::unique_ptr<Reader> reader = open_reader(source)) {
+std::unique_ptr<Encoder> make_encoder(const Checkpoint& source, const CompressRequest& request) {
+  const std::unique_ptr<Reader> reader =
+      request.format->takes_quantized(source) ? nullptr : open_reader(source);
+  if (reader) {
     throw Error(source.path().string(),
                 fmt::format("it is already compressed with {}", reader->description().method),
                 "compress the dense model, or make one with `bitfold export`");
   }
+  return request.format->plan(source, request.recipe);
 }
 
-/// The source's tensors that pass through as they are.
-std::vector<const Tensor*> kept_tensors(const Checkpoint& source, const Plan& plan, bool dry_run) {
-  std::set<std::string> replaced;
-  for (const CompressedModule& module : plan.description.modules) {
-    replaced.insert(module.name + ".weight");
-    for (const TensorSpec& tensor : module.tensors) replaced.insert(tensor.name);
+/// Everything that the output's bytes depend on.
+std::string identity_of(const CompressRequest& request, const Checkpoint& source, const Runtime& runtime) {
+  const Recipe& recipe = request.recipe;
+  Json identity = {
+      {"program", {version(), isa_name(runtime.isa)}},
+      {"recipe", {request.format->info().name, recipe.preset, recipe.seed, recipe.include, recipe.exclude}},
+      {"like", recipe.like ? recipe.like->value() : Json()},
+      {"config", source.config() ? source.config()->value() : Json()},
+      {"calibration",
+       {request.calibration.tokens,
+        request.calibration.file ? sha256_of_file(*request.calibration.file) : ""}}};
+  for (const std::string& name : recipe.options.names())
+    identity["options"][name] = recipe.options.list(name);
+  for (const fs::path& file : source.weight_files()) {
+    identity["weights"][fs::canonical(file).string()] = {
+        fs::file_size(file), fs::last_write_time(file).time_since_epoch().count()};
   }
-  if (plan.sharding != Sharding::LikeSource) {
-    if (const Tensor* head = find_redundant_head(source, !dry_run)) replaced.insert(head->name);
-  }
-  std::vector<const Tensor*> kept;
-  for (const Tensor& tensor : source.tensors()) {
-    if (!replaced.contains(tensor.name)) kept.push_back(&tensor);
-  }
-  return kept;
+  return dump_json(identity);
 }
 
-/// The output tensors that come from one source tensor, and stay in one file.
-struct Group {
-  const Tensor* origin = nullptr;
-  std::vector<TensorSpec> tensors;
+class Compression {
+ public:
+  Compression(const CompressRequest& request, Runtime& runtime, Reporter& reporter)
+      : request_(request),
+        runtime_(runtime),
+        reporter_(reporter),
+        source_(request.source),
+        encoder_(make_encoder(source_, request)),
+        plan_(encoder_->plan()),
+        layout_(source_, plan_, request.dry_run),
+        outcomes_(plan_.sources.size()) {
+    if (plan_.calibration == Calibration::None) {
+      if (request.calibration.file)
+        reporter.warn("these settings need no calibration, so --calibration has no effect");
+      return;
+    }
+    if (request.dry_run) return;
+    dense_model_.emplace(request.source, runtime);
+    require_calibratable(*dense_model_, names_of(all_modules()));
+  }
+
+  void lead(Cohort& cohort) {
+    const Destination& destination = request_.destination;
+    destination.require_usable(source_, total_file_bytes(layout_.shards));
+    Staging staging(destination.path);
+    const ModuleStore store(destination.path, plan_.description);
+    if (plan_.resumable) store.adopt(identity_of(request_, source_, runtime_));
+    fill(store, cohort);
+
+    fs::create_directory(staging.path());
+    if (plan_.copies_side_files) copy_side_files(source_, staging.path(), format_side_files());
+    write_tensors(store, TensorWriter(staging.path(), layout_.shards, layout_.stem));
+    encoder_->finish(staging.path());
+    destination.require_vacant();
+    staging.commit();
+    store.remove();
+  }
+
+  void follow(Cohort& cohort) { fill(ModuleStore(request_.destination.path, plan_.description), cohort); }
+
+  CompressResult result(double seconds) const {
+    Description description = plan_.description;
+    if (plan_.calibration != Calibration::None) {
+      const CalibrationRequest& text = request_.calibration;
+      description.notes.push_back(fmt::format(
+          "Calibration: {} tokens {}.", format_count(calibration_tokens_.value_or(text.tokens)),
+          text.file ? "of " + text.file->string()
+                    : fmt::format("sampled from the model itself, with seed {}", request_.recipe.seed)));
+    }
+    add_outcomes(outcomes_, description);
+    return {{description, dense_modules(source_, description), total_file_bytes(layout_.shards)},
+            source_.weight_file_bytes(),
+            seconds};
+  }
+
+ private:
+  using Modules = std::vector<size_t>;
+
+  Modules all_modules() const {
+    Modules modules(plan_.sources.size());
+    std::iota(modules.begin(), modules.end(), 0);
+    return modules;
+  }
+
+  std::set<std::string> names_of(const Modules& modules) const {
+    std::set<std::string> names;
+    for (const size_t module : modules) names.insert(plan_.sources[module].name);
+    return names;
+  }
+
+  /// Encodes this process's share of what the store lacks. A quick method skips the store.
+  void fill(const ModuleStore& store, Cohort& cohort) {
+    if (!plan_.resumable) return;
+    cohort.meet();
+    Modules missing = all_modules();
+    std::erase_if(missing, [&](size_t module) { return store.has(module); });
+    if (missing.size() < plan_.sources.size()) {
+      reporter_.inform(fmt::format("resuming: {} of {} modules are already done",
+                                   plan_.sources.size() - missing.size(), plan_.sources.size()));
+    }
+    cohort.meet();
+    encode(share_of(missing, cohort), [&](size_t module, const InputStatistics* statistics) {
+      return store.save(module, [&](const TensorWriter& writer) {
+        return encoder_->encode(module, {writer, runtime_, statistics});
+      });
+    });
+    cohort.meet();
+  }
+
+  /// Each module goes to the process with the fewest weights so far.
+  Modules share_of(const Modules& modules, const Cohort& cohort) const {
+    std::vector<size_t> loads(cohort.size());
+    Modules share;
+    for (const size_t module : modules) {
+      const auto lightest = std::ranges::min_element(loads);
+      *lightest += plan_.sources[module].weight->elements();
+      if (static_cast<size_t>(lightest - loads.begin()) == cohort.rank()) share.push_back(module);
+    }
+    return share;
+  }
+
+  void write_tensors(const ModuleStore& store, const TensorWriter& writer) {
+    if (plan_.resumable) {
+      for (const size_t module : all_modules()) outcomes_[module] = store.copy_to(module, writer);
+    } else {
+      encode(all_modules(), [&](size_t module, const InputStatistics* statistics) {
+        return encoder_->encode(module, {writer, runtime_, statistics});
+      });
+    }
+    copy_tensors(layout_.kept, writer, runtime_.pool, reporter_);
+  }
+
+  void encode(const Modules& modules,
+              FunctionRef<ModuleOutcome(size_t module, const InputStatistics*)> encode_one) {
+    if (modules.empty()) return;
+    std::vector<Window> text;
+    if (dense_model_) {
+      text = calibration_text(*dense_model_, request_.calibration, request_.recipe.seed, reporter_);
+      calibration_tokens_ = 0;
+      for (const Window& window : text) *calibration_tokens_ += window.size();
+    }
+
+    uint64_t weights = 0;
+    for (const size_t module : modules) weights += plan_.sources[module].weight->elements();
+    Progress progress(reporter_, "compressing", weights);
+    const auto finish_module = [&](size_t module, const InputStatistics* statistics) {
+      outcomes_[module] = encode_one(module, statistics);
+      if (const std::optional<double> loss = outcomes_[module].relative_loss) {
+        const CompressedModule& described = plan_.description.modules[module];
+        reporter_.inform(fmt::format("{}: loss {:.5f} at {:.2f} bits a weight", described.name, *loss,
+                                     described.bits_per_weight().value_or(0)));
+      }
+      plan_.sources[module].weight->release();
+      progress.advance(plan_.sources[module].weight->elements());
+    };
+
+    if (!dense_model_) {
+      for (const size_t module : modules) finish_module(module, nullptr);
+      return;
+    }
+    calibrate(*dense_model_, text, plan_.calibration, names_of(modules), progress,
+              [&](const std::string& name, const InputStatistics& statistics) {
+                finish_module(std::ranges::find(plan_.sources, name, &Module::name) - plan_.sources.begin(),
+                              &statistics);
+              });
+  }
+
+  const CompressRequest& request_;
+  Runtime& runtime_;
+  Reporter& reporter_;
+  Checkpoint source_;
+  std::unique_ptr<Encoder> encoder_;
+  const Plan& plan_;
+  OutputLayout layout_;
+  std::optional<StoredWeights> dense_model_;
+  std::optional<size_t> calibration_tokens_;
+  std::vector<ModuleOutcome> outcomes_;
 };
-
-std::vector<Shard> plan_shards(const Plan& plan, const std::vector<const Tensor*>& kept,
-                               const std::string& stem) {
-  std::vector<Group> groups;
-  for (size_t i = 0; i < plan.sources.size(); ++i)
-    groups.push_back({plan.sources[i].weight, plan.description.modules[i].tensors});
-  for (const Tensor* tensor : kept) {
-    const auto cast = plan.casts.find(tensor->name);
-    groups.push_back(
-        {tensor, {{tensor->name, cast == plan.casts.end() ? tensor->dtype : cast->second, tensor->shape}}});
-  }
-
-  if (plan.sharding == Sharding::LikeSource) {
-    std::map<fs::path, std::vector<TensorSpec>> files;
-    for (const Group& group : groups)
-      std::ranges::copy(group.tensors, std::back_inserter(files[group.origin->file->path()]));
-    std::vector<Shard> shards;
-    shards.reserve(files.size());
-    for (const auto& [path, tensors] : files) shards.push_back({path.filename().string(), tensors});
-    return shards;
-  }
-  std::ranges::stable_sort(groups, precedes_in_model,
-                           [](const Group& group) -> std::string_view { return group.origin->name; });
-  std::vector<std::vector<TensorSpec>> ordered;
-  ordered.reserve(groups.size());
-  for (Group& group : groups) ordered.push_back(std::move(group.tensors));
-  return pack_shards(ordered, stem, plan.sharding == Sharding::OneFile ? UINT64_MAX : kMaxShardBytes);
-}
-
-void write_tensors(Encoder& encoder, const std::vector<const Tensor*>& kept, const TensorWriter& writer,
-                   Runtime& runtime, Reporter& reporter) {
-  const std::vector<Module>& sources = encoder.plan().sources;
-  uint64_t total = 0;
-  for (const Tensor* tensor : kept) total += tensor->byte_size();
-  for (const Module& module : sources) total += module.weight->byte_size();
-  Progress progress(reporter, "compressing", total);
-
-  runtime.pool.for_each(kept.size(), [&](size_t i) {
-    writer.copy(*kept[i]);
-    progress.advance(kept[i]->byte_size());
-  });
-  for (size_t i = 0; i < sources.size(); ++i) {
-    encoder.encode(i, {writer, runtime, nullptr});
-    sources[i].weight->release();
-    progress.advance(sources[i].weight->byte_size());
-  }
-}
 
 }  // namespace
 
-CompressResult compress(const CompressRequest& request, Runtime& runtime, Reporter& reporter) {
+CompressResult compress(const CompressRequest& request, Runtime& runtime, Reporter& reporter,
+                        Cohort& cohort) {
   const Stopwatch stopwatch;
-  const Checkpoint source(request.source);
-  require_compressible(source, *request.format);
-  const std::unique_ptr<Encoder> encoder = request.format->plan(source, request.recipe);
-  const Plan& plan = encoder->plan();
-
-  const std::vector<const Tensor*> kept = kept_tensors(source, plan, request.dry_run);
-  const std::string stem = plan.weights_stem.empty() ? source.weights_stem() : plan.weights_stem;
-  const std::vector<Shard> shards = plan_shards(plan, kept, stem);
-  const uint64_t bytes = total_file_bytes(shards);
-
-  if (!request.dry_run) {
-    request.destination.require_usable(source, bytes);
-    Staging staging(request.destination.path);
-    fs::create_directory(staging.path());
-    if (plan.copies_side_files) copy_side_files(source, staging.path(), format_side_files());
-    write_tensors(*encoder, kept, TensorWriter(staging.path(), shards, stem), runtime, reporter);
-    encoder->finish(staging.path());
-    request.destination.require_vacant();
-    staging.commit();
-  }
-  return {{plan.description, dense_modules(source, plan.description), bytes},
-          source.weight_file_bytes(),
-          stopwatch.seconds()};
+  Compression compression(request, runtime, reporter);
+  if (!request.dry_run) cohort.rank() == 0 ? compression.lead(cohort) : compression.follow(cohort);
+  return compression.result(stopwatch.seconds());
 }
 
 }  // namespace bitfold

@@ -2,6 +2,8 @@
 
 #include "base/progress.h"
 #include "formats/format.h"
+#include "jobs/calibration_text.h"
+#include "jobs/cohort.h"
 #include "jobs/destination.h"
 #include "jobs/inspect.h"
 
@@ -12,6 +14,7 @@ struct CompressRequest {
   Destination destination;
   const Format* format = nullptr;
   Recipe recipe;
+  CalibrationRequest calibration;
   /// Read headers only, and write nothing.
   bool dry_run = false;
 };
@@ -23,6 +26,10 @@ struct CompressResult {
 };
 
 /// Streams the source through the method's encoder. The destination appears only when it is whole.
-CompressResult compress(const CompressRequest& request, Runtime& runtime, Reporter& reporter);
+///
+/// A slow method resumes where an identical request stopped, and shares its modules among `cohort`, each of
+/// whose processes makes the same call.
+CompressResult compress(const CompressRequest& request, Runtime& runtime, Reporter& reporter,
+                        Cohort& cohort = Cohort::alone());
 
 }  // namespace bitfold

@@ -7,6 +7,7 @@
 #include "base/staging.h"
 #include "checkpoint/side_files.h"
 #include "formats/registry.h"
+#include "kernels/linear_algebra.h"
 
 namespace bitfold {
 namespace {
@@ -51,12 +52,8 @@ void write_decoded(const Reader& reader, const CompressedModule& module, const T
                    ThreadPool& pool) {
   const std::string name = module.name + ".weight";
   if (module.transposed) {
-    const Matrix weights = reader.decode_all(module, pool);
-    return pool.for_each(weights.columns(), [&](size_t input) {
-      std::vector<float> column(weights.rows());
-      for (size_t output = 0; output < column.size(); ++output) column[output] = weights.row(output)[input];
-      writer.write_floats(name, input * column.size(), column);
-    });
+    const Matrix stored = transposed(reader.decode_all(module, pool));
+    return writer.write_floats(name, 0, stored.values());
   }
   constexpr size_t kRowsPerTask = 64;
   pool.for_each_run(module.out_features(), kRowsPerTask, [&](size_t first, size_t count) {
@@ -97,15 +94,12 @@ ExportResult export_dense(const fs::path& model, const Destination& destination,
     write_json(staging.path() / "config.json", dense_config(checkpoint.config()->value(), *dtype));
 
   const TensorWriter writer(staging.path(), shards, checkpoint.weights_stem());
-  Progress progress(reporter, "exporting", bytes);
-  runtime.pool.for_each(kept.size(), [&](size_t i) {
-    writer.copy(*kept[i]);
-    progress.advance(kept[i]->elements() * dtype_size(*dtype));
-  });
+  copy_tensors(kept, writer, runtime.pool, reporter);
+  Progress progress(reporter, "decoding", modules.size());
   for (const CompressedModule& module : modules) {
     write_decoded(*reader, module, writer, runtime.pool);
     for (const TensorSpec& tensor : module.tensors) checkpoint.at(tensor.name).release();
-    progress.advance(module.weight_count() * dtype_size(*dtype));
+    progress.advance();
   }
   destination.require_vacant();
   staging.commit();

@@ -4,6 +4,7 @@ target_sources(bitfold PRIVATE
   integer_linear.cpp
   integer_matrix.cpp
   linear.cpp
+  linear_algebra.cpp
   runtime.cpp)
 bitfold_kernel_sources(
   attention_kernels.cpp

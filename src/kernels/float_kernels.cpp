@@ -60,7 +60,8 @@ template <class T>
 }
 
 template <size_t Tokens>
-[[gnu::flatten]] void multiply_panel(const float* panel, const float* bias, ConstFloats x, Floats y) {
+[[gnu::flatten]] void multiply_panel(const float* panel, ConstFloats x, float factor, ConstFloats addend,
+                                     Floats y) {
   F32 sums[Tokens][kPanelVectors]{};
   accumulate_tile(sums, x.data, x.stride, panel, kPanelRows, x.columns);
   float results[Tokens][kPanelRows];
@@ -68,32 +69,42 @@ template <size_t Tokens>
     unroll<kPanelVectors>([&](auto v) { store(results[token] + v * kLanes, sums[token][v]); });
   });
   for (size_t token = 0; token < Tokens; ++token) {
-    for_each_vector(y.columns, [&](size_t row, auto lanes) {
-      store(&y.row(token)[row], load(results[token] + row) + load(bias + row, lanes), lanes);
+    for_each_vector(y.columns, [&](size_t i, auto lanes) {
+      store(&y.row(token)[i],
+            mul_add(load(results[token] + i), splat(factor), load(&addend.row(token)[i], lanes)), lanes);
     });
   }
 }
 
-void multiply(const DenseRows& weights, const float* bias, ConstFloats x, Floats y, float* scratch) {
-  if (x.rows <= kStreamingTokens) {
-    return with_element_type(weights.dtype, weights.data,
-                             [&](const auto* data) { stream_rows(data, bias, x, y); });
-  }
-  with_element_type(weights.dtype, weights.data, [&](const auto* data) {
-    transpose_panels(data, weights.rows, weights.columns, scratch);
-  });
+void multiply_panels(const float* panels, ConstFloats x, float factor, ConstFloats addend, Floats y) {
   for_each_tile<kAccumulators / kPanelVectors>(x.rows, [&](size_t token, auto tokens) {
-    for (size_t row = 0; row < weights.rows; row += kPanelRows) {
-      const Floats outputs =
-          y.slice_rows(token, tokens).slice_columns(row, std::min(kPanelRows, weights.rows - row));
-      multiply_panel<tokens>(scratch + row * weights.columns, bias + row, x.slice_rows(token, tokens),
-                             outputs);
+    for (size_t first = 0; first < y.columns; first += kPanelRows) {
+      const size_t width = std::min(kPanelRows, y.columns - first);
+      multiply_panel<tokens>(panels + first * x.columns, x.slice_rows(token, tokens), factor,
+                             addend.block(token, first, tokens, width), y.block(token, first, tokens, width));
     }
   });
 }
 
+void multiply(const DenseRows& weights, const float* bias, ConstFloats x, Floats y, float* scratch) {
+  with_element_type(weights.dtype, weights.data, [&](const auto* data) {
+    if (x.rows <= kStreamingTokens) return stream_rows(data, bias, x, y);
+    transpose_panels(data, weights.rows, weights.columns, scratch);
+    multiply_panels(scratch, x, 1, {bias, y.rows, y.columns, 0}, y);
+  });
+}
+
+void add_product(ConstFloats a, ConstFloats b, float factor, Floats c, float* scratch) {
+  for (size_t k = 0; k < b.rows; ++k) {
+    for_each_vector(b.columns, [&](size_t i, auto lanes) {
+      store(scratch + (i / kPanelRows * b.rows + k) * kPanelRows + i % kPanelRows, load(&b.row(k)[i], lanes));
+    });
+  }
+  multiply_panels(scratch, a, factor, c, c);
+}
+
 }  // namespace
 
-const FloatKernels float_kernels = {multiply};
+const FloatKernels float_kernels = {multiply, add_product, multiply_panels};
 
 }  // namespace bitfold::BITFOLD_ISA

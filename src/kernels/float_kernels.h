@@ -18,6 +18,13 @@ struct FloatKernels {
   /// y = x Wᵀ + bias in float32. `bias` has one entry a row. Beyond `kStreamingTokens` tokens, `scratch`
   /// holds `columns` floats for each row, with the rows rounded up to whole panels.
   void (*multiply)(const DenseRows& weights, const float* bias, ConstFloats x, Floats y, float* scratch);
+
+  /// c += factor * a b. `scratch` holds b, with its columns rounded up to whole panels.
+  void (*add_product)(ConstFloats a, ConstFloats b, float factor, Floats c, float* scratch);
+
+  /// y = addend + factor * x Wᵀ, for weights that are already [panel][column][row of the panel]. An addend
+  /// with a stride of 0 is a bias.
+  void (*multiply_panels)(const float* panels, ConstFloats x, float factor, ConstFloats addend, Floats y);
 };
 
 BITFOLD_DECLARE_KERNEL_TABLE(FloatKernels, float_kernels)

@@ -81,8 +81,9 @@ template <class D, size_t Tokens, class Source>
       if constexpr (Source::kFromMemory) __builtin_prefetch(line + kPrefetchBytes);
       unroll<Source::kSteps>([&](auto step) {
         U8 weights[kPanelVectors];
-        unroll<kPanelVectors>(
-            [&](auto v) { weights[v] = pinned(source.operand(load_bits<U8>(line + v * kVectorBytes), step)); });
+        unroll<kPanelVectors>([&](auto v) {
+          weights[v] = pinned(source.operand(load_bits<U8>(line + v * kVectorBytes), step));
+        });
         unroll<Tokens>([&](auto token) {
           const auto activations = as<U8>(U32{} + load_bits<uint32_t>(x + token * x_stride));
           typename D::Sum products[kPanelVectors];

@@ -21,9 +21,12 @@ namespace bitfold::portable {
 /// a * b + c, fused where the instruction set can. Never use it for bytes that must match across CPUs.
 inline F32 mul_add(F32 a, F32 b, F32 c) { return a * b + c; }
 
-/// The value, computed into a register here and now. Left alone, compilers regroup a tile's integer sums and spill.
+/// The value, computed into a register here and now. Left alone, compilers regroup a tile's integer sums and
+/// spill.
 template <class Vector>
-inline Vector pinned(Vector value) { return value; }
+inline Vector pinned(Vector value) {
+  return value;
+}
 
 /// Loads widen `kLanes` elements to float.
 inline F32 load(const float* source) { return load_bits<F32>(source); }

@@ -53,7 +53,7 @@ class QuantoEncoder final : public Encoder {
 
   const Plan& plan() const override { return plan_; }
 
-  void encode(size_t index, const EncodeContext& context) override {
+  ModuleOutcome encode(size_t index, const EncodeContext& context) override {
     const Module& module = plan_.sources[index];
     const size_t columns = module.in_features();
     std::vector<float> scales(module.out_features());
@@ -72,6 +72,7 @@ class QuantoEncoder final : public Encoder {
     context.writer.write_floats(module.name + kScalesSuffix, 0, scales);
     for (const char* suffix : kActivationScaleSuffixes)
       context.writer.write_floats(module.name + suffix, 0, std::array{1.0F});
+    return {};
   }
 
   void finish(const fs::path& folder) override {

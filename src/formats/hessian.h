@@ -1,0 +1,27 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/matrix.h"
+#include "kernels/runtime.h"
+
+namespace bitfold {
+
+/// What error feedback needs. The error of column p, divided by upper[p][p], is taken from each later column
+/// q in proportion to upper[p][q].
+struct HessianFactor {
+  /// UᵀU is the inverse of the damped Hessian.
+  Matrix upper;
+  /// Sentences for `ModuleOutcome::notes`, if the Hessian was singular.
+  std::vector<std::string> notes;
+};
+
+/// Adds `damping` times the mean of the diagonal to the diagonal, and more if the Hessian is singular.
+/// `tokens` is how many inputs it was estimated from.
+HessianFactor factor_hessian(ConstFloats hessian, size_t tokens, float damping, Runtime& runtime);
+
+/// tr(D H Dᵀ): the mean squared output of the rows D, over the inputs that gave H.
+double output_energy(ConstFloats rows, ConstFloats hessian, Runtime& runtime);
+
+}  // namespace bitfold

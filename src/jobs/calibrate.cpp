@@ -1,0 +1,171 @@
+#include "jobs/calibrate.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <list>
+
+#include <fmt/core.h>
+
+#include "base/strings.h"
+#include "bitfold/error.h"
+#include "kernels/linear_algebra.h"
+#include "model/decoder.h"
+
+namespace bitfold {
+namespace {
+
+constexpr const char* kHead = "lm_head";
+
+/// Sums up one input, which several modules may share.
+class Probe {
+ public:
+  Probe(std::vector<std::string> modules, size_t width, Calibration kind)
+      : modules_(std::move(modules)), squares_(width) {
+    if (kind == Calibration::Hessian) gram_ = Matrix(width, width);
+  }
+
+  const std::vector<std::string>& modules() const { return modules_; }
+
+  void observe(ConstFloats x, Runtime& runtime) {
+    tokens_ += x.rows;
+    for (size_t token = 0; token < x.rows; ++token) {
+      const std::span<const float> values = x.row(token);
+#pragma omp simd
+      for (size_t i = 0; i < values.size(); ++i) squares_[i] += double{values[i]} * values[i];
+    }
+    if (gram_.rows() > 0) add_gram(x, 1, gram_, runtime);
+  }
+
+  /// Call it once: it gives the sums away.
+  InputStatistics finish(const Checkpoint& model) {
+    InputStatistics statistics{.tokens = tokens_, .hessian = std::move(gram_)};
+    for (const double sum : squares_)
+      statistics.mean_squares.push_back(static_cast<float>(sum / static_cast<double>(tokens_)));
+    if (!std::ranges::all_of(statistics.mean_squares, [](float value) { return std::isfinite(value); })) {
+      throw Error(model.path().string(),
+                  fmt::format("the inputs of {} are NaN or infinite, so some weights before it probably are",
+                              modules_.front()),
+                  "download or save the model again");
+    }
+    mirror_upper(statistics.hessian);
+    for (float& value : statistics.hessian.values()) value /= static_cast<float>(tokens_);
+    return statistics;
+  }
+
+ private:
+  std::vector<std::string> modules_;
+  size_t tokens_ = 0;
+  std::vector<double> squares_;
+  Matrix gram_;
+};
+
+class ProbedLinear final : public Linear {
+ public:
+  ProbedLinear(LinearPtr inner, Probe& probe, Runtime& runtime)
+      : Linear(inner->in_features(), inner->out_features()),
+        inner_(std::move(inner)),
+        probe_(probe),
+        runtime_(runtime) {}
+
+  void apply(ConstFloats x, Floats y) const override {
+    probe_.observe(x, runtime_);
+    inner_->apply(x, y);
+  }
+
+ private:
+  LinearPtr inner_;
+  Probe& probe_;
+  Runtime& runtime_;
+};
+
+/// Puts a probe before each Linear that holds one of the `pending` modules, and takes those off that list.
+class ProbedWeights final : public Weights {
+ public:
+  ProbedWeights(const Weights& inner, Calibration kind, std::set<std::string>& pending,
+                std::list<Probe>& probes)
+      : inner_(inner), kind_(kind), pending_(pending), probes_(probes) {}
+
+  const Checkpoint& checkpoint() const override { return inner_.checkpoint(); }
+  Runtime& runtime() const override { return inner_.runtime(); }
+  bool has_module(const std::string& module) const override { return inner_.has_module(module); }
+
+  LinearPtr linear(const LinearSpec& spec) const override {
+    std::vector<std::string> wanted;
+    for (const LinearSpec::Part& part : spec.parts) {
+      if (pending_.erase(part.module) > 0) wanted.push_back(part.module);
+    }
+    if (wanted.empty()) return inner_.linear(spec);
+    return std::make_unique<ProbedLinear>(inner_.linear(spec),
+                                          probes_.emplace_back(wanted, spec.in_features, kind_), runtime());
+  }
+
+ private:
+  const Weights& inner_;
+  Calibration kind_;
+  std::set<std::string>& pending_;
+  std::list<Probe>& probes_;
+};
+
+std::vector<Matrix> embed(const Checkpoint& model, const DecoderConfig& config,
+                          std::span<const Window> text) {
+  const Embedding embedding(model, config);
+  std::vector<Matrix> streams;
+  for (const Window& window : text)
+    embedding.look_up(window, streams.emplace_back(window.size(), config.hidden));
+  return streams;
+}
+
+}  // namespace
+
+void require_calibratable(const Weights& weights, const std::set<std::string>& modules) {
+  const DecoderConfig config(weights.checkpoint());
+  std::set<std::string> unreached = modules;
+  unreached.erase(kHead);
+  for (size_t layer = 0; layer < config.layers; ++layer) {
+    std::list<Probe> probes;
+    const Block checked(config, layer, ProbedWeights(weights, Calibration::Norms, unreached, probes));
+  }
+  if (unreached.empty()) return;
+  throw Error(weights.checkpoint().path().string(),
+              "calibration text does not pass through " + abridged_list({unreached.begin(), unreached.end()}),
+              "leave them dense with --exclude");
+}
+
+void calibrate(const Weights& weights, std::span<const Window> text, Calibration kind,
+               std::set<std::string> modules, Progress& progress,
+               FunctionRef<void(const std::string&, const InputStatistics&)> consume) {
+  const DecoderConfig config(weights.checkpoint());
+  std::vector<Matrix> streams = embed(weights.checkpoint(), config, text);
+  std::list<Probe> probes;
+  const auto hand_over = [&] {
+    for (const Tensor& tensor : weights.checkpoint().tensors()) tensor.release();
+    for (; !probes.empty(); probes.pop_front()) {
+      const InputStatistics statistics = probes.front().finish(weights.checkpoint());
+      for (const std::string& module : probes.front().modules()) consume(module, statistics);
+    }
+  };
+
+  Batch batch;
+  for (size_t layer = 0; layer < config.layers && !modules.empty(); ++layer) {
+    const Block block(config, layer, ProbedWeights(weights, kind, modules, probes));
+    for (Matrix& stream : streams) {
+      Sequence sequence(config, weights.runtime());
+      batch.assign(std::array{Segment{&sequence, stream.rows()}}, config);
+      block.apply(stream, batch);
+      progress.advance(0);
+    }
+    hand_over();
+  }
+
+  if (!modules.contains(kHead)) return;
+  const RmsNorm final_norm(weights, config.prefix + "norm", config.hidden, config.norm_epsilon);
+  Probe& probe = probes.emplace_back(std::vector<std::string>{kHead}, config.hidden, kind);
+  for (Matrix& stream : streams) {
+    for (size_t token = 0; token < stream.rows(); ++token) final_norm.apply(stream.row(token));
+    probe.observe(stream, weights.runtime());
+  }
+  hand_over();
+}
+
+}  // namespace bitfold

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <optional>
+
+#include "base/progress.h"
+#include "jobs/corpus.h"
+#include "model/weights.h"
+
+namespace bitfold {
+
+struct CalibrationRequest {
+  static constexpr size_t kDefaultTokens = 32768;
+
+  /// Without one, the model writes its own text.
+  std::optional<fs::path> file;
+  size_t tokens = kDefaultTokens;
+};
+
+/// At most `request.tokens` tokens: windows spread evenly over the file, or sampled from the model with
+/// `seed`.
+std::vector<Window> calibration_text(const Weights& weights, const CalibrationRequest& request, uint64_t seed,
+                                     Reporter& reporter);
+
+}  // namespace bitfold

@@ -1,0 +1,44 @@
+#include "jobs/module_store.h"
+
+#include "base/json.h"
+#include "base/staging.h"
+#include "checkpoint/safetensors.h"
+
+namespace bitfold {
+
+ModuleStore::ModuleStore(const fs::path& output, const Description& description)
+    : folder_(hidden_sibling(output, "resume")), description_(description) {}
+
+void ModuleStore::adopt(const std::string& identity) const {
+  const fs::path path = folder_ / "job.txt";
+  if (fs::exists(path) && read_text(path, LineEnds::AsStored) == identity) return;
+  remove();
+  write_text(path, identity);
+}
+
+void ModuleStore::remove() const {
+  fs::remove(folder_ / "job.txt");  // first, so that a store that is half gone is never adopted
+  fs::remove_all(folder_);
+}
+
+ModuleOutcome ModuleStore::save(size_t module, FunctionRef<ModuleOutcome(const TensorWriter&)> encode) const {
+  ModuleOutcome outcome;
+  save_safetensors(
+      tensors_path(module), description_.modules[module].tensors, [&](const TensorWriter& writer) {
+        outcome = encode(writer);
+        write_json(outcome_path(module),
+                   {{"relative_loss", outcome.relative_loss ? Json(*outcome.relative_loss) : Json()},
+                    {"notes", outcome.notes}});
+      });
+  return outcome;
+}
+
+ModuleOutcome ModuleStore::copy_to(size_t module, const TensorWriter& writer) const {
+  for (const Tensor& tensor : read_safetensors(tensors_path(module))) writer.copy(tensor);
+  const JsonView saved = JsonView::read(outcome_path(module));
+  ModuleOutcome outcome{.notes = saved.at("notes").strings()};
+  if (const auto loss = saved.find("relative_loss")) outcome.relative_loss = loss->number();
+  return outcome;
+}
+
+}  // namespace bitfold

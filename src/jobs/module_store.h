@@ -1,0 +1,35 @@
+#pragma once
+
+#include <string>
+
+#include "formats/encoder.h"
+
+namespace bitfold {
+
+/// The finished modules of a long job, one file each, in a hidden folder beside its output.
+///
+/// A module is there whole or not at all. So a job that died resumes by skipping what is there, and several
+/// processes can fill one store with no further coordination.
+class ModuleStore {
+ public:
+  ModuleStore(const fs::path& output, const Description& description);
+
+  /// Empties the store, unless it was left by a job with the same `identity`.
+  void adopt(const std::string& identity) const;
+  void remove() const;
+
+  bool has(size_t module) const { return fs::exists(tensors_path(module)); }
+
+  /// Returns what `encode` does.
+  ModuleOutcome save(size_t module, FunctionRef<ModuleOutcome(const TensorWriter&)> encode) const;
+  ModuleOutcome copy_to(size_t module, const TensorWriter& writer) const;
+
+ private:
+  fs::path tensors_path(size_t module) const { return folder_ / (std::to_string(module) + ".safetensors"); }
+  fs::path outcome_path(size_t module) const { return folder_ / (std::to_string(module) + ".json"); }
+
+  fs::path folder_;
+  const Description& description_;
+};
+
+}  // namespace bitfold

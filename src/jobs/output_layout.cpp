@@ -1,0 +1,67 @@
+#include "jobs/output_layout.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+namespace bitfold {
+namespace {
+
+std::vector<const Tensor*> kept_tensors(const Checkpoint& source, const Plan& plan, bool headers_only) {
+  std::set<std::string> replaced;
+  for (const CompressedModule& module : plan.description.modules) {
+    replaced.insert(module.name + ".weight");
+    for (const TensorSpec& tensor : module.tensors) replaced.insert(tensor.name);
+  }
+  if (plan.sharding != Sharding::LikeSource) {
+    if (const Tensor* head = find_redundant_head(source, !headers_only)) replaced.insert(head->name);
+  }
+  std::vector<const Tensor*> kept;
+  for (const Tensor& tensor : source.tensors()) {
+    if (!replaced.contains(tensor.name)) kept.push_back(&tensor);
+  }
+  return kept;
+}
+
+/// The output tensors that come from one source tensor, and stay in one file.
+struct Group {
+  const Tensor* origin = nullptr;
+  std::vector<TensorSpec> tensors;
+};
+
+std::vector<Shard> plan_shards(const Plan& plan, const std::vector<const Tensor*>& kept,
+                               const std::string& stem) {
+  std::vector<Group> groups;
+  for (size_t i = 0; i < plan.sources.size(); ++i)
+    groups.push_back({plan.sources[i].weight, plan.description.modules[i].tensors});
+  for (const Tensor* tensor : kept) {
+    const auto cast = plan.casts.find(tensor->name);
+    groups.push_back(
+        {tensor, {{tensor->name, cast == plan.casts.end() ? tensor->dtype : cast->second, tensor->shape}}});
+  }
+
+  if (plan.sharding == Sharding::LikeSource) {
+    std::map<fs::path, std::vector<TensorSpec>> files;
+    for (const Group& group : groups)
+      std::ranges::copy(group.tensors, std::back_inserter(files[group.origin->file->path()]));
+    std::vector<Shard> shards;
+    shards.reserve(files.size());
+    for (const auto& [path, tensors] : files) shards.push_back({path.filename().string(), tensors});
+    return shards;
+  }
+  std::ranges::stable_sort(groups, precedes_in_model,
+                           [](const Group& group) -> std::string_view { return group.origin->name; });
+  std::vector<std::vector<TensorSpec>> ordered;
+  ordered.reserve(groups.size());
+  for (Group& group : groups) ordered.push_back(std::move(group.tensors));
+  return pack_shards(ordered, stem, plan.sharding == Sharding::OneFile ? UINT64_MAX : kMaxShardBytes);
+}
+
+}  // namespace
+
+OutputLayout::OutputLayout(const Checkpoint& source, const Plan& plan, bool headers_only)
+    : kept(kept_tensors(source, plan, headers_only)),
+      stem(plan.weights_stem.empty() ? source.weights_stem() : plan.weights_stem),
+      shards(plan_shards(plan, kept, stem)) {}
+
+}  // namespace bitfold
