@@ -22,14 +22,16 @@ T* page_at(const HeadCache& cache, size_t position) {
 template <class T>
 void append_as(const HeadCache& cache, size_t position, const float* key, const float* value) {
   constexpr float kLimit = std::is_same_v<T, Float16> ? Float16::kLargest : std::numeric_limits<float>::max();
+  // Not `clamp`: a NaN must stay one, to be noticed in the output.
+  const auto saturate = [](F32 values) { return min(splat(kLimit), max(splat(-kLimit), values)); };
   const size_t slot = position % kPagePositions;
   T* keys = page_at<T>(cache, position) + slot;
   T* values = page_at<T>(cache, position) + cache.layout.key_elements() + slot * cache.layout.padded_dim();
   for_each_vector(cache.layout.head_dim, [&](size_t i, auto lanes) {
     T narrowed[kLanes];
-    store(narrowed, clamp(load(key + i, lanes), -kLimit, kLimit));
+    store(narrowed, saturate(load(key + i, lanes)));
     for (size_t lane = 0; lane < lanes; ++lane) keys[(i + lane) * kPagePositions] = narrowed[lane];
-    store(values + i, clamp(load(value + i, lanes), -kLimit, kLimit), lanes);
+    store(values + i, saturate(load(value + i, lanes)), lanes);
   });
 }
 

@@ -119,13 +119,13 @@ inline F32 round_to(F32 values) {
   }
 }
 
-/// Within 3e-7 of e^x, relatively. Exactly 0 where the result would be subnormal.
+/// Within 3e-7 of e^x, relatively. Exactly 0 where the result would be subnormal, and NaN for NaN.
 inline F32 exp(F32 x) {
   constexpr float kLog2E = 1.44269504F;
   constexpr float kLn2High = 0x1.62ep-1F;  // few enough bits that its products are exact
   constexpr float kLn2Low = 3.19461849e-5F;
   constexpr float kLowest = -87;
-  const F32 bounded = clamp(x, kLowest, 88);
+  const F32 bounded = min(splat(88), max(splat(kLowest), x));
   const I32 power = round_to_int(bounded * kLog2E);
   const F32 rest =
       mul_add(to_float(power), splat(-kLn2Low), mul_add(to_float(power), splat(-kLn2High), bounded));
