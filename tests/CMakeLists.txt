@@ -11,3 +11,13 @@ gtest_discover_tests(bitfold-tests DISCOVERY_MODE PRE_TEST)
 
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *.cpp)
 target_sources(bitfold-tests PRIVATE ${test_sources})
+
+add_test(NAME Architecture.Layers
+         COMMAND ${CMAKE_COMMAND} -DSOURCES=${PROJECT_SOURCE_DIR}/src -P ${CMAKE_CURRENT_SOURCE_DIR}/check_layers.cmake)
+foreach(isa IN LISTS BITFOLD_ISAS)
+  if(BITFOLD_FLAGS_${isa} AND CMAKE_BUILD_TYPE STREQUAL Release)
+    add_test(NAME Architecture.KernelSymbols/${isa}
+             COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} -DISA=${isa} "-DOBJECTS=$<TARGET_OBJECTS:bitfold_${isa}>"
+                     -P ${CMAKE_CURRENT_SOURCE_DIR}/check_kernel_symbols.cmake)
+  endif()
+endforeach()

@@ -1,0 +1,112 @@
+#include <atomic>
+#include <cmath>
+#include <set>
+
+#include "base/float16.h"
+#include "base/options.h"
+#include "base/staging.h"
+#include "base/strings.h"
+#include "base/thread_pool.h"
+#include "support/errors.h"
+#include "support/temp_folder.h"
+
+namespace bitfold::test {
+namespace {
+
+/// Every finite value survives a round trip, and every midpoint goes to its even neighbour.
+template <class Half>
+void check_rounding(uint16_t infinity) {
+  for (uint16_t bits = 0; bits + 1 < infinity; ++bits) {
+    const auto low = static_cast<float>(Half{bits});
+    const float middle = low + (static_cast<float>(Half{static_cast<uint16_t>(bits + 1)}) - low) / 2;
+    ASSERT_EQ(Half::from(-low).bits, bits | 0x8000);
+    ASSERT_EQ(Half::from(std::nextafter(middle, 0.0F)).bits, bits);
+    ASSERT_EQ(Half::from(middle).bits, bits + bits % 2);
+    ASSERT_EQ(Half::from(std::nextafter(middle, INFINITY)).bits, bits + 1);
+  }
+  EXPECT_EQ(Half::from(3.4e38F).bits, infinity);
+  EXPECT_TRUE(std::isnan(static_cast<float>(Half::from(NAN))));
+}
+
+TEST(Float16, RoundsToNearestEven) {
+  check_rounding<Float16>(0x7C00);
+  check_rounding<BFloat16>(0x7F80);
+  EXPECT_EQ(static_cast<float>(Float16{0x3C00}), 1);
+  EXPECT_EQ(static_cast<float>(Float16{1}), 0x1p-24F);
+}
+
+TEST(ThreadPool, RunsEachTaskOnceWithAnyNumberOfThreads) {
+  for (const size_t threads : {1, 2, 7}) {
+    ThreadPool pool(threads);
+    for (size_t count = 0; count < 300; ++count) {
+      std::vector<std::atomic<int>> runs(count);
+      pool.for_each(count, [&](size_t i) { pool.for_each(2, [&](size_t) { ++runs[i]; }); });
+      for (const std::atomic<int>& run : runs) ASSERT_EQ(run, 2);
+    }
+  }
+}
+
+TEST(ThreadPool, CarriesAnExceptionToTheCallerAndGoesOn) {
+  ThreadPool pool(3);
+  const auto fail_late = [](size_t i) {
+    if (i == 90) throw Error("task", "it failed", "retry");
+  };
+  EXPECT_THAT([&] { pool.for_each(100, fail_late); }, fails_with("task: it failed; retry"));
+  std::atomic<size_t> covered = 0;
+  pool.for_each_run(100, 7, [&](size_t, size_t length) { covered += length; });
+  EXPECT_EQ(covered, 100);
+}
+
+std::set<fs::path> names_in(const fs::path& folder) {
+  std::set<fs::path> names;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder))
+    names.insert(entry.path().filename());
+  return names;
+}
+
+TEST(Staging, TheOldFolderSurvivesUntilTheNewOneIsWhole) {
+  const TempFolder folder;
+  write_text(folder / "out/old", "");
+  for (const bool completes : {false, true}) {
+    Staging staging(folder / "out/");
+    write_text(staging.path() / "new", "");
+    EXPECT_THAT(names_in(folder / "out"), testing::ElementsAre("old"));
+    if (completes) staging.commit();
+  }
+  EXPECT_THAT(names_in(folder / "out"), testing::ElementsAre("new"));
+  EXPECT_THAT(names_in(folder.path()), testing::ElementsAre("out"));
+}
+
+TEST(Staging, RefusesASecondWriterAndClearsADeadOnesLeftovers) {
+  const TempFolder folder;
+  write_text(folder / ".out.partial/draft/half", "");
+  const Staging first(folder / "out");
+  EXPECT_FALSE(fs::exists(first.path()));
+  write_text(first.path(), "mine");
+  EXPECT_THAT([&] { const Staging second(folder / "out"); }, fails_with("another bitfold"));
+  EXPECT_EQ(read_text(first.path()), "mine");
+}
+
+TEST(Text, WindowsLineEndsAreConvertedUnlessKept) {
+  const TempFolder folder;
+  write_text(folder / "a", "a\r\nb\rc\r\r\n\r");
+  EXPECT_EQ(read_text(folder / "a"), "a\nb\rc\r\n\r");
+  EXPECT_EQ(read_text(folder / "a", LineEnds::AsStored), "a\r\nb\rc\r\r\n\r");
+  EXPECT_THAT([&] { read_text(folder.path()); }, fails_with("not a folder"));
+}
+
+TEST(Strings, NamesCannotDriveTheTerminal) {
+  EXPECT_EQ(printable("é\x1b[2J\n\xC2\x9B"), "é\\x1b[2J\\x0a\\x9b");
+  EXPECT_STREQ(Error("a\x1b", "b", "c").what(), "a\\x1b: b; c");
+}
+
+TEST(Options, BadValuesAreWrongCalls) {
+  const Options options = {{"--n", "12x"}, {"--p", "nan"}, {"--k", "-1"}};
+  EXPECT_THAT([&] { options.integer("--n"); }, fails_with<UsageError>("--n 12x", "whole number"));
+  EXPECT_THAT([&] { options.number("--p", 0, 1); }, fails_with<UsageError>("from 0 to 1"));
+  EXPECT_THAT([&] { options.integer("--k", 0); }, fails_with<UsageError>("0 or more"));
+  EXPECT_EQ(options.integer("--absent"), std::nullopt);
+}
+
+}  // namespace
+}  // namespace bitfold::test

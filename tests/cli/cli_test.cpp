@@ -1,0 +1,150 @@
+// The built program, as a script would call it.
+#include <gmock/gmock.h>
+#include <sys/wait.h>
+
+#include "checkpoint/checkpoint.h"
+#include "support/models.h"
+#include "support/temp_folder.h"
+
+namespace bitfold::test {
+namespace {
+
+using testing::AllOf;
+using testing::HasSubstr;
+
+struct Call {
+  int status;
+  std::string out;
+  std::string err;
+};
+
+class Cli : public testing::Test {
+ protected:
+  Cli() {
+    write_tiny_model(folder / "model");
+    write_text(folder / "text.txt", "A few words to score.");
+  }
+
+  /// `before` is shell code that runs first.
+  Call call(const std::string& arguments, const std::string& before = "true") const {
+    const fs::path program = fs::read_symlink("/proc/self/exe").parent_path() / "bitfold";
+    const std::string command = "cd '" + folder.path().string() + "' && " + before +
+                                " && HF_HUB_OFFLINE=1 HF_HOME=hub '" + program.string() + "' " + arguments +
+                                " >stdout 2>stderr";
+    const int status = std::system(command.c_str());
+    return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, bytes_of(folder / "stdout"),
+            bytes_of(folder / "stderr")};
+  }
+
+  JsonView json(const std::string& arguments) const {
+    const Call result = call(arguments + " --json --quiet");
+    EXPECT_EQ(result.status, 0) << arguments;
+    EXPECT_EQ(result.err, "");
+    return JsonView::parse(result.out, arguments);
+  }
+
+  void expect_failure(int status, const std::string& arguments, const std::string& message,
+                      const std::string& before = "true") const {
+    const Call result = call(arguments, before);
+    EXPECT_EQ(result.status, status) << arguments;
+    EXPECT_EQ(result.out, "") << arguments;
+    EXPECT_THAT(result.err, HasSubstr(message)) << arguments;
+  }
+
+  const TempFolder folder;
+};
+
+TEST_F(Cli, CompressInspectAndExport) {
+  const JsonView written =
+      json("compress model small --method quanto:qint8 --exclude '*.q_proj' --exclude '*.k_proj'");
+  for (const JsonView& summary : {written, json("inspect small"), json("inspect small/model.safetensors")}) {
+    EXPECT_EQ(summary.at("method").string(), "quanto");
+    EXPECT_EQ(summary.at("module_count").count(), 10);
+    EXPECT_EQ(summary.at("weight_count").count(), 2 * 72 * (40 + 120 + 3 * 136));
+    EXPECT_NEAR(summary.at("bits_per_weight").number(), 8.2, 0.05);
+    EXPECT_EQ(summary.at("modules").items()[0].at("name").string(), "model.layers.0.self_attn.v_proj");
+  }
+  EXPECT_TRUE(json("inspect small/quanto_qmap.json").has_null("bits_per_weight"));
+  EXPECT_THAT(call("compress model planned --like small --dry-run").out,
+              AllOf(HasSubstr("model.layers.*.mlp.up_proj"), HasSubstr("dense embedding")));
+  EXPECT_FALSE(fs::exists(folder / "planned"));
+
+  expect_failure(1, "compress model small --method quanto", "--force");
+  EXPECT_EQ(json("compress model small --method quanto --force").at("module_count").count(), 14);
+  json("export small dense --dtype f16");
+  EXPECT_EQ(Checkpoint(folder / "dense").at("model.layers.1.mlp.up_proj.weight").dtype, DType::F16);
+  EXPECT_EQ(Checkpoint(folder / "dense").config()->at("dtype").string(), "float16");
+}
+
+TEST_F(Cli, RunForwardTokenizeEvalAndBench) {
+  const std::string sampled =
+      "run model -p Hello -n 30 --temperature 1 --top-k 200 --top-p 0.99 --min-p 0.001 --seed ";
+  EXPECT_EQ(call(sampled + "1").out, json(sampled + "1").at("text").string() + "\n");
+  EXPECT_NE(call(sampled + "1").out, call(sampled + "2").out);
+
+  write_text(folder / "hi.txt", "hi");
+  EXPECT_EQ(call("tokenize model --file hi.txt").out, "256,104,105\n");
+  json("forward model -p hi -o a.safetensors --exact");
+  json("forward model --tokens 256,104,105 -o b.safetensors --exact --threads 1");
+  EXPECT_EQ(Checkpoint(folder / "a.safetensors").at("logits").shape, (Shape{3, 270}));
+  EXPECT_TRUE(bytes_of(folder / "a.safetensors") == bytes_of(folder / "b.safetensors"));
+
+  const JsonView scores = json("eval model --text text.txt --reference model --context 8");
+  EXPECT_EQ(scores.at("tokens").count(), 21);
+  EXPECT_GT(scores.at("perplexity").number(), 100);
+  EXPECT_NEAR(scores.at("kl").number(), 0, 1e-9);
+  EXPECT_EQ(scores.at("top1_agreement").number(), 1);
+
+  const JsonView speeds = json("bench model --prompt 8 --generate 4 --repeats 2 --isa portable --threads 3");
+  for (const char* key : {"prefill_tokens_per_s", "decode_tokens_per_s", "peak_rss_bytes"})
+    EXPECT_GT(speeds.at(key).number(), 0);
+  EXPECT_EQ(speeds.at("isa").string(), "portable");
+  EXPECT_EQ(speeds.at("threads").count(), 3);
+}
+
+TEST_F(Cli, HelpAndInfo) {
+  const JsonView info = json("info");
+  EXPECT_EQ(info.at("isa").string(), info.at("isas").strings().back());
+  EXPECT_THAT(info.at("devices").strings(), testing::Contains("cpu"));
+  for (const std::string command :
+       {"compress", "inspect", "run", "forward", "tokenize", "eval", "bench", "export", "info"}) {
+    EXPECT_THAT(call("--help").out, HasSubstr(command));
+    EXPECT_THAT(call(command + " --help").out, HasSubstr("Example:\n  bitfold " + command));
+  }
+}
+
+TEST_F(Cli, WrongCallsExitWithTwo) {
+  expect_failure(2, "", "Usage");
+  expect_failure(2, "squash", "squash");
+  expect_failure(2, "compress model", "OUT");
+  expect_failure(2, "compress model out", "--method");
+  expect_failure(2, "compress model out --method gguf", "quanto");
+  expect_failure(2, "run model -p a --top-p 2", "--top-p 2");
+  expect_failure(2, "run model -p a --threads 0", "--threads 0");
+  expect_failure(2, "forward model -o a", "--tokens");
+  expect_failure(2, "forward model --tokens 1,x -o a", "'x'");
+  expect_failure(2, "export model out --dtype int8", "bf16");
+}
+
+TEST_F(Cli, FailuresExitWithOne) {
+  expect_failure(1, "inspect nowhere", "no such folder");
+  expect_failure(1, "run some/model -p a", "HF_HUB_OFFLINE");
+  expect_failure(1, "inspect model/config.json", "not a manifest");
+  expect_failure(1, "eval model --text absent.txt", "absent.txt");
+  expect_failure(1, "eval model --text text.txt --context 9000", "700");
+  expect_failure(1, "forward model --tokens 99999999999 -o a", "out of range");
+  expect_failure(1, "forward model --tokens 1 -o model/model.safetensors", "own weights");
+  expect_failure(1, "bench model --device cuda", "CUDA");
+}
+
+TEST_F(Cli, AFullDiskKeepsWhatWasToBeReplaced) {
+  json("compress model out --method quanto");
+  const std::string before = bytes_of(folder / "out/model.safetensors");
+  expect_failure(1, "compress model out --method quanto --quantize-head --force", "free some space",
+                 "ulimit -f 64");
+  EXPECT_TRUE(bytes_of(folder / "out/model.safetensors") == before);
+  EXPECT_FALSE(fs::exists(folder / ".out.partial"));
+}
+
+}  // namespace
+}  // namespace bitfold::test

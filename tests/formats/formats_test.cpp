@@ -1,0 +1,135 @@
+// What every preset of every format must do. A new line in the format table is covered at once.
+#include <cmath>
+
+#include "formats/registry.h"
+#include "jobs/compress.h"
+#include "jobs/export.h"
+#include "support/errors.h"
+#include "support/models.h"
+#include "support/temp_folder.h"
+
+namespace bitfold::test {
+namespace {
+
+std::vector<std::string> all_presets() {
+  std::vector<std::string> presets;
+  for (const Format* format : all_formats()) {
+    for (const std::string& preset : format->info().presets)
+      presets.push_back(format->info().name + ":" + preset);
+  }
+  return presets;
+}
+
+class EveryPreset : public testing::TestWithParam<std::string> {
+ protected:
+  EveryPreset() {
+    ModelShape shape = tiny_shape("qwen2");
+    shape.layers = 1;
+    write_tiny_model(source, shape);
+  }
+
+  std::string method() const { return GetParam().substr(0, GetParam().find(':')); }
+
+  const TempFolder folder;
+  const fs::path source = folder / "source";
+  const fs::path output = folder / "output";
+  Runtime runtime;
+};
+
+INSTANTIATE_TEST_SUITE_P(Formats, EveryPreset, testing::ValuesIn(all_presets()), [](const auto& test) {
+  std::string name = test.param;
+  std::ranges::replace_if(name, [](char c) { return std::isalnum(c) == 0; }, '_');
+  return name;
+});
+
+TEST_P(EveryPreset, TheDryRunPredictsWhatIsWritten) {
+  const CompressRequest request{.source = source,
+                                .destination = {output},
+                                .format = &format_named(method()),
+                                .recipe = {.preset = GetParam().substr(method().size() + 1)},
+                                .dry_run = true};
+  const Summary planned = compress(request, runtime, Reporter::silent()).summary;
+  EXPECT_FALSE(fs::exists(output));
+
+  compress_to(source, output, GetParam());
+  const Summary written = inspect(output);
+  EXPECT_EQ(written.compressed.method, method());
+  EXPECT_EQ(written.compressed.modules.size(), 7);
+  EXPECT_EQ(written.compressed.weight_count(), planned.compressed.weight_count());
+  EXPECT_EQ(written.compressed.bits_per_weight(), planned.compressed.bits_per_weight());
+  EXPECT_EQ(written.size_bytes, planned.size_bytes);
+  EXPECT_EQ(written.dense.size(), planned.dense.size());
+  EXPECT_EQ(bytes_of(output / "tokenizer.json"), bytes_of(source / "tokenizer.json"));
+}
+
+TEST_P(EveryPreset, LikeAndOtherThreadCountsGiveTheSameBytes) {
+  compress_to(source, output, GetParam(), {.threads = 1});
+  const JsonView manifest = read_manifest(output);
+  ASSERT_EQ(describe_manifest(manifest).method, method());
+  Runtime three_threads({.threads = 3});
+  compress({.source = source,
+            .destination = {folder / "again"},
+            .format = &format_named(method()),
+            .recipe = {.like = manifest},
+            .calibration = {.tokens = 256}},
+           three_threads, Reporter::silent());
+  EXPECT_TRUE(bytes_of(output / "model.safetensors") == bytes_of(folder / "again/model.safetensors"));
+}
+
+TEST_P(EveryPreset, TunedLayersFollowExactOnesOnEveryInstructionSet) {
+  compress_to(source, output, GetParam());
+  const Checkpoint checkpoint(output);
+  const std::unique_ptr<Reader> reader = open_reader(checkpoint);
+  std::mt19937 random(5);
+  std::vector<Projection> projections;
+  std::vector<LinearPtr> exact_parts;
+  for (const std::string name : {"q_proj", "k_proj", "v_proj"}) {
+    const std::string module = "model.layers.0.self_attn." + name;
+    projections.push_back({*reader->description().find(module), checkpoint.at(module + ".bias").floats()});
+    exact_parts.push_back(reader->exact_linear(projections.back(), runtime));
+  }
+  const LinearPtr exact = side_by_side(std::move(exact_parts));
+
+  for (const Isa isa : available_isas()) {
+    Runtime tuned_runtime({.isa = isa});
+    const LinearPtr tuned = reader->tuned_linear(projections, tuned_runtime);
+    for (const size_t tokens : {1, 3, 23}) {
+      const Matrix x = random_matrix(tokens, exact->in_features(), random);
+      Matrix expected(tokens, exact->out_features());
+      Matrix actual(tokens, exact->out_features());
+      std::ranges::fill(actual.values(), NAN);
+      exact->apply(x, expected);
+      tuned->apply(x, actual);
+      EXPECT_LT(relative_l2(actual, expected), 0.01) << isa_name(isa) << ", " << tokens << " tokens";
+    }
+  }
+}
+
+TEST_P(EveryPreset, ExportGivesADenseModelNearTheSource) {
+  compress_to(source, output, GetParam());
+  export_dense(output, {folder / "dense"}, DType::F32, runtime, Reporter::silent());
+  EXPECT_EQ(inspect(folder / "dense").compressed.method, "dense");
+
+  const Checkpoint original(source);
+  const Checkpoint exported(folder / "dense");
+  EXPECT_EQ(exported.tensors().size(), original.tensors().size());
+  for (const Tensor& tensor : original.tensors()) {
+    const std::vector<float> before = tensor.floats();
+    const std::vector<float> after = exported.at(tensor.name).expect_shape(tensor.shape).floats();
+    // Unrelated weights would be 1.4 away; the coarsest presets are about 0.4.
+    EXPECT_LE(relative_l2({after.data(), 1, after.size()}, {before.data(), 1, before.size()}),
+              tensor.name.ends_with("proj.weight") ? 0.6 : 0)
+        << tensor.name;
+  }
+  const std::vector<Token> tokens = random_tokens(9);
+  EXPECT_LT(relative_l2(run_model(output, tokens), run_model(folder / "dense", tokens)), 0.8);
+}
+
+TEST_P(EveryPreset, RefusesWeightsThatAreNotFiniteAndLeavesNoOutput) {
+  overwrite_value(source, "model.layers.0.mlp.down_proj.weight", 500, INFINITY);
+  EXPECT_THAT([&] { compress_to(source, output, GetParam()); }, fails_with("source", "NaN"));
+  EXPECT_FALSE(fs::exists(output));
+}
+
+}  // namespace
+}  // namespace bitfold::test

@@ -1,0 +1,267 @@
+// Every kernel against a plain loop in double precision, on every instruction set, at awkward sizes.
+#include <algorithm>
+#include <cmath>
+
+#include <gmock/gmock.h>
+
+#include "formats/hessian.h"
+#include "kernels/attention_kernels.h"
+#include "kernels/dense_linear.h"
+#include "kernels/integer_linear.h"
+#include "kernels/linear_algebra.h"
+#include "kernels/vector_kernels.h"
+#include "support/models.h"
+
+namespace bitfold::test {
+namespace {
+
+class Kernels : public testing::TestWithParam<Isa> {
+ protected:
+  size_t up_to(size_t largest) { return 1 + random() % largest; }
+
+  Runtime runtime{{.threads = 3, .isa = GetParam()}};
+  std::mt19937 random{7};
+};
+
+INSTANTIATE_TEST_SUITE_P(Each, Kernels, testing::ValuesIn(available_isas()),
+                         [](const auto& test) { return std::string(isa_name(test.param)); });
+
+Matrix plain_product(ConstFloats x, ConstFloats weights, const std::vector<float>& bias = {}) {
+  Matrix y(x.rows, weights.rows);
+  for (size_t token = 0; token < x.rows; ++token) {
+    for (size_t row = 0; row < weights.rows; ++row) {
+      const float* a = x.row(token).data();
+      const float* b = weights.row(row).data();
+      double sum = bias.empty() ? 0 : bias[row];
+      for (size_t k = 0; k < x.columns; ++k) sum += double{a[k]} * b[k];
+      y.row(token)[row] = static_cast<float>(sum);
+    }
+  }
+  return y;
+}
+
+/// Applies `linear` into the middle of poisoned memory, which must stay poisoned around it.
+Matrix apply_guarded(const Linear& linear, ConstFloats x) {
+  Matrix guarded(x.rows, linear.out_features() + 2);
+  std::ranges::fill(guarded.values(), NAN);
+  const Floats y = guarded.view().slice_columns(1, linear.out_features());
+  linear.apply(x, y);
+  for (size_t token = 0; token < x.rows; ++token)
+    EXPECT_TRUE(std::isnan(guarded.row(token).front()) && std::isnan(guarded.row(token).back()));
+  return transposed(transposed(y));
+}
+
+std::vector<float> values_of(const Matrix& matrix) {
+  return {matrix.values().begin(), matrix.values().end()};
+}
+
+TEST_P(Kernels, DenseProductOfEachTypeFromUnalignedMemory) {
+  for (int trial = 0; trial < 45; ++trial) {
+    const DType dtype = std::array{DType::BF16, DType::F16, DType::F32}[trial % 3];
+    Matrix weights = random_matrix(up_to(70), up_to(100), random);
+    const std::vector<float> bias = values_of(random_matrix(1, weights.rows(), random));
+    std::vector<std::byte> stored(1 + weights.values().size() * dtype_size(dtype));
+    narrow(dtype, weights.values(), &stored[1]);
+    widen(dtype, &stored[1], weights.values());
+
+    const Matrix x = random_matrix(1 + trial / 3, weights.columns(), random);
+    const LinearPtr linear =
+        dense_linear({{"w", dtype, {weights.rows(), weights.columns()}}, nullptr, &stored[1]}, bias, runtime);
+    ASSERT_LT(relative_l2(apply_guarded(*linear, x), plain_product(x, weights, bias)), 1e-5)
+        << "trial " << trial;
+  }
+}
+
+/// For inputs that are whole numbers already.
+class NoRounding final : public InputRounding {
+ public:
+  explicit NoRounding(int limit) : limit_(limit) {}
+  int largest_code() const override { return limit_; }
+  float round(std::span<const float> token, std::span<int16_t> codes) const override {
+    std::ranges::transform(token, codes.begin(), [](float value) { return static_cast<int16_t>(value); });
+    return 1;
+  }
+
+ private:
+  int limit_;
+};
+
+/// Appends random rows over `alphabet` to `matrices`, and their values to `dense`. Row 0 holds the largest
+/// letter.
+void add_random_rows(const Alphabet& alphabet, Floats dense, std::vector<IntegerMatrix>& matrices,
+                     std::mt19937& random, Runtime& runtime) {
+  std::vector<uint8_t> codes(dense.rows * dense.columns);
+  for (size_t i = 0; i < codes.size(); ++i) {
+    codes[i] = static_cast<uint8_t>(i < dense.columns ? alphabet.size() - 1 : random() % alphabet.size());
+    dense.data[i] = 0.5F * static_cast<float>(alphabet[codes[i]]);
+  }
+  const auto read_row = [&](size_t row, std::span<uint8_t> out) {
+    std::copy_n(&codes[row * out.size()], out.size(), out.begin());
+  };
+  matrices.emplace_back(dense.columns, alphabet, read_row, std::vector(dense.rows, 0.5F),
+                        std::vector<float>{}, runtime);
+}
+
+TEST_P(Kernels, IntegerProductIsExactForEveryCodingAndDot) {
+  const std::vector<Alphabet> alphabets = {
+      int8_alphabet(),
+      {-1, 0, 1},
+      {-2, -1, 0, 1},
+      {-90, -27, 27, 90},
+      {-78, -40, -9, 0, 9, 40, 78},
+      {-120, -99, -80, -60, -45, -30, -20, -9, -2, 2, 9, 20, 30, 45, 60, 80, 99, 120}};
+  for (const Alphabet& alphabet : alphabets) {
+    for (const int limit : {7, 64, 104, 127, 300}) {
+      for (const size_t tokens : {1, 2, 3, 4, 5, 7, 14}) {
+        const size_t first_rows = up_to(20);
+        Matrix weights(first_rows + up_to(20), up_to(300));
+        std::vector<IntegerMatrix> matrices;
+        add_random_rows(alphabet, weights.view().slice_rows(0, first_rows), matrices, random, runtime);
+        add_random_rows({-1, 0, 1}, weights.view().slice_rows(first_rows, weights.rows() - first_rows),
+                        matrices, random, runtime);
+        Matrix x(tokens, weights.columns());
+        for (float& value : x.values())
+          value = static_cast<float>(static_cast<int>(random() % (2 * limit + 1)) - limit);
+        std::ranges::fill(x.row(0), static_cast<float>(limit));  // with row 0, the worst case for saturation
+
+        const LinearPtr linear =
+            integer_linear(std::move(matrices), std::make_unique<NoRounding>(limit), runtime);
+        ASSERT_EQ(relative_l2(apply_guarded(*linear, x), plain_product(x, weights)), 0)
+            << alphabet.size() << " letters, limit " << limit << ", " << tokens << " tokens";
+      }
+    }
+  }
+}
+
+TEST_P(Kernels, FineRoundingSurvivesOutliersWideRowsAndZeros) {
+  Matrix weights(3, 20000);
+  std::vector<IntegerMatrix> matrices;
+  add_random_rows(int8_alphabet(), weights, matrices, random, runtime);
+  const LinearPtr linear = integer_linear(std::move(matrices), fine_rounding(runtime.isa), runtime);
+  Matrix x = random_matrix(3, weights.columns(), random);
+  std::ranges::fill(x.row(0), 1);  // would overflow 32 bits at full scale
+  x.row(1)[5] = 3000;
+  std::ranges::fill(x.row(2), 0);
+  const Matrix y = apply_guarded(*linear, x);
+  const Matrix expected = plain_product(x, weights);
+  for (size_t token = 0; token < 3; ++token)
+    EXPECT_LT(relative_l2(y.view().slice_rows(token, 1), expected.view().slice_rows(token, 1)), 2e-3);
+}
+
+TEST_P(Kernels, RowKernelsAtEveryTailLength) {
+  const VectorKernels& kernels = vector_kernels(runtime.isa);
+  for (size_t size = 1; size < 20; ++size) {
+    std::vector<float> x = values_of(random_matrix(1, size, random));
+    for (float& value : x) value = 20 * value - 40;
+    const std::vector<float> other = values_of(random_matrix(1, size, random));
+    const float largest = std::ranges::max(x);
+    EXPECT_EQ(kernels.largest(x), largest);
+
+    std::vector<float> normed(size);
+    std::vector<float> powers(size);
+    std::vector<float> gated = x;
+    kernels.rms_norm(x, other.data(), 0, normed.data());
+    kernels.silu_gate(gated, other.data());
+    const double total = kernels.exponentials(x, largest, 0.5, powers.data());
+    double squares = 0;
+    double expected_total = 0;
+    for (const double value : x) squares += value * value;
+    for (size_t i = 0; i < size; ++i) {
+      const double power = std::exp(0.5 * (x[i] - largest));
+      expected_total += power;
+      EXPECT_NEAR(powers[i], power, 4e-7 * power);
+      EXPECT_NEAR(normed[i], x[i] * other[i] / std::sqrt(squares / static_cast<double>(size)), 1e-5);
+      EXPECT_NEAR(gated[i], x[i] / (1 + std::exp(-double{x[i]})) * other[i], 1e-5);
+    }
+    EXPECT_NEAR(total, expected_total, 1e-5);
+  }
+}
+
+void plain_attention(std::span<const float> query, ConstFloats keys, ConstFloats values,
+                     std::span<float> output) {
+  Matrix weights = plain_product({query.data(), 1, query.size()}, keys);
+  float total = 0;
+  for (float& weight : weights.values())
+    total += weight = std::exp(weight / std::sqrt(static_cast<float>(query.size())));
+  for (float& weight : weights.values()) weight /= total;
+  std::ranges::copy(plain_product(weights, transposed(values)).values(), output.begin());
+}
+
+TEST_P(Kernels, AttentionAcrossPagesAndWindows) {
+  for (int trial = 0; trial < 30; ++trial) {
+    const PageLayout layout{trial % 2 == 0 ? DType::F32 : DType::F16, up_to(70)};
+    const size_t dim = layout.head_dim;
+    const size_t heads = up_to(4);
+    const size_t tokens = trial % 3 == 0 ? 1 : up_to(12);
+    const size_t first = random() % 180;
+    const size_t window = trial % 4 < 2 ? SIZE_MAX : up_to(90);
+
+    const Matrix keys = random_matrix(first + tokens, dim, random);
+    const Matrix values = random_matrix(first + tokens, dim, random);
+    std::vector<Buffer<std::byte>> memory(ceil_div(keys.rows(), kPagePositions));
+    std::vector<std::byte*> pages;
+    pages.reserve(memory.size());
+    for (Buffer<std::byte>& page : memory)
+      pages.push_back(page.scratch(layout.elements() * dtype_size(layout.dtype)).data());
+    const HeadCache cache{layout, pages.data(), 0};
+    for (size_t i = 0; i < keys.rows(); ++i)
+      attention_kernels(runtime.isa).append(cache, i, keys.row(i).data(), values.row(i).data());
+
+    const Matrix queries = random_matrix(tokens, heads * dim, random);
+    Matrix outputs(tokens, heads * dim);
+    std::vector<float> scratch(tokens * heads * attention_scratch_per_query(layout), NAN);
+    attention_kernels(runtime.isa).attend({cache, queries, outputs, first, window}, scratch.data());
+
+    Matrix expected(tokens, heads * dim);
+    for (size_t query = 0; query < tokens * heads; ++query) {
+      const size_t end = first + query / heads + 1;
+      const size_t seen = std::min(end, window);
+      plain_attention(queries.values().subspan(query * dim, dim), keys.view().slice_rows(end - seen, seen),
+                      values.view().slice_rows(end - seen, seen),
+                      expected.values().subspan(query * dim, dim));
+    }
+    ASSERT_LT(relative_l2(outputs, expected), layout.dtype == DType::F32 ? 1e-5 : 2e-3) << "trial " << trial;
+  }
+}
+
+Matrix hessian_of(ConstFloats x, Runtime& runtime) {
+  Matrix hessian(x.columns, x.columns);
+  add_gram(x, 1 / static_cast<float>(x.rows), hessian, runtime);
+  mirror_upper(hessian);
+  return hessian;
+}
+
+TEST_P(Kernels, InverseCholeskyWhitensAGramMatrix) {
+  for (const size_t size : {1, 37, 128, 263}) {
+    const Matrix x = random_matrix(600, size, random);
+    const std::optional<Matrix> upper = inverse_cholesky(hessian_of(x, runtime), runtime);
+    ASSERT_TRUE(upper);
+    Matrix identity(size, size);
+    for (size_t i = 0; i < size; ++i) {
+      identity.row(i)[i] = 1;
+      ASSERT_EQ(std::ranges::count(upper->row(i).first(i), 0), i);
+    }
+    EXPECT_LT(relative_l2(hessian_of(plain_product(x, *upper), runtime), identity), 1e-5) << size;
+  }
+}
+
+TEST_P(Kernels, ASingularHessianRaisesTheDampingAndSaysSo) {
+  using testing::ElementsAre;
+  using testing::HasSubstr;
+  Matrix x = random_matrix(100, 20, random);
+  EXPECT_THAT(factor_hessian(hessian_of(x, runtime), 100, 0.01F, runtime).notes, testing::IsEmpty());
+  EXPECT_THAT(factor_hessian(hessian_of(x.view().slice_rows(0, 5), runtime), 5, 0.01F, runtime).notes,
+              ElementsAre(HasSubstr("raised to 10%")));
+
+  Matrix indefinite = hessian_of(x, runtime);
+  indefinite.row(0)[1] = indefinite.row(1)[0] = 1.6F;
+  EXPECT_THAT(factor_hessian(indefinite, 100, 0.01F, runtime).notes,
+              ElementsAre(HasSubstr("raised to 100%")));
+
+  for (size_t token = 0; token < x.rows(); ++token) x.row(token)[3] = 0;
+  EXPECT_THAT(factor_hessian(hessian_of(x, runtime), 100, 0, runtime).notes,
+              ElementsAre(HasSubstr("always zero")));
+}
+
+}  // namespace
+}  // namespace bitfold::test

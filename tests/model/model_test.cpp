@@ -1,0 +1,146 @@
+#include <cmath>
+#include <map>
+
+#include "jobs/stored_weights.h"
+#include "model/decoder.h"
+#include "model/sampler.h"
+#include "support/errors.h"
+#include "support/models.h"
+#include "support/temp_folder.h"
+
+namespace bitfold::test {
+namespace {
+
+class DecoderTest : public testing::Test {
+ protected:
+  fs::path write(const std::string& model_type, const std::string& more_config = "{}") {
+    ModelShape shape = tiny_shape(model_type);
+    shape.more_config = more_config;
+    fs::path path = folder / std::to_string(models++);
+    write_random_model(path, shape);
+    return path;
+  }
+
+  const TempFolder folder;
+  int models = 0;
+  Runtime runtime{{.exact = true}};
+};
+
+TEST_F(DecoderTest, InterleavedStepsOfTwoSequencesEqualOnePrefill) {
+  for (const char* type : {"llama", "qwen2", "qwen3", "bitnet"}) {
+    const fs::path model = write(type);
+    const std::vector<Token> tokens = random_tokens(140);
+    const Matrix expected = run_model(model, tokens, {.exact = true});
+
+    Decoder decoder(StoredWeights(model, runtime));
+    Sequence slow = decoder.new_sequence();
+    Sequence fast = decoder.new_sequence();
+    Matrix logits(8, decoder.vocabulary_size());
+    for (size_t step = 0; step < 20; ++step) {
+      const std::array steps = {Decoder::Step{slow, std::span(tokens).subspan(step, 1)},
+                                Decoder::Step{fast, std::span(tokens).subspan(7 * step, 7)}};
+      decoder.head().apply(decoder.forward(steps), logits);
+      ASSERT_LT(relative_l2(logits.view().slice_rows(0, 1), expected.view().slice_rows(step, 1)), 1e-5)
+          << type;
+      ASSERT_LT(relative_l2(logits.view().slice_rows(1, 7), expected.view().slice_rows(7 * step, 7)), 1e-5)
+          << type;
+    }
+  }
+}
+
+TEST_F(DecoderTest, ThreadsChangeNothingAndInstructionSetsLittle) {
+  const fs::path model = write("qwen3");
+  const std::vector<Token> tokens = random_tokens(Decoder::kBatchTokens + 3);
+  const Matrix expected = run_model(model, tokens, {.threads = 1});
+  EXPECT_EQ(relative_l2(run_model(model, tokens, {.threads = 5}), expected), 0);
+  EXPECT_LT(relative_l2(run_model(model, tokens, {.isa = Isa::Portable, .exact = true}), expected), 2e-3);
+}
+
+TEST_F(DecoderTest, ASlidingWindowForgets) {
+  const std::vector<Token> tokens = random_tokens(12);
+  std::vector<Token> changed = tokens;
+  changed[0] += 1;
+  const auto effect_at = [&](const fs::path& model, size_t position) {
+    return relative_l2(run_model(model, changed).view().slice_rows(position, 1),
+                       run_model(model, tokens).view().slice_rows(position, 1));
+  };
+  const fs::path windowed = write("mistral", R"({"sliding_window": 4})");
+  EXPECT_GT(effect_at(windowed, 6), 0);  // two layers reach back 3 + 3 positions
+  EXPECT_EQ(effect_at(windowed, 7), 0);
+  EXPECT_GT(effect_at(write("qwen2", R"({"sliding_window": 4, "use_sliding_window": false})"), 11), 0);
+}
+
+TEST_F(DecoderTest, OldAndNewRopeSpellingsAgree) {
+  const std::vector<Token> tokens = random_tokens(30);
+  const Matrix old_spelling = run_model(
+      write("llama", R"({"rope_theta": 500, "rope_scaling": {"type": "yarn", "factor": 4}})"), tokens);
+  const Matrix new_spelling = run_model(
+      write("llama", R"({"rope_parameters": {"rope_theta": 500, "rope_type": "yarn", "factor": 4}})"),
+      tokens);
+  EXPECT_EQ(relative_l2(old_spelling, new_spelling), 0);
+  EXPECT_GT(relative_l2(old_spelling, run_model(write("llama", R"({"rope_theta": 500})"), tokens)), 0.01);
+}
+
+TEST_F(DecoderTest, RefusesWhatItCannotRunByNameButCompressesIt) {
+  const std::map<std::string, std::string> causes = {
+      {R"({"model_type": "gemma2"})", "gemma2"},
+      {R"({"rope_scaling": {"rope_type": "longrope"}})", "longrope"},
+      {R"({"partial_rotary_factor": 0.5})", "partial RoPE"},
+      {R"({"hidden_act": "gelu"})", "gelu"},
+      {R"({"attention_bias": true})", "q_proj.bias is missing"},
+      {R"({"num_hidden_layers": 3})", "layers.2"},
+      {R"({"num_key_value_heads": 0})", "num_key_value_heads"},
+      {R"({"intermediate_size": 128})", "[136, 72], not [128, 72]"}};
+  for (const auto& cause : causes) {
+    const fs::path model = write("llama", cause.first);
+    const fs::path compressed = model.string() + "-qint8";
+    compress_to(model, compressed, "quanto");
+    EXPECT_THAT([&] { run_model(model, {1}); }, fails_with(cause.second));
+    EXPECT_THAT([&] { run_model(compressed, {1}); }, fails_with(cause.second));
+  }
+}
+
+TEST_F(DecoderTest, RefusesBadTokensAndBadWeights) {
+  const fs::path model = write("llama");
+  EXPECT_THAT([&] { run_model(model, {270}); }, fails_with("270", "from 0 to 269"));
+  EXPECT_THAT([&] { run_model(model, {-1}); }, fails_with("out of range"));
+  EXPECT_THAT([&] { run_model(model, random_tokens(701)); }, fails_with("701 tokens", "700"));
+  for (const std::string module : {"self_attn.k_proj", "self_attn.v_proj", "mlp.gate_proj"}) {
+    const fs::path damaged = write("llama");
+    overwrite_value(damaged, "model.layers.0." + module + ".weight", 0, NAN);
+    EXPECT_THAT([&] { run_model(damaged, {1, 2}); }, fails_with("NaN")) << module;
+  }
+}
+
+TEST_F(DecoderTest, ABareDecoderGivesHiddenStates) {
+  ModelShape shape = tiny_shape("qwen3");
+  shape.bare = shape.tied = true;
+  write_random_model(folder.path(), shape);
+  EXPECT_EQ(run_model(folder.path(), {1, 2}).columns(), shape.hidden);
+  EXPECT_THAT([&] { Decoder(StoredWeights(folder.path(), runtime)).head(); }, fails_with("no head"));
+}
+
+void expect_frequencies(const Sampling& sampling, const std::vector<double>& expected) {
+  constexpr int kDraws = 20000;
+  Sampler sampler(sampling, available_isas().back());
+  std::vector<double> frequencies(4);
+  for (int draw = 0; draw < kDraws; ++draw) {
+    std::vector<float> logits = {std::log(0.2F), std::log(0.4F), std::log(0.1F), std::log(0.3F)};
+    frequencies[sampler.choose(logits)] += 1.0 / kDraws;
+  }
+  EXPECT_THAT(frequencies, testing::Pointwise(testing::DoubleNear(0.012), expected));
+}
+
+TEST(Sampler, DrawsFromTheFilteredDistribution) {
+  expect_frequencies({}, {0, 1, 0, 0});
+  expect_frequencies({.temperature = 1}, {0.2, 0.4, 0.1, 0.3});
+  expect_frequencies({.temperature = 0.5}, {4 / 30.0, 16 / 30.0, 1 / 30.0, 9 / 30.0});
+  expect_frequencies({.temperature = 1, .top_k = 2}, {0, 4 / 7.0, 0, 3 / 7.0});
+  expect_frequencies({.temperature = 1, .top_p = 0.75}, {2 / 9.0, 4 / 9.0, 0, 3 / 9.0});
+  expect_frequencies({.temperature = 1, .top_k = 3, .top_p = 0.75}, {0, 4 / 7.0, 0, 3 / 7.0});
+  expect_frequencies({.temperature = 1, .top_p = 0}, {0, 1, 0, 0});
+  expect_frequencies({.temperature = 1, .min_p = 0.6F}, {0, 4 / 7.0, 0, 3 / 7.0});
+}
+
+}  // namespace
+}  // namespace bitfold::test

@@ -1,0 +1,104 @@
+#include "support/models.h"
+
+#include <cmath>
+
+#include <fcntl.h>
+#include <fmt/core.h>
+
+#include "formats/registry.h"
+#include "jobs/compress.h"
+#include "jobs/stored_weights.h"
+#include "model/decoder.h"
+
+namespace bitfold::test {
+
+ModelShape tiny_shape(const std::string& model_type) {
+  return {.model_type = model_type,
+          .layers = 2,
+          .hidden = 72,
+          .intermediate = 136,
+          .heads = 6,
+          .kv_heads = 2,
+          .head_dim = 20,
+          .vocabulary = 270,
+          .context = 700};
+}
+
+void write_tiny_model(const fs::path& folder, const ModelShape& shape) {
+  write_random_model(folder, shape);
+  std::string vocabulary;
+  for (int byte = 0; byte < 256; ++byte) vocabulary += fmt::format(R"("<0x{:02X}>": {}, )", byte, byte);
+  write_text(folder / "tokenizer.json", R"({
+    "model": {"type": "BPE", "byte_fallback": true, "merges": [], "vocab": {)" +
+                                            vocabulary + R"("<s>": 256, "</s>": 257}},
+    "added_tokens": [{"id": 256, "content": "<s>", "special": true}, {"id": 257, "content": "</s>", "special": true}],
+    "post_processor": {"type": "TemplateProcessing",
+                       "single": [{"SpecialToken": {"id": "<s>"}}, {"Sequence": {"id": "A"}}],
+                       "special_tokens": {"<s>": {"ids": [256]}}},
+    "decoder": {"type": "ByteFallback"}})");
+}
+
+void compress_to(const fs::path& source, const fs::path& output, const std::string& method,
+                 const RuntimeOptions& options) {
+  const size_t colon = method.find(':');
+  Runtime runtime(options);
+  compress({.source = source,
+            .destination = {output},
+            .format = &format_named(method.substr(0, colon)),
+            .recipe = {.preset = colon == std::string::npos ? "" : method.substr(colon + 1)},
+            .calibration = {.tokens = 256}},
+           runtime, Reporter::silent());
+}
+
+std::vector<Token> random_tokens(size_t count) {
+  std::mt19937 random(1);
+  std::vector<Token> tokens(count);
+  for (Token& token : tokens) token = static_cast<Token>(random() % 256);
+  return tokens;
+}
+
+Matrix run_model(const fs::path& model, const std::vector<Token>& tokens, const RuntimeOptions& options) {
+  Runtime runtime(options);
+  Decoder decoder(StoredWeights(model, runtime));
+  Sequence sequence = decoder.new_sequence();
+  Matrix outputs(tokens.size(), decoder.has_head() ? decoder.vocabulary_size() : decoder.config().hidden);
+  decoder.forward(sequence, tokens, [&](size_t first, ConstFloats hidden) {
+    if (decoder.has_head())
+      return decoder.head().apply(hidden, outputs.view().slice_rows(first, hidden.rows));
+    for (size_t i = 0; i < hidden.rows; ++i) std::ranges::copy(hidden.row(i), outputs.row(first + i).begin());
+  });
+  return outputs;
+}
+
+Matrix random_matrix(size_t rows, size_t columns, std::mt19937& random) {
+  std::normal_distribution<float> normal;
+  Matrix matrix(rows, columns);
+  for (float& value : matrix.values()) value = normal(random);
+  return matrix;
+}
+
+double relative_l2(ConstFloats actual, ConstFloats expected) {
+  if (actual.rows != expected.rows || actual.columns != expected.columns) return INFINITY;
+  double error = 0;
+  double size = 0;
+  for (size_t row = 0; row < expected.rows; ++row) {
+    for (size_t i = 0; i < expected.columns; ++i) {
+      const double wanted = expected.row(row)[i];
+      error += (actual.row(row)[i] - wanted) * (actual.row(row)[i] - wanted);
+      size += wanted * wanted;
+    }
+  }
+  return error == 0 ? 0 : std::sqrt(error / size);
+}
+
+std::string bytes_of(const fs::path& path) { return File(path, O_RDONLY).read_all(); }
+
+void overwrite_value(const fs::path& model, const std::string& tensor, size_t element, float value) {
+  const Tensor stored = Checkpoint(model).at(tensor);
+  std::vector<std::byte> bytes(dtype_size(stored.dtype));
+  narrow(stored.dtype, {&value, 1}, bytes.data());
+  File(stored.file->path(), O_WRONLY)
+      .write_at(stored.data - stored.file->bytes().data() + element * bytes.size(), bytes);
+}
+
+}  // namespace bitfold::test
