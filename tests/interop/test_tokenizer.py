@@ -105,7 +105,7 @@ def ids_of(bitfold, tmp_path):
     def run(folder, text):
         file = tmp_path / "text.txt"
         file.write_bytes(text.encode())
-        return bitfold.json("tokenize", folder, "--file", file)["ids"]
+        return bitfold.json("tokenize", folder, "--file", file, "--keep-crlf")["ids"]
 
     return run
 

@@ -1,0 +1,66 @@
+# Short ways into CMake and the scripts in tools/. Every target installs what it lacks.
+
+PRESET ?= release
+VENV := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/bitfold/venv
+JOBS := $(shell nproc)
+CXX_FILES = $(shell find bench include src tests -name '*.cpp' -o -name '*.h')
+
+.PHONY: build demo test conformance interop lint format check-all bench-quanto clean configure everything python
+.NOTPARALLEL:
+
+## The program, at build/bitfold.
+build: configure
+	cmake --build build --target bitfold-cli
+
+## Compresses a real model, and scores, times and runs it.
+demo: build
+	@tools/demo.sh
+
+## Needs no GPU, no Hub, no Python and no reference data.
+test: everything
+	ctest --test-dir build -j $(JOBS) --output-on-failure --progress
+
+## Against the reference data in $BITFOLD_SHARED (default ../shared). Skipped where it is absent.
+conformance: build python
+	$(VENV)/bin/pytest -q tests/conformance
+
+## Against the upstream packages, on a real model.
+interop: everything python
+	$(VENV)/bin/pytest -q tests/interop
+
+lint: configure python
+	@tools/install-packages.sh lint
+	clang-format-19 --dry-run --Werror $(CXX_FILES)
+	$(VENV)/bin/ruff format --check
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/mypy
+	$(VENV)/bin/python tools/tidy.py build
+
+format: python
+	@tools/install-packages.sh lint
+	clang-format-19 -i $(CXX_FILES)
+	$(VENV)/bin/ruff format
+
+## What takes too long for CI: the tests under AddressSanitizer and UndefinedBehaviorSanitizer.
+check-all: test conformance interop lint
+	cmake --preset sanitize
+	cmake --build build-sanitize
+	ctest --test-dir build-sanitize -j $(JOBS) --output-on-failure
+
+## qint8 beside optimum-quanto, on the Qwen3-0.6B shape.
+bench-quanto: everything python
+	$(VENV)/bin/python bench/quanto_model.py
+
+clean:
+	rm -rf build build-sanitize
+
+configure:
+	@tools/install-packages.sh build
+	cmake --preset $(PRESET) --log-level=WARNING
+
+everything: configure
+	cmake --build build
+
+python:
+	@tools/install-packages.sh python
+	@tools/make-venv.sh $(VENV)

@@ -1,0 +1,96 @@
+"""The decoder, `eval` and `export` against transformers."""
+
+import json
+
+import pytest
+import torch
+from oracle import perplexity, relative_l2, text_ids
+from transformers import AutoConfig, AutoModelForCausalLM
+
+YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64}
+LLAMA3 = {**YARN, "rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+SLIDING = {"use_sliding_window": True, "sliding_window": 33, "max_window_layers": 1}
+
+VARIANTS = {
+    "linear-rope": ("llama", {"rope_scaling": {"type": "linear", "factor": 3.0}}),
+    "llama3-rope": ("llama", {"rope_theta": 5e5, "rope_scaling": LLAMA3}),
+    "yarn": ("qwen2", {"rope_theta": 1e6, "rope_scaling": YARN}),
+    "yarn-tuned": (
+        "qwen3",
+        {"rope_parameters": {**YARN, "rope_theta": 1e3, "beta_fast": 8, "truncate": False}},
+    ),
+    "yarn-mscale": ("llama", {"rope_scaling": {**YARN, "mscale": 2.0, "mscale_all_dim": 0.5}}),
+    "biases-tied": ("llama", {"attention_bias": True, "mlp_bias": True, "tie_word_embeddings": True}),
+    "one-kv-head": ("qwen3", {"num_key_value_heads": 1, "head_dim": 26, "attention_bias": True}),
+    "mistral-window": ("mistral", {"sliding_window": 20}),
+    "mistral-no-window": ("mistral", {"sliding_window": None}),
+    "qwen2-window": ("qwen2", SLIDING),
+    "qwen3-window": ("qwen3", SLIDING),
+}
+
+
+@torch.no_grad()
+def save_tiny_model(folder, model_type, settings, dtype):
+    """Keeps the config as it is spelled here: transformers would rewrite it in its newest form."""
+    sizes = {"hidden_size": 96, "intermediate_size": 100, "num_hidden_layers": 2, "vocab_size": 211}
+    heads = {"num_attention_heads": 6, "num_key_value_heads": 2, "max_position_embeddings": 256}
+    config = json.dumps({"model_type": model_type, **sizes, **heads, **settings})
+    torch.manual_seed(0)
+    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**json.loads(config)))
+    for parameter in model.parameters():
+        parameter.add_(0.1 * torch.randn_like(parameter))
+    model.to(dtype).save_pretrained(folder)
+    (folder / "config.json").write_text(config)
+
+
+def load(folder):
+    model, report = AutoModelForCausalLM.from_pretrained(
+        folder, dtype=torch.float32, output_loading_info=True
+    )
+    assert not any(report.values()), report
+    return model.requires_grad_(False)
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_architectures(forward, tmp_path, variant):
+    dtype = [torch.bfloat16, torch.float16, torch.float32][list(VARIANTS).index(variant) % 3]
+    save_tiny_model(tmp_path / "model", *VARIANTS[variant], dtype)
+    ids = torch.randint(211, (150,))
+    expected = load(tmp_path / "model")(ids[None]).logits[0]
+    assert relative_l2(forward(tmp_path / "model", ids, "--exact"), expected) < 1e-4
+    assert relative_l2(forward(tmp_path / "model", ids), expected) < 0.01
+
+
+def test_perplexity_of_the_real_model(bitfold, real_model, shared):
+    text = shared / "text" / "wikitext2-test.txt"
+    expected = perplexity(load(real_model), text_ids(real_model, text, 2500), 2048)
+    scores = bitfold.json("eval", real_model, "--text", text, "--max-tokens", 2500)
+    assert scores["tokens"] == 2498
+    assert scores["perplexity"] == pytest.approx(expected, rel=1e-3)
+
+
+def test_greedy_text_of_the_real_model(bitfold, real_model, tmp_path):
+    prompt = tmp_path / "prompt.txt"
+    prompt.write_text("<|im_start|>user\nName one colour.<|im_end|>\n<|im_start|>assistant\n")
+    ids = torch.tensor([bitfold.json("tokenize", real_model, "--file", prompt)["ids"]])
+    expected = load(real_model).generate(ids, max_new_tokens=24, do_sample=False)[0, ids.shape[1] :].tolist()
+    ours = bitfold.json("run", real_model, "-p", prompt.read_text(), "-n", 24, "--exact")
+    assert ours["ids"] == (expected[:-1] if ours["finish_reason"] == "stop" else expected)
+
+
+@pytest.mark.parametrize("options", [[], ["--quantize-head"]])
+def test_transformers_loads_an_export(bitfold, forward, tmp_path, options):
+    save_tiny_model(tmp_path / "model", *VARIANTS["biases-tied"], torch.bfloat16)
+    config = json.loads((tmp_path / "model" / "config.json").read_text())
+    (tmp_path / "model" / "config.json").write_text(
+        json.dumps({**config, "architectures": ["LlamaForCausalLM"]})
+    )
+    bitfold("compress", tmp_path / "model", tmp_path / "small", "--method", "quanto", *options)
+    bitfold("export", tmp_path / "small", tmp_path / "dense", "--dtype", "f32")
+    ids = torch.arange(40)
+    assert (
+        relative_l2(
+            load(tmp_path / "dense")(ids[None]).logits[0], forward(tmp_path / "small", ids, "--exact")
+        )
+        < 1e-4
+    )
