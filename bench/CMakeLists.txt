@@ -3,6 +3,8 @@ target_include_directories(bitfold_random_models PUBLIC ${CMAKE_CURRENT_SOURCE_D
 target_link_libraries(bitfold_random_models PUBLIC bitfold)
 
 if(BITFOLD_BENCHMARKS)
+  add_executable(bitfold-check-screen check_screen.cpp)
+  target_link_libraries(bitfold-check-screen PRIVATE bitfold)
   add_executable(bitfold-make-model make_model.cpp)
   target_link_libraries(bitfold-make-model PRIVATE bitfold_random_models)
 

@@ -40,7 +40,7 @@ Speeds benchmark(Decoder& decoder, const BenchmarkRequest& request, Reporter& re
   decoder.require_context(std::max<size_t>(request.prompt_tokens, 1) + request.generated_tokens,
                           "the benchmark");
   Progress progress(reporter, "benchmarking", request.repeats);
-  time_once(decoder, {.prompt_tokens = 1, .generated_tokens = 0});  // brings mapped weights into memory
+  time_once(decoder, {.prompt_tokens = 1, .generated_tokens = 1, .sampling = request.sampling});  // warms up
 
   std::vector<double> prefill;
   std::vector<double> decode;

@@ -48,18 +48,19 @@ GenerationSettings default_generation(const fs::path& folder, const Tokenizer* t
 
 Finish generate(Decoder& decoder, std::span<const Token> prompt, const GenerationSettings& settings,
                 FunctionRef<void(Token)> emit) {
-  const Linear& head = decoder.head();
+  std::vector<float> logits(std::min(decoder.head().out_features(), settings.vocabulary_size));
   if (prompt.empty()) throw UsageError("the prompt", "it has no tokens", "give some text to continue");
   decoder.require_context(prompt.size(), "the prompt");
 
   Sequence sequence = decoder.new_sequence();
   Sampler sampler(settings.sampling, decoder.runtime().isa);
-  Matrix logits(1, head.out_features());
   Token token = 0;
   for (size_t made = 0; made < settings.max_tokens; ++made) {
     if (sequence.length() == decoder.context()) return Finish::ContextFull;
-    head.apply(decoder.advance(sequence, made == 0 ? prompt : std::span(&token, 1)), logits);
-    token = sampler.choose(logits.row(0).first(std::min(logits.columns(), settings.vocabulary_size)));
+    const ConstFloats hidden = decoder.advance(sequence, made == 0 ? prompt : std::span(&token, 1));
+    // Asking for all logits at first keeps the making of a screen out of the wait for the first token.
+    decoder.best_logits(hidden, made == 0 ? 0 : settings.sampling.contenders(), logits);
+    token = sampler.choose(logits);
     if (std::ranges::count(settings.end_tokens, token) > 0) return Finish::EndToken;
     emit(token);
   }

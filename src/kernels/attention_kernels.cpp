@@ -88,13 +88,15 @@ class Attention {
     constexpr size_t kWidth = kVectors * kLanes;
     const T* keys = page_at<T>(task_.cache, page);
     const T* values = keys + task_.cache.layout.key_elements();
+    const bool is_last = page + kPagePositions > position(count_ - 1);
+    const T* next_keys = is_last ? keys : page_at<T>(task_.cache, page + kPagePositions);
     const size_t used = std::min(kPagePositions, position(first + Queries - 1) + 1 - page);
 
     float weights[Queries][kPagePositions];
     for (size_t slot = 0; slot < used; slot += kWidth) {
       F32 scores[Queries][kVectors]{};
       accumulate_tile(scores, queries_ + first * padded_dim_, padded_dim_, keys + slot, kPagePositions,
-                      head_dim_);
+                      head_dim_, values + slot * head_dim_);
       unroll<Queries>([&](auto q) {
         unroll<kVectors>([&](auto v) { store(&weights[q][slot + v * kLanes], scores[q][v]); });
       });
@@ -111,7 +113,8 @@ class Attention {
       unroll<Queries>([&](auto q) {
         unroll<kVectors>([&](auto v) { sums[q][v] = load(sum_at(q, v)) * corrections[q]; });
       });
-      accumulate_tile(sums, weights[0], kPagePositions, values + dim, padded_dim_, used);
+      accumulate_tile(sums, weights[0], kPagePositions, values + dim, padded_dim_, used,
+                      next_keys + dim * kPagePositions);
       unroll<Queries>([&](auto q) { unroll<kVectors>([&](auto v) { store(sum_at(q, v), sums[q][v]); }); });
     }
   }

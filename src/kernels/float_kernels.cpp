@@ -14,10 +14,10 @@ template <size_t Rows, size_t Tokens, class T>
 [[gnu::flatten]] void dot_rows(const T* weights, const float* bias, ConstFloats x, Floats y) {
   F32 sums[Rows][Tokens]{};
   for_each_vector(x.columns, [&](size_t k, auto lanes) {
+    // The next rows follow these in memory, and are fetched in one sweep.
+    __builtin_prefetch(weights + Rows * (x.columns + k));
     unroll<Rows>([&](auto row) {
-      const T* source = weights + row * x.columns + k;
-      __builtin_prefetch(source + Rows * x.columns);
-      const F32 values = load(source, lanes);
+      const F32 values = load(weights + row * x.columns + k, lanes);
       unroll<Tokens>([&](auto token) {
         sums[row][token] = mul_add(values, load(x.data + token * x.stride + k, lanes), sums[row][token]);
       });

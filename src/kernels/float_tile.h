@@ -7,12 +7,14 @@
 namespace bitfold::BITFOLD_ISA {
 
 /// sums += A B, for `Rows` rows of A and `Vectors` vectors' worth of B's columns. Both are row-major.
-template <size_t Rows, size_t Vectors, class T>
+/// Meanwhile it prefetches as much as it reads of B from `upcoming`, if there is one.
+template <size_t Rows, size_t Vectors, class T, class... Upcoming>
 [[gnu::always_inline]] inline void accumulate_tile(F32 (&sums)[Rows][Vectors], const float* a,
-                                                   size_t a_stride, const T* b, size_t b_stride,
-                                                   size_t depth) {
+                                                   size_t a_stride, const T* b, size_t b_stride, size_t depth,
+                                                   Upcoming... upcoming) {
 #pragma GCC unroll 2
   for (size_t k = 0; k < depth; ++k) {
+    (__builtin_prefetch(upcoming + k * Vectors * kLanes), ...);
     F32 columns[Vectors];
     unroll<Vectors>([&](auto v) { columns[v] = load(b + k * b_stride + v * kLanes); });
     unroll<Rows>([&](auto row) {

@@ -143,6 +143,10 @@ void multiply_panels(Source source, const uint8_t* lines, const IntegerPanels& w
   const size_t panel_bytes = steps / Source::kSteps * kLineBytes;
   for_each_tile<MaxTokens>(y.rows, [&](size_t first_token, auto tokens) {
     for (size_t row = 0; row < weights.rows; row += kPanelRows) {
+      // What the scaling will need arrives while the sums are made.
+      __builtin_prefetch(weights.scales + row);
+      __builtin_prefetch(weights.bias + row);
+      for (size_t i = 0; i < tokens; ++i) __builtin_prefetch(&y.row(first_token + i)[row], /*for writing*/ 1);
       const auto sums = sum_tile<D, tokens>(source, lines + row / kPanelRows * panel_bytes,
                                             x.operands.row(first_token).data(), x.operands.stride, steps);
       for (size_t i = 0; i < tokens; ++i)

@@ -28,6 +28,9 @@ class IntegerMatrix {
   IntegerMatrix(size_t columns, const Alphabet& alphabet, RowReader read_row, std::vector<float> scales,
                 std::vector<float> bias, Runtime& runtime);
 
+  /// For scales that are known only once the rows have been read.
+  void set_scales(std::span<const float> scales) { std::ranges::copy(scales, scales_.begin()); }
+
   size_t rows() const { return rows_; }
   size_t columns() const { return columns_; }
 

@@ -5,6 +5,7 @@ target_sources(bitfold PRIVATE
   config.cpp
   decoder.cpp
   embedding.cpp
+  head_screen.cpp
   rope.cpp
   sampler.cpp
   sequence.cpp)

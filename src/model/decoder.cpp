@@ -23,8 +23,13 @@ Decoder::Decoder(const Weights& weights)
   const bool stored = weights.has_module("lm_head");
   if (config_.tied_head && !stored) {
     head_ = dense_linear(embedding_.table(), {}, runtime_);
+    plain_head_ = embedding_.table();
   } else if (config_.promises_head || stored) {
     head_ = weights.linear({config_.hidden, {{"lm_head", vocabulary_size()}}});
+    const Tensor* weight = weights.checkpoint().find("lm_head.weight");
+    const bool plain =
+        weight != nullptr && is_dense_float(weight->dtype) && weight->shape == embedding_.table().shape;
+    if (plain && weights.checkpoint().find("lm_head.bias") == nullptr) plain_head_ = *weight;
   }
 }
 
@@ -83,6 +88,16 @@ const Linear& Decoder::head() const {
                 "use `bitfold forward` for its hidden states");
   }
   return *head_;
+}
+
+void Decoder::best_logits(ConstFloats hidden, size_t best, std::span<float> logits) {
+  if (plain_head_ && !runtime_.exact && HeadScreen::suits(vocabulary_size(), best)) {
+    if (!screen_) screen_.emplace(*plain_head_, runtime_);
+    return screen_->best_logits(hidden.row(0), best, logits);
+  }
+  all_logits_.reshape(1, vocabulary_size());
+  head().apply(hidden, all_logits_);
+  std::copy_n(all_logits_.row(0).begin(), logits.size(), logits.begin());
 }
 
 }  // namespace bitfold

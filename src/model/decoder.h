@@ -1,10 +1,12 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "model/block.h"
 #include "model/embedding.h"
+#include "model/head_screen.h"
 
 namespace bitfold {
 
@@ -50,6 +52,10 @@ class Decoder {
   /// From hidden states to logits. Throws for a bare decoder.
   const Linear& head() const;
 
+  /// One token's logits, for a caller that looks only at the `best` largest (0: at all of them). The others
+  /// may come out as minus infinity. Only the first `logits.size()` tokens compete.
+  void best_logits(ConstFloats hidden, size_t best, std::span<float> logits);
+
  private:
   std::string path_;
   DecoderConfig config_;
@@ -58,6 +64,10 @@ class Decoder {
   std::vector<Block> blocks_;
   RmsNorm final_norm_;
   LinearPtr head_;
+  /// The head's weight, if it is dense and has no bias. Its screen is made on first use.
+  std::optional<Tensor> plain_head_;
+  std::optional<HeadScreen> screen_;
+  Matrix all_logits_;
   Batch batch_;
   Matrix hidden_;
 };

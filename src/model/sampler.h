@@ -19,6 +19,9 @@ struct Sampling {
   float top_p = 1;
   float min_p = 0;
   uint64_t seed = 0;
+
+  /// How many of the most likely tokens can affect the choice. 0: all of them.
+  size_t contenders() const { return temperature == 0 ? 1 : top_k; }
 };
 
 class Sampler {

@@ -2,6 +2,7 @@
 #include <map>
 
 #include "jobs/stored_weights.h"
+#include "kernels/dense_linear.h"
 #include "model/decoder.h"
 #include "model/sampler.h"
 #include "support/errors.h"
@@ -118,6 +119,40 @@ TEST_F(DecoderTest, ABareDecoderGivesHiddenStates) {
   write_random_model(folder.path(), shape);
   EXPECT_EQ(run_model(folder.path(), {1, 2}).columns(), shape.hidden);
   EXPECT_THAT([&] { Decoder(StoredWeights(folder.path(), runtime)).head(); }, fails_with("no head"));
+}
+
+TEST_F(DecoderTest, TheScreenFindsTheBestLogitsOfAnAwkwardHead) {
+  constexpr size_t kBest = 20;
+  std::mt19937 random(2);
+  Matrix rows = random_matrix(9001, 70, random);
+  for (size_t row = 0; row < rows.rows(); ++row) {
+    rows.row(row)[0] += 50;
+    rows.row(row)[1] *= 30;
+    rows.row(row)[2] = 0;
+  }
+  const Tensor head{
+      {"head", DType::F32, {rows.rows(), rows.columns()}}, nullptr, std::as_bytes(rows.values()).data()};
+  ASSERT_TRUE(HeadScreen::suits(head.rows(), kBest));
+  HeadScreen screen(head, runtime);
+  const LinearPtr whole = dense_linear(head, {}, runtime);
+
+  for (int trial = 0; trial < 20; ++trial) {
+    Matrix hidden = random_matrix(1, head.columns(), random);
+    hidden.row(0)[1] /= 30;
+    Matrix expected(1, head.rows());
+    whole->apply(hidden, expected);
+    std::vector<float> logits(8000);  // the rest are spare rows
+    screen.best_logits(hidden.row(0), kBest, logits);
+
+    const float threshold = [](std::vector<float> values) {
+      std::ranges::nth_element(values, values.end() - kBest);
+      return values.end()[-static_cast<int>(kBest)];
+    }({expected.row(0).begin(), expected.row(0).begin() + 8000});
+    for (size_t token = 0; token < logits.size(); ++token) {
+      if (expected.row(0)[token] < threshold && std::isinf(logits[token])) continue;
+      ASSERT_EQ(logits[token], expected.row(0)[token]);
+    }
+  }
 }
 
 void expect_frequencies(const Sampling& sampling, const std::vector<double>& expected) {

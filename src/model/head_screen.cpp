@@ -1,0 +1,122 @@
+#include "model/head_screen.h"
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <numeric>
+
+#include "kernels/float_kernels.h"
+#include "kernels/integer_linear.h"
+#include "kernels/vector_kernels.h"
+
+namespace bitfold {
+namespace {
+
+constexpr int kLargestCode = 7;
+
+constexpr size_t shortlist_size(size_t best) { return 256 + 8 * best; }
+
+// A real head's columns have large means, which move every logit alike, and very different spreads. Four bits
+// go much further once both are taken out.
+struct ColumnMoments {
+  explicit ColumnMoments(const Tensor& head) : means(head.columns()), deviations(head.columns()) {
+    constexpr size_t kSampledRows = 1024;
+    std::vector<float> row(head.columns());
+    for (size_t sample = 0; sample < kSampledRows; ++sample) {
+      head.read_rows(sample * head.rows() / kSampledRows, row);
+      for (size_t i = 0; i < row.size(); ++i) {
+        means[i] += row[i] / kSampledRows;
+        deviations[i] += row[i] * row[i] / kSampledRows;
+      }
+    }
+    for (size_t i = 0; i < row.size(); ++i)
+      deviations[i] = std::max(deviations[i] - means[i] * means[i], 0.0F);
+    // A column that is flat in the sample need not be flat everywhere.
+    const float floor =
+        1e-3F * std::reduce(deviations.begin(), deviations.end()) / static_cast<float>(row.size());
+    for (float& variance : deviations) variance = std::sqrt(variance + floor + 1e-30F);
+  }
+
+  std::vector<float> means;
+  std::vector<float> deviations;
+};
+
+LinearPtr rough_copy(const Tensor& head, const ColumnMoments& moments, Runtime& runtime) {
+  const VectorKernels& kernels = vector_kernels(runtime.isa);
+  std::vector<float> scales(head.rows());
+  const auto read_row = [&](size_t row, std::span<uint8_t> codes) {
+    thread_local Buffer<float> value_buffer;
+    thread_local Buffer<int16_t> level_buffer;
+    const std::span<float> values = value_buffer.scratch(codes.size());
+    const std::span<int16_t> levels = level_buffer.scratch(codes.size());
+    kernels.widen(head.dtype, head.row_data(row), values);
+    const float* means = moments.means.data();
+    const float* deviations = moments.deviations.data();
+#pragma omp simd
+    for (size_t i = 0; i < values.size(); ++i) values[i] = (values[i] - means[i]) / deviations[i];
+    const Magnitudes magnitudes = kernels.magnitudes(values);
+    if (!std::isfinite(magnitudes.total))
+      head.fail("has a NaN or an infinity", "download or save the model again");
+    scales[row] = magnitudes.largest / kLargestCode;
+    kernels.round_scaled(values, 1 / scales[row], kLargestCode, levels.data());
+#pragma omp simd
+    for (size_t i = 0; i < codes.size(); ++i) codes[i] = static_cast<uint8_t>(levels[i] + kLargestCode);
+  };
+  Alphabet alphabet(2 * kLargestCode + 1);
+  std::iota(alphabet.begin(), alphabet.end(), -kLargestCode);
+  std::vector<IntegerMatrix> matrices;
+  matrices.emplace_back(head.columns(), alphabet, read_row, scales, std::vector<float>{}, runtime)
+      .set_scales(scales);
+  return integer_linear(std::move(matrices), fine_rounding(runtime.isa), runtime);
+}
+
+/// The indices of the `count` largest values, in no order.
+std::vector<size_t> indices_of_largest(std::span<const float> values, size_t count) {
+  std::vector<size_t> kept;
+  float threshold = -INFINITY;
+  const auto prune = [&] {
+    const auto last = kept.begin() + static_cast<ptrdiff_t>(count - 1);
+    std::ranges::nth_element(kept, last, std::greater{}, [&](size_t index) { return values[index]; });
+    threshold = values[*last];
+    kept.resize(count);
+  };
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (values[i] > threshold) kept.push_back(i);
+    if (kept.size() == 4 * count) prune();
+  }
+  if (kept.size() > count) prune();
+  return kept;
+}
+
+}  // namespace
+
+bool HeadScreen::suits(size_t vocabulary_size, size_t best) {
+  return best > 0 && best < vocabulary_size && 16 * shortlist_size(best) <= vocabulary_size;
+}
+
+HeadScreen::HeadScreen(Tensor head, Runtime& runtime)
+    : head_(std::move(head)),
+      runtime_(runtime),
+      scaled_hidden_(1, head_.columns()),
+      rough_logits_(1, head_.rows()) {
+  ColumnMoments moments(head_);
+  rough_head_ = rough_copy(head_, moments, runtime);
+  column_deviations_ = std::move(moments.deviations);
+}
+
+void HeadScreen::best_logits(std::span<const float> hidden, size_t best, std::span<float> logits) {
+  std::ranges::transform(hidden, column_deviations_, scaled_hidden_.row(0).begin(), std::multiplies{});
+  rough_head_->apply(scaled_hidden_, rough_logits_);
+  const std::vector<size_t> shortlist =
+      indices_of_largest(rough_logits_.row(0).first(logits.size()), shortlist_size(best));
+
+  std::ranges::fill(logits, -INFINITY);
+  runtime_.pool.for_each(shortlist.size(), [&](size_t i) {
+    constexpr float kNoBias = 0;
+    const DenseRows row{head_.row_data(shortlist[i]), head_.dtype, 1, hidden.size()};
+    float_kernels(runtime_.isa)
+        .multiply(row, &kNoBias, {hidden.data(), 1, hidden.size()}, {&logits[shortlist[i]], 1, 1}, nullptr);
+  });
+}
+
+}  // namespace bitfold

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "checkpoint/tensor.h"
+#include "kernels/linear.h"
+#include "kernels/runtime.h"
+
+namespace bitfold {
+
+/// Finds the largest logits of a dense head while reading a quarter of its bytes.
+///
+/// In a small model the head is up to half of what a token reads. A 4-bit copy ranks all tokens roughly, and
+/// only a generous shortlist is then scored from the stored rows.
+class HeadScreen {
+ public:
+  /// Whether screening for the `best` tokens of this many is safe and worth while.
+  static bool suits(size_t vocabulary_size, size_t best);
+
+  HeadScreen(Tensor head, Runtime& runtime);
+
+  /// Gives the shortlist its true logits, and every other token minus infinity. Only the first
+  /// `logits.size()` tokens compete.
+  void best_logits(std::span<const float> hidden, size_t best, std::span<float> logits);
+
+ private:
+  Tensor head_;
+  Runtime& runtime_;
+  std::vector<float> column_deviations_;
+  LinearPtr rough_head_;
+  Matrix scaled_hidden_;
+  Matrix rough_logits_;
+};
+
+}  // namespace bitfold
