@@ -89,7 +89,9 @@ def time_ours(model: Path, prompt: int, generate: int) -> Speeds:
 
 
 def median_of(runs: list[Speeds]) -> Speeds:
-    return Speeds(statistics.median(run.prefill for run in runs), statistics.median(run.decode for run in runs))
+    return Speeds(
+        statistics.median(run.prefill for run in runs), statistics.median(run.decode for run in runs)
+    )
 
 
 def compare(models: dict[str, Any], compressed: Path, prompt: int, generate: int, repeats: int) -> None:
@@ -123,7 +125,9 @@ def main() -> None:
         dense, compressed = Path(folder, "dense"), Path(folder, "qint8")
         subprocess.run([BUILD / "bitfold-make-model", options.shape, dense], check=True)
         time_compression(dense, compressed, options.repeats)
-        models = {f"optimum-quanto, {name}": load_upstream(dense, *way) for name, way in UPSTREAM_WAYS.items()}
+        models = {
+            f"optimum-quanto, {name}": load_upstream(dense, *way) for name, way in UPSTREAM_WAYS.items()
+        }
         for prompt in options.prompt:
             compare(models, compressed, prompt, options.generate, options.repeats)
 

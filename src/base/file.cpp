@@ -109,16 +109,23 @@ std::string File::read_all() const {
 }
 
 void File::write_at(uint64_t offset, std::span<const std::byte> bytes) const {
-  while (!bytes.empty()) {
-    const ssize_t count = pwrite(descriptor_, bytes.data(), bytes.size(), static_cast<off_t>(offset));
+  for (size_t done = 0; done < bytes.size();) {
+    const ssize_t count =
+        pwrite(descriptor_, &bytes[done], bytes.size() - done, static_cast<off_t>(offset + done));
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) throw_file_error(path_, "write", errno);
-    bytes = bytes.subspan(count);
-    offset += count;
+    done += count;
   }
+  // Sets the disk going now, so that `sync` has little left to wait for.
+  constexpr size_t kWorthFlushing = size_t{1} << 16;
+  if (bytes.size() >= kWorthFlushing)
+    sync_file_range(descriptor_, static_cast<off_t>(offset), std::ssize(bytes), SYNC_FILE_RANGE_WRITE);
 }
 
 void File::resize(uint64_t size) const {
+  // Claiming the blocks, where the file system can, finds a full disk before the work and speeds the writes.
+  if (fallocate(descriptor_, 0, 0, static_cast<off_t>(size)) != 0 && (errno == ENOSPC || errno == EDQUOT))
+    throw_file_error(path_, "write", errno);
   if (ftruncate(descriptor_, static_cast<off_t>(size)) != 0) throw_file_error(path_, "write", errno);
 }
 
