@@ -1,6 +1,7 @@
 """Times bitfold beside optimum-quanto on one random-weight model of a published shape, in qint8.
 
-Upstream is tried in each way that it can run the model, and its best in each phase is the figure to beat.
+Upstream runs in bfloat16 and in float32, and its best in each phase is the figure to beat. Its int8 activations
+are left out unless asked for: without VNNI they prefill over ten times slower than either.
 """
 
 import argparse
@@ -21,11 +22,6 @@ from optimum.quanto import Calibration, freeze, qint8, quantize
 from transformers import AutoModelForCausalLM
 
 BUILD = Path(__file__).resolve().parent.parent / "build"
-UPSTREAM_WAYS = {
-    "bfloat16": (torch.bfloat16, None),
-    "float32": (torch.float32, None),
-    "float32, qint8 activations": (torch.float32, qint8),
-}
 
 
 @dataclass
@@ -117,6 +113,7 @@ def main() -> None:
     parser.add_argument("--prompt", type=int, nargs="+", default=[128, 512])
     parser.add_argument("--generate", type=int, default=8)
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--int8-activations", action="store_true")
     options = parser.parse_args()
     torch.set_num_threads(bitfold("info")["threads"])
     torch.set_grad_enabled(False)
@@ -125,9 +122,10 @@ def main() -> None:
         dense, compressed = Path(folder, "dense"), Path(folder, "qint8")
         subprocess.run([BUILD / "bitfold-make-model", options.shape, dense], check=True)
         time_compression(dense, compressed, options.repeats)
-        models = {
-            f"optimum-quanto, {name}": load_upstream(dense, *way) for name, way in UPSTREAM_WAYS.items()
-        }
+        ways = {"bfloat16": (torch.bfloat16, None), "float32": (torch.float32, None)}
+        if options.int8_activations:
+            ways["float32, qint8 activations"] = (torch.float32, qint8)
+        models = {f"optimum-quanto, {name}": load_upstream(dense, *way) for name, way in ways.items()}
         for prompt in options.prompt:
             compare(models, compressed, prompt, options.generate, options.repeats)
 
