@@ -63,8 +63,9 @@ std::vector<TensorSpec> tensors_of(const ModelShape& shape) {
   };
   add("embed_tokens.weight", {shape.vocabulary, shape.hidden});
   add("norm.weight", {shape.hidden});
-  if (!shape.bare && !shape.tied)
+  if (!shape.bare && !shape.tied) {
     tensors.push_back({"lm_head.weight", shape.dtype, {shape.vocabulary, shape.hidden}});
+  }
 
   const size_t queries = shape.heads * shape.head_dim;
   const size_t keys = shape.kv_heads * shape.head_dim;

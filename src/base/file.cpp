@@ -42,8 +42,9 @@ std::string_view usual_fix(int error_number) {
 
 std::string utf16_to_utf8(std::string_view bytes, bool little_endian, const fs::path& path) {
   const auto unit_at = [&](size_t offset) -> char32_t {
-    if (offset + 1 >= bytes.size())
+    if (offset + 1 >= bytes.size()) {
       throw Error(path.string(), "its UTF-16 text is cut short", "save it again as UTF-8");
+    }
     const auto first = static_cast<uint8_t>(bytes[offset]);
     const auto second = static_cast<uint8_t>(bytes[offset + 1]);
     return little_endian ? first | second << 8 : first << 8 | second;
@@ -118,14 +119,16 @@ void File::write_at(uint64_t offset, std::span<const std::byte> bytes) const {
   }
   // Sets the disk going now, so that `sync` has little left to wait for.
   constexpr size_t kWorthFlushing = size_t{1} << 16;
-  if (bytes.size() >= kWorthFlushing)
+  if (bytes.size() >= kWorthFlushing) {
     sync_file_range(descriptor_, static_cast<off_t>(offset), std::ssize(bytes), SYNC_FILE_RANGE_WRITE);
+  }
 }
 
 void File::resize(uint64_t size) const {
   // Claiming the blocks, where the file system can, finds a full disk before the work and speeds the writes.
-  if (fallocate(descriptor_, 0, 0, static_cast<off_t>(size)) != 0 && (errno == ENOSPC || errno == EDQUOT))
+  if (fallocate(descriptor_, 0, 0, static_cast<off_t>(size)) != 0 && (errno == ENOSPC || errno == EDQUOT)) {
     throw_file_error(path_, "write", errno);
+  }
   if (ftruncate(descriptor_, static_cast<off_t>(size)) != 0) throw_file_error(path_, "write", errno);
 }
 

@@ -18,8 +18,9 @@ std::optional<std::string> route_to(const Json& root, const Json* target) {
   if (&root == target) return "";
   if (!root.is_structured()) return std::nullopt;
   for (const auto& [key, child] : root.items()) {
-    if (const auto rest = route_to(child, target))
+    if (const auto rest = route_to(child, target)) {
       return (root.is_array() ? "[" + key + "]" : "." + key) + *rest;
+    }
   }
   return std::nullopt;
 }

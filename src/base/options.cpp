@@ -36,8 +36,9 @@ std::optional<std::string> Options::text(std::string_view name) const {
 std::optional<std::string> Options::choice(std::string_view name,
                                            const std::vector<std::string>& choices) const {
   std::optional<std::string> given = text(name);
-  if (given && std::ranges::count(choices, *given) == 0)
+  if (given && std::ranges::count(choices, *given) == 0) {
     fail(name, "that value is not supported", "use one of: " + join(choices));
+  }
   return given;
 }
 

@@ -127,8 +127,9 @@ class ThreadPool::Team {
     try {
       for (size_t offset = 0; offset < size(); ++offset) {
         Share& share = shares_[(self + offset) % size()];
-        for (size_t index = share.next++; index < share.end && !failed_; index = share.next++)
+        for (size_t index = share.next++; index < share.end && !failed_; index = share.next++) {
           (*task_)(index);
+        }
       }
     } catch (...) {
       if (!failed_.exchange(true)) failure_ = std::current_exception();

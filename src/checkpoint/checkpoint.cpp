@@ -19,8 +19,9 @@ constexpr std::array<std::string_view, 2> kStems = {"model", "diffusion_pytorch_
 std::vector<fs::path> indexed_shards(const fs::path& index_path) {
   std::set<fs::path> shards;
   for (const auto& [tensor, entry] : JsonView::read(index_path).at("weight_map").members()) {
-    if (contains(entry.string(), "/"))
+    if (contains(entry.string(), "/")) {
       entry.fail("names a file outside the folder", "check where the model came from");
+    }
     shards.insert(index_path.parent_path() / entry.string());
   }
   for (const fs::path& shard : shards) {
@@ -38,8 +39,9 @@ std::vector<fs::path> indexed_shards(const fs::path& index_path) {
     const fs::path extension = entry.path().extension();
     const std::string cause =
         fmt::format("it has {}, but no .safetensors weights", entry.path().filename().string());
-    if (extension == ".gguf")
+    if (extension == ".gguf") {
       throw Error(folder.string(), cause, "use the Hugging Face model that the GGUF file was made from");
+    }
     if (extension == ".bin" || extension == ".pt" || extension == ".pth") {
       throw Error(folder.string(), cause, "load it with transformers and call save_pretrained to convert it");
     }
@@ -79,8 +81,9 @@ Checkpoint::Checkpoint(const fs::path& path)
     : path_(path),
       folder_(model_folder(path)),
       weight_files_(fs::is_directory(path) ? find_weight_files(path) : std::vector{path}) {
-  for (const fs::path& file : weight_files_)
+  for (const fs::path& file : weight_files_) {
     std::ranges::move(read_safetensors(file), std::back_inserter(tensors_));
+  }
   for (const Tensor& tensor : tensors_) {
     const auto [entry, is_new] = by_name_.emplace(tensor.name, &tensor);
     if (!is_new) {

@@ -68,8 +68,9 @@ ModuleKind classify(const Checkpoint& checkpoint, const std::string& module, con
 /// The embedding that a causal language model's config ties its head to.
 const Tensor* find_tied_embedding(const Checkpoint& checkpoint) {
   const std::optional<JsonView>& config = checkpoint.config();
-  if (!config || !config->has("architectures") || !config->boolean_or("tie_word_embeddings", false))
+  if (!config || !config->has("architectures") || !config->boolean_or("tie_word_embeddings", false)) {
     return nullptr;
+  }
   const auto has_head = [](const std::string& name) {
     return name.ends_with("ForCausalLM") || name.ends_with("LMHeadModel");
   };
@@ -103,8 +104,9 @@ void Module::read_outputs(size_t first_output, std::span<float> values) const {
   std::vector<float> stored_run(values.size() / inputs);
   for (size_t input = 0; input < inputs; ++input) {
     widen(dtype, weight->row_data(input) + first_output * dtype_size(dtype), stored_run);
-    for (size_t output = 0; output < stored_run.size(); ++output)
+    for (size_t output = 0; output < stored_run.size(); ++output) {
       values[output * inputs + input] = stored_run[output];
+    }
   }
 }
 
@@ -124,8 +126,9 @@ std::vector<Module> classify_modules(const Checkpoint& checkpoint) {
     modules.push_back({name, classify(checkpoint, name, tensor, conv1d_model), &tensor});
   }
   if (std::ranges::count(modules, ModuleKind::Head, &Module::kind) == 0) {
-    if (const Tensor* embedding = find_tied_embedding(checkpoint))
+    if (const Tensor* embedding = find_tied_embedding(checkpoint)) {
       modules.push_back({"lm_head", ModuleKind::Head, embedding});
+    }
   }
   std::ranges::sort(modules, precedes_in_model, &Module::name);
   return modules;

@@ -35,8 +35,9 @@ std::string_view header_text(const MappedFile& file) {
   if (length > kMaxHeaderBytes || contents[kLengthBytes] != '{') {
     throw Error(path, "it is not a safetensors file", "use the model's .safetensors weights");
   }
-  if (length > contents.size() - kLengthBytes)
+  if (length > contents.size() - kLengthBytes) {
     throw Error(path, "it is cut short inside its header", kDownloadFix);
+  }
   return contents.substr(kLengthBytes, length);
 }
 
@@ -91,8 +92,9 @@ std::vector<Tensor> read_safetensors(const fs::path& path) {
                            [](const Tensor& tensor) { return std::pair(tensor.data, tensor.byte_size()); });
   for (size_t i = 1; i < tensors.size(); ++i) {
     const Tensor& previous = tensors[i - 1];
-    if (tensors[i].data < previous.data + previous.byte_size())
+    if (tensors[i].data < previous.data + previous.byte_size()) {
       tensors[i].fail("overlaps " + previous.name, kDownloadFix);
+    }
   }
   return tensors;
 }

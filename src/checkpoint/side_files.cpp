@@ -34,8 +34,9 @@ void copy_matching(const fs::path& from, const fs::path& to, std::span<const cha
                    const std::vector<std::string>& left_out) {
   for (const fs::directory_entry& entry : fs::directory_iterator(from)) {
     const std::string name = entry.path().filename().string();
-    if (name.starts_with('.') || name.ends_with(".index.json") || std::ranges::count(left_out, name) > 0)
+    if (name.starts_with('.') || name.ends_with(".index.json") || std::ranges::count(left_out, name) > 0) {
       continue;
+    }
     if (entry.is_regular_file() && matches_any(patterns, name)) copy_contents(entry.path(), to / name);
   }
 }
@@ -44,8 +45,9 @@ void copy_matching(const fs::path& from, const fs::path& to, std::span<const cha
 
 void copy_side_files(const Checkpoint& source, const fs::path& folder,
                      const std::vector<std::string>& left_out) {
-  if (!fs::is_directory(source.path()))
+  if (!fs::is_directory(source.path())) {
     return copy_matching(source.folder(), folder, kSideFilesOfLoneWeights, left_out);
+  }
   copy_matching(source.folder(), folder, kSideFiles, left_out);
   for (const fs::directory_entry& entry : fs::directory_iterator(source.folder())) {
     const std::string name = entry.path().filename().string();

@@ -37,14 +37,16 @@ std::vector<float> Tensor::floats() const {
 }
 
 const Tensor& Tensor::expect_shape(const Shape& expected) const {
-  if (shape != expected)
+  if (shape != expected) {
     fail(fmt::format("has shape {}, not {}", format_shape(shape), format_shape(expected)), kMismatchFix);
+  }
   return *this;
 }
 
 const Tensor& Tensor::expect_dtype(DType expected) const {
-  if (dtype != expected)
+  if (dtype != expected) {
     fail(fmt::format("is {}, not {}", dtype_name(dtype), dtype_name(expected)), kMismatchFix);
+  }
   return *this;
 }
 

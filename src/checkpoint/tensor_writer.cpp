@@ -80,8 +80,9 @@ TensorWriter::TensorWriter(const fs::path& folder, const std::vector<Shard>& sha
 void TensorWriter::write_bytes(const std::string& tensor, size_t byte_offset,
                                std::span<const std::byte> bytes) const {
   const Slot& slot = slots_.at(tensor);
-  if (byte_offset + bytes.size() > slot.size)
+  if (byte_offset + bytes.size() > slot.size) {
     throw std::logic_error("a write runs past the end of " + tensor);
+  }
   files_[slot.file].write_at(slot.offset + byte_offset, bytes);
 }
 

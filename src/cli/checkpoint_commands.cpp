@@ -53,9 +53,10 @@ void choose_method(const Options& options, Console& console, CompressRequest& re
     }
     request.format = &described;
   }
-  if (request.format == nullptr)
+  if (request.format == nullptr) {
     throw UsageError("compress", "no method was given",
                      "add --method, for example `--method quanto`, or --like");
+  }
 }
 
 void run_compress(const Options& options, Console& console) {

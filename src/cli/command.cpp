@@ -31,8 +31,9 @@ RuntimeOptions runtime_options(const Options& options) {
   constexpr int64_t kMaxThreads = 1024;
   RuntimeOptions runtime;
   runtime.threads = options.integer("--threads", 1, kMaxThreads).value_or(0);
-  if (const auto isa = options.choice("--isa", {"portable", "avx2", "avx512", "neon"}))
+  if (const auto isa = options.choice("--isa", {"portable", "avx2", "avx512", "neon"})) {
     runtime.isa = require_isa(*isa);
+  }
   if (options.choice("--device", {"cpu", "cuda"}) == "cuda") runtime.device = Device::Cuda;
   runtime.exact = options.has("--exact");
   runtime.activation_bits = options.integer("--activation-bits", 1);

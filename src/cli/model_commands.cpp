@@ -88,8 +88,9 @@ void run_generate(const Options& options, Console& console) {
                 {"prompt_tokens", prompt.size()},
                 {"finish_reason", finish == Finish::EndToken ? "stop" : "length"}},
                "\n");
-  if (finish == Finish::ContextFull)
+  if (finish == Finish::ContextFull) {
     console.warn(fmt::format("stopped because the context of {} tokens is full", model.decoder.context()));
+  }
   console.inform(fmt::format("[{} prompt tokens and {} new ones in {}]", prompt.size(), ids.size(),
                              format_duration(stopwatch.seconds())));
 }
@@ -99,24 +100,28 @@ std::vector<Token> parse_tokens(const Options& options) {
   std::vector<Token> tokens;
   for (const std::string_view item : split(list, ',')) {
     const std::optional<int64_t> id = parse_integer(trim(item));
-    if (!id)
+    if (!id) {
       options.fail("--tokens", fmt::format("'{}' is not a token id", item),
                    "separate whole numbers with commas");
-    if (*id != static_cast<Token>(*id))
+    }
+    if (*id != static_cast<Token>(*id)) {
       throw Error("--tokens", fmt::format("token id {} is out of range", *id),
                   "use ids from the model's tokenizer");
+    }
     tokens.push_back(static_cast<Token>(*id));
   }
   return tokens;
 }
 
 void run_forward(const Options& options, Console& console) {
-  if (options.has("--tokens") == options.has("--prompt"))
+  if (options.has("--tokens") == options.has("--prompt")) {
     throw UsageError("forward", "it needs exactly one input", "give --tokens or -p");
+  }
   std::vector<Token> tokens = options.has("--tokens") ? parse_tokens(options) : std::vector<Token>{};
   LoadedModel model(options, console);
-  if (const auto prompt = options.text("--prompt"))
+  if (const auto prompt = options.text("--prompt")) {
     tokens = Tokenizer(model.folder()).encode(*prompt, Tokenizer::Specials::Add, "the prompt");
+  }
   if (tokens.empty()) options.fail("--prompt", "it has no tokens", "give some text");
 
   const fs::path path = *options.text("--output");
@@ -151,9 +156,10 @@ void run_eval(const Options& options, Console& console) {
   const std::vector<Window> windows =
       read_windows(*options.text("--text"), Tokenizer(model.folder()), context, max_tokens);
   std::optional<Decoder> reference;
-  if (const auto name = options.text("--reference"))
+  if (const auto name = options.text("--reference")) {
     reference.emplace(StoredWeights(locate_model(*name, Need::Weights, console), model.runtime,
                                     StoredWeights::Role::Reference));
+  }
 
   const Evaluation result = evaluate(model.decoder, reference ? &*reference : nullptr, windows, console);
   Json json = {{"perplexity", result.perplexity},

@@ -36,9 +36,10 @@ HessianFactor factor_hessian(ConstFloats hessian, size_t tokens, float damping, 
     has_silent_input |= hessian.row(i)[i] == 0;
   }
   const float mean = trace == 0 ? 1 : static_cast<float>(trace / static_cast<double>(hessian.rows));
-  if (has_silent_input)
+  if (has_silent_input) {
     notes.emplace_back(
         "The Hessian is singular because some inputs were always zero, so their damping was raised.");
+  }
 
   // Too few tokens leave directions unseen, into which feedback would push the error freely.
   const auto raised = [](float value) { return std::max(value * kDampingStep, kLeastRaisedDamping); };

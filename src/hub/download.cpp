@@ -25,8 +25,9 @@ class ContentHash {
  public:
   explicit ContentHash(const RepoFile& file) : context_(EVP_MD_CTX_new(), EVP_MD_CTX_free) {
     const bool in_git = file.lfs_sha256.empty();
-    if (!context_ || EVP_DigestInit_ex(context_.get(), in_git ? EVP_sha1() : EVP_sha256(), nullptr) != 1)
+    if (!context_ || EVP_DigestInit_ex(context_.get(), in_git ? EVP_sha1() : EVP_sha256(), nullptr) != 1) {
       throw Error(file.path, "OpenSSL cannot hash it", "allow SHA-1 and SHA-256 in OpenSSL's configuration");
+    }
     if (in_git) add(std::as_bytes(std::span<const char>(fmt::format("blob {}{}", file.size, '\0'))));
   }
 
@@ -70,8 +71,9 @@ std::string read_header(RemoteRepository& remote, const std::string& commit, con
   };
   remote.read(commit, file, 0, std::min(kUsualHeader, file.size), append);
   uint64_t length = 0;
-  for (size_t index = 0; index < std::min<size_t>(kLengthBytes, header.size()); ++index)
+  for (size_t index = 0; index < std::min<size_t>(kLengthBytes, header.size()); ++index) {
     length |= uint64_t{static_cast<uint8_t>(header[index])} << (8 * index);
+  }
   if (length > kLongestHeader || kLengthBytes + length > file.size) {
     throw Error(remote.name().repository + "/" + file.path, "it does not start with a safetensors header",
                 "try another revision of the model");
@@ -118,8 +120,9 @@ void Downloader::fetch_headers(const RepoFiles& cached, const RepoFiles& weights
 
   Progress progress(reporter_, "reading the headers of " + remote_.name().repository, wanted.size());
   const File lock = cache_.lock("bitfold-headers", [&] { progress.advance(0); });
-  for (const RepoFile& file : missing_from(folder, cached))
+  for (const RepoFile& file : missing_from(folder, cached)) {
     make_link(folder / file.path, cache_.snapshot(commit_) / file.path);
+  }
 
   std::atomic<size_t> next = 0;
   const auto take_turns = [&] {
@@ -127,8 +130,9 @@ void Downloader::fetch_headers(const RepoFiles& cached, const RepoFiles& weights
     try {
       for (size_t index = next++; index < wanted.size(); index = next++) {
         const RepoFile& file = wanted[index];
-        if (!has_size(folder / file.path, file.size))
+        if (!has_size(folder / file.path, file.size)) {
           write_hollow_file(folder / file.path, read_header(remote, commit_, file, progress), file.size);
+        }
         progress.advance();
       }
     } catch (...) {
@@ -167,8 +171,9 @@ void Downloader::fetch_file(const RepoFile& file, Progress& progress) {
   bool warned = false;
   uint64_t seen = bytes_held(file);
   const File lock = cache_.lock(file.hash(), [&] {
-    if (!std::exchange(warned, true))
+    if (!std::exchange(warned, true)) {
       reporter_.warn(printable(fmt::format("waiting for another process that is downloading {}", file.path)));
+    }
     const uint64_t held = std::max(seen, bytes_held(file));
     progress.advance(held - std::exchange(seen, held));
   });

@@ -79,8 +79,9 @@ class Exchange {
         .next_page = next_page(header(curl_, "Link")),
         .retry_after = std::chrono::seconds(info<curl_off_t>(curl_, CURLINFO_RETRY_AFTER)),
     };
-    if (code != CURLE_OK && !hung_up_)
+    if (code != CURLE_OK && !hung_up_) {
       response.failure = explanation[0] != '\0' ? explanation.data() : curl_easy_strerror(code);
+    }
     return response;
   }
 

@@ -93,8 +93,9 @@ std::optional<HubName> HubName::parse(std::string_view text) {
   HubName name{.repository = std::string(text.substr(0, at))};
   if (at != text.npos) name.revision = text.substr(at + 1);
   const std::vector<std::string_view> words = split(name.repository, '/');
-  if (words.size() != 2 || !std::ranges::all_of(words, is_hub_word) || !is_inner_path(name.revision))
+  if (words.size() != 2 || !std::ranges::all_of(words, is_hub_word) || !is_inner_path(name.revision)) {
     return std::nullopt;
+  }
   return name;
 }
 
@@ -105,8 +106,9 @@ fs::path fetch_from_hub(const HubName& name, Need need, Reporter& reporter) {
 fs::path fetch_from_hub(const HubName& name, Need need, Reporter& reporter, const HubSettings& settings) {
   const std::string spelled = name.repository + "@" + name.revision;
   const std::optional<HubName> parsed = HubName::parse(spelled);
-  if (!parsed || parsed->repository != name.repository)
+  if (!parsed || parsed->repository != name.repository) {
     throw UsageError(spelled, "it is not a Hub name", "write org/name or org/name@revision");
+  }
 
   const RepositoryCache cache(settings.cache, name.repository);
   if (settings.offline) return fetch_offline(name, need, cache, reporter);

@@ -22,11 +22,13 @@ bool is_hex(std::string_view text, size_t digits) {
 
 void add(RepoFile file, const JsonView& entry, Listing& listing) {
   constexpr std::string_view kFix = "do not trust this copy of the model, and check HF_ENDPOINT";
-  if (!is_inner_path(file.path))
+  if (!is_inner_path(file.path)) {
     entry.fail(fmt::format("names the file \"{}\", which would leave the model's folder", file.path), kFix);
+  }
   if (!is_hex(file.git_sha1, kSha1Digits) ||
-      !(file.lfs_sha256.empty() || is_hex(file.lfs_sha256, kSha256Digits)))
+      !(file.lfs_sha256.empty() || is_hex(file.lfs_sha256, kSha256Digits))) {
     entry.fail(fmt::format("has no valid hash for {}", file.path), kFix);
+  }
   if (file.size > kLargestFile) entry.fail(fmt::format("has an impossible size for {}", file.path), kFix);
   if (!is_hex(file.xet_hash, kSha256Digits)) file.xet_hash.clear();
   RepoFile& slot = listing[file.path];

@@ -45,8 +45,9 @@ CachedModel find_cached(const HubName& name, Need need, const RepositoryCache& c
   const auto [weights, companions] = select_model_files(name.repository, listing, snapshot);
   const RepoFiles missing = missing_from(snapshot, weights);
   const fs::path hollow = cache.hollow_snapshot(*commit);
-  if (!missing.empty() && (need == Need::Weights || !missing_from(hollow, weights).empty()))
+  if (!missing.empty() && (need == Need::Weights || !missing_from(hollow, weights).empty())) {
     return {.lacking = paths_of(missing)};
+  }
   model.folder = missing.empty() ? snapshot : hollow;
   for (const RepoFile& file : missing_from(snapshot, companions)) model.lacking_extras.push_back(file.path);
   return model;

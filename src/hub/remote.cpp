@@ -117,10 +117,12 @@ void RemoteRepository::read(const std::string& commit, const RepoFile& file, uin
     HttpResponse response =
         http_.get(url, whole ? "" : fmt::format("{}-{}", start, end - 1), take_wanted_part);
     if (next == end) return;
-    if (response.status == 416)
+    if (response.status == 416) {
       throw Error(subject, "it is shorter than the Hub lists it", "check HF_ENDPOINT");
-    if (response.status == 404)
+    }
+    if (response.status == 404) {
       throw Error(subject, "the Hub lists it but does not have it", "check HF_ENDPOINT");
+    }
     if (response.succeeded() && response.failure.empty()) response.failure = "the file ended early";
     if (!is_transient(response)) refuse(response);
     if (next > start) backoff.reset();

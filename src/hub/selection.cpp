@@ -77,8 +77,9 @@ Paths indexed_shards(const fs::path& index, const Listing& listing) {
 }
 
 Paths weight_paths(const Listing& listing, const fs::path& snapshot) {
-  if (const RepoFile* entry = find_entry_point(listing))
+  if (const RepoFile* entry = find_entry_point(listing)) {
     return is_safetensors(*entry) ? Paths{entry->path} : indexed_shards(snapshot / entry->path, listing);
+  }
   Paths paths;
   for (const auto& [path, file] : listing) {
     if (is_top_level(file) && is_safetensors(file)) paths.insert(path);

@@ -53,8 +53,9 @@ std::string checked_token(std::string_view token, std::string_view origin) {
 }
 
 std::string find_token(const fs::path& home) {
-  if (const auto token = variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"}))
+  if (const auto token = variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"})) {
     return checked_token(*token, "HF_TOKEN");
+  }
   const fs::path file = path_variable({"HF_TOKEN_PATH"}).value_or(home / "token");
   // In a shared HF_HOME the file may be another user's, and public models need no token.
   if (access(file.c_str(), R_OK) != 0) return "";
@@ -63,8 +64,9 @@ std::string find_token(const fs::path& home) {
 
 std::string checked_endpoint(std::string endpoint) {
   while (endpoint.ends_with('/')) endpoint.pop_back();
-  if (!endpoint.starts_with("https://") && !endpoint.starts_with("http://"))
+  if (!endpoint.starts_with("https://") && !endpoint.starts_with("http://")) {
     throw Error("HF_ENDPOINT", "it is not a web address", "start it with https://, or unset it");
+  }
   return endpoint;
 }
 
@@ -84,8 +86,9 @@ HubSettings HubSettings::from_environment() {
   settings.offline = is_true(variable({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}).value_or(""));
   settings.ca_file = variable({"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"}).value_or("");
   settings.ca_folder = variable({"SSL_CERT_DIR"}).value_or("");
-  if (const auto seconds = parse_integer(variable({"HF_HUB_DOWNLOAD_TIMEOUT"}).value_or("")))
+  if (const auto seconds = parse_integer(variable({"HF_HUB_DOWNLOAD_TIMEOUT"}).value_or(""))) {
     settings.stall_limit = std::chrono::seconds(std::clamp<int64_t>(*seconds, 1, 3600));
+  }
   return settings;
 }
 

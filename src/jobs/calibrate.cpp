@@ -40,8 +40,9 @@ class Probe {
   /// Call it once: it gives the sums away.
   InputStatistics finish(const Checkpoint& model) {
     InputStatistics statistics{.tokens = tokens_, .hessian = std::move(gram_)};
-    for (const double sum : squares_)
+    for (const double sum : squares_) {
       statistics.mean_squares.push_back(static_cast<float>(sum / static_cast<double>(tokens_)));
+    }
     if (!std::ranges::all_of(statistics.mean_squares, [](float value) { return std::isfinite(value); })) {
       throw Error(model.path().string(),
                   fmt::format("the inputs of {} are NaN or infinite, so some weights before it probably are",
@@ -111,8 +112,9 @@ std::vector<Matrix> embed(const Checkpoint& model, const DecoderConfig& config,
                           std::span<const Window> text) {
   const Embedding embedding(model, config);
   std::vector<Matrix> streams;
-  for (const Window& window : text)
+  for (const Window& window : text) {
     embedding.look_up(window, streams.emplace_back(window.size(), config.hidden));
+  }
   return streams;
 }
 

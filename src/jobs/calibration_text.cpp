@@ -60,15 +60,17 @@ class Author {
     while (windows.front().size() < length) {
       std::vector<Decoder::Step> steps;
       steps.reserve(windows.size());
-      for (size_t i = 0; i < windows.size(); ++i)
+      for (size_t i = 0; i < windows.size(); ++i) {
         steps.push_back({sequences[i], std::span(windows[i]).subspan(sequences[i].length())});
+      }
       const size_t step_tokens = steps.front().tokens.size();
       const ConstFloats hidden = decoder_.forward(steps);
       decoder_.head().apply(
           {hidden.row(step_tokens - 1).data(), windows.size(), hidden.columns, hidden.stride * step_tokens},
           logits);
-      for (size_t i = 0; i < windows.size(); ++i)
+      for (size_t i = 0; i < windows.size(); ++i) {
         windows[i].push_back(sampler_.choose(logits.row(i).first(vocabulary_)));
+      }
       progress.advance(hidden.rows);
     }
   }

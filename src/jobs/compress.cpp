@@ -45,8 +45,9 @@ std::string identity_of(const CompressRequest& request, const Checkpoint& source
       {"calibration",
        {request.calibration.tokens,
         request.calibration.file ? sha256_of_file(*request.calibration.file) : ""}}};
-  for (const std::string& name : recipe.options.names())
+  for (const std::string& name : recipe.options.names()) {
     identity["options"][name] = recipe.options.list(name);
+  }
   for (const fs::path& file : source.weight_files()) {
     identity["weights"][fs::canonical(file).string()] = {
         fs::file_size(file), fs::last_write_time(file).time_since_epoch().count()};
@@ -66,8 +67,9 @@ class Compression {
         layout_(source_, plan_, request.dry_run),
         outcomes_(plan_.sources.size()) {
     if (plan_.calibration == Calibration::None) {
-      if (request.calibration.file)
+      if (request.calibration.file) {
         reporter.warn("these settings need no calibration, so --calibration has no effect");
+      }
       return;
     }
     if (request.dry_run) return;

@@ -23,8 +23,9 @@ bool is_within(const fs::path& inner, const fs::path& outer) {
 
 void Destination::require_vacant() const {
   if (path.empty()) throw UsageError("OUT", "it is empty", "name a folder to create");
-  if (!replace && fs::exists(path))
+  if (!replace && fs::exists(path)) {
     throw Error(path.string(), "it already exists", "choose another name, or add --force to replace it");
+  }
 }
 
 void Destination::require_usable(const Checkpoint& source, uint64_t bytes) const {
@@ -35,8 +36,9 @@ void Destination::require_usable(const Checkpoint& source, uint64_t bytes) const
     throw Error(path.string(), "it overlaps the source, which is never written to",
                 "choose a folder outside " + source.path().string());
   }
-  if (holds(fs::current_path()))
+  if (holds(fs::current_path())) {
     throw Error(path.string(), "replacing it would delete the current folder", "name a new folder");
+  }
 
   fs::path existing = resolved(path);
   while (!fs::exists(existing)) existing = existing.parent_path();

@@ -134,9 +134,10 @@ Evaluation evaluate(Decoder& model, Decoder* reference, std::span<const Window> 
 
   const auto mean = [&](double sum) { return sum / static_cast<double>(scored); };
   Evaluation evaluation{std::exp(mean(total.loss)), scored};
-  if (reference != nullptr)
+  if (reference != nullptr) {
     evaluation.comparison = {std::exp(mean(total.reference_loss)), std::max(0.0, mean(total.kl)),
                              mean(total.agreement)};
+  }
   return evaluation;
 }
 

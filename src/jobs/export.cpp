@@ -39,10 +39,12 @@ std::vector<Shard> plan_shards(const std::vector<const Tensor*>& kept,
                                const std::string& stem) {
   std::vector<std::vector<TensorSpec>> groups;
   groups.reserve(kept.size() + modules.size());
-  for (const Tensor* tensor : kept)
+  for (const Tensor* tensor : kept) {
     groups.push_back({{tensor->name, is_dense_float(tensor->dtype) ? dtype : tensor->dtype, tensor->shape}});
-  for (const CompressedModule& module : modules)
+  }
+  for (const CompressedModule& module : modules) {
     groups.push_back({{module.name + ".weight", dtype, module.dense_shape}});
+  }
   std::ranges::sort(groups, precedes_in_model,
                     [](const auto& group) -> std::string_view { return group.front().name; });
   return pack_shards(groups, stem);
@@ -90,8 +92,9 @@ ExportResult export_dense(const fs::path& model, const Destination& destination,
   Staging staging(destination.path);
   fs::create_directory(staging.path());
   copy_side_files(checkpoint, staging.path(), format_side_files());
-  if (checkpoint.config())
+  if (checkpoint.config()) {
     write_json(staging.path() / "config.json", dense_config(checkpoint.config()->value(), *dtype));
+  }
 
   const TensorWriter writer(staging.path(), shards, checkpoint.weights_stem());
   copy_tensors(kept, writer, runtime.pool, reporter);

@@ -20,8 +20,9 @@ TensorSpec save_forward(Decoder& decoder, std::span<const Token> tokens, const f
                          decoder.head().apply(rows, logits);
                          rows = logits;
                        }
-                       for (size_t i = 0; i < rows.rows; ++i)
+                       for (size_t i = 0; i < rows.rows; ++i) {
                          writer.write(output.name, (first + i) * width, rows.row(i));
+                       }
                      });
                    });
   return output;

@@ -10,8 +10,9 @@ namespace {
 void add_end_tokens(const JsonView& config, std::vector<Token>& tokens) {
   const std::optional<JsonView> ids = config.find("eos_token_id");
   if (!ids) return;
-  for (const JsonView& id : ids->is_array() ? ids->items() : std::vector{*ids})
+  for (const JsonView& id : ids->is_array() ? ids->items() : std::vector{*ids}) {
     tokens.push_back(static_cast<Token>(id.integer()));
+  }
 }
 
 Sampling sampling_of(const JsonView& config) {
@@ -33,8 +34,9 @@ Sampling sampling_of(const JsonView& config) {
 
 GenerationSettings default_generation(const fs::path& folder, const Tokenizer* tokenizer) {
   GenerationSettings settings;
-  if (const auto config = JsonView::read_if_present(folder / "config.json"))
+  if (const auto config = JsonView::read_if_present(folder / "config.json")) {
     add_end_tokens(*config, settings.end_tokens);
+  }
   if (const auto config = JsonView::read_if_present(folder / "generation_config.json")) {
     add_end_tokens(*config, settings.end_tokens);
     settings.sampling = sampling_of(*config);

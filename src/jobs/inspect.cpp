@@ -29,9 +29,10 @@ JsonView read_manifest(const fs::path& path) {
   if (!is_checkpoint(path)) return JsonView::read(path);
   const Checkpoint checkpoint(path);
   const std::unique_ptr<Reader> reader = open_reader(checkpoint);
-  if (!reader)
+  if (!reader) {
     throw Error(path.string(), "it is dense, so it has no method to imitate",
                 "name a compressed checkpoint or its manifest");
+  }
   return reader->manifest();
 }
 

@@ -38,11 +38,13 @@ void add_outcomes(std::span<const ModuleOutcome> outcomes, Description& descript
   std::map<std::string, std::vector<std::string>> modules_by_note;
   for (size_t i = 0; i < outcomes.size(); ++i) {
     description.modules[i].relative_loss = outcomes[i].relative_loss;
-    for (const std::string& note : outcomes[i].notes)
+    for (const std::string& note : outcomes[i].notes) {
       modules_by_note[note].push_back(description.modules[i].name);
+    }
   }
-  for (const auto& [note, modules] : modules_by_note)
+  for (const auto& [note, modules] : modules_by_note) {
     description.notes.push_back(abridged_list(modules, 2) + ": " + note);
+  }
   flag_outliers(description);
 }
 

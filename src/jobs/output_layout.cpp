@@ -32,8 +32,9 @@ struct Group {
 std::vector<Shard> plan_shards(const Plan& plan, const std::vector<const Tensor*>& kept,
                                const std::string& stem) {
   std::vector<Group> groups;
-  for (size_t i = 0; i < plan.sources.size(); ++i)
+  for (size_t i = 0; i < plan.sources.size(); ++i) {
     groups.push_back({plan.sources[i].weight, plan.description.modules[i].tensors});
+  }
   for (const Tensor* tensor : kept) {
     const auto cast = plan.casts.find(tensor->name);
     groups.push_back(
@@ -42,8 +43,9 @@ std::vector<Shard> plan_shards(const Plan& plan, const std::vector<const Tensor*
 
   if (plan.sharding == Sharding::LikeSource) {
     std::map<fs::path, std::vector<TensorSpec>> files;
-    for (const Group& group : groups)
+    for (const Group& group : groups) {
       std::ranges::copy(group.tensors, std::back_inserter(files[group.origin->file->path()]));
+    }
     std::vector<Shard> shards;
     shards.reserve(files.size());
     for (const auto& [path, tensors] : files) shards.push_back({path.filename().string(), tensors});

@@ -39,8 +39,9 @@ void stream_rows(const T* weights, const float* bias, ConstFloats x, Floats y) {
       dot_rows<kRows, tokens>(weights + row * x.columns, bias + row, inputs,
                               outputs.slice_columns(row, kRows));
     }
-    for (; row < y.columns; ++row)
+    for (; row < y.columns; ++row) {
       dot_rows<1, tokens>(weights + row * x.columns, bias + row, inputs, outputs.slice_columns(row, 1));
+    }
   });
 }
 

@@ -91,8 +91,9 @@ void add_gram(ConstFloats x, float factor, Floats gram, Runtime& runtime) {
 void mirror_upper(Floats square) {
   for (size_t first = 0; first < square.rows; first += kPanelRows) {
     for (size_t row = first; row < square.rows; ++row) {
-      for (size_t column = first; column < std::min(first + kPanelRows, row); ++column)
+      for (size_t column = first; column < std::min(first + kPanelRows, row); ++column) {
         square.row(row)[column] = square.row(column)[row];
+      }
     }
   }
 }

@@ -18,8 +18,9 @@ std::vector<Run> cut_into_runs(const Batch& batch, size_t longest) {
   std::vector<Run> runs;
   size_t start = 0;
   for (const Segment& segment : batch.segments) {
-    for (size_t done = 0; done < segment.length; done += longest)
+    for (size_t done = 0; done < segment.length; done += longest) {
       runs.push_back({start + done, std::min(longest, segment.length - done)});
+    }
     start += segment.length;
   }
   return runs;
@@ -36,8 +37,9 @@ Attention::Attention(const DecoderConfig& config, size_t layer, const std::strin
 }
 
 void Attention::apply(Batch& batch) const {
-  for (const auto& [sequence, length] : batch.segments)
+  for (const auto& [sequence, length] : batch.segments) {
     sequence->reserve(layer_, sequence->length() + length);
+  }
   const std::vector<Run> runs =
       cut_into_runs(batch, ceil_div(kQueriesPerTask, config_.heads / config_.kv_heads));
   // Head by head, so that a thread mostly reads the cache lines that it wrote.

@@ -9,8 +9,9 @@ void Batch::assign(std::span<const Segment> new_segments, const DecoderConfig& c
     for (size_t i = 0; i < length; ++i) slots.push_back({sequence, sequence->length() + i});
   }
   angles.reshape(size(), config.head_dim);
-  for (size_t token = 0; token < size(); ++token)
+  for (size_t token = 0; token < size(); ++token) {
     config.rope.angles_at(slots[token].position, angles.row(token));
+  }
 
   normed.reshape(size(), config.hidden);
   qkv.reshape(size(), config.query_width() + 2 * config.key_width());

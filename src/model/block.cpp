@@ -41,8 +41,9 @@ void Block::apply(Floats hidden, Batch& batch) const {
   each_token([&](size_t token) { attention_norm_.apply(hidden.row(token), batch.normed.row(token)); });
   qkv_->apply(batch.normed, batch.qkv);
   attention_.apply(batch);
-  if (attention_sub_norm_)
+  if (attention_sub_norm_) {
     each_token([&](size_t token) { attention_sub_norm_->apply(batch.attended.row(token)); });
+  }
   output_->apply(batch.attended, batch.update);
 
   each_token([&](size_t token) {

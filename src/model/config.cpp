@@ -67,8 +67,9 @@ const Architecture& architecture_of(const JsonView& config) {
 size_t size_of(const JsonView& config, std::string_view key, size_t largest, size_t fallback = 0) {
   if (fallback > 0 && !config.has(key)) return fallback;
   const JsonView value = config.at(key);
-  if (value.count() == 0 || value.count() > largest)
+  if (value.count() == 0 || value.count() > largest) {
     value.fail(fmt::format("should be from 1 to {}", largest), "correct the config");
+  }
   return value.count();
 }
 
@@ -85,8 +86,9 @@ std::vector<size_t> windows_of(const JsonView& config, const Architecture& archi
   std::vector<size_t> windows(layers, kNoWindow);
   const bool on_request = architecture.windows == Windows::OnRequest;
   if (architecture.windows == Windows::Never ||
-      (on_request && !config.boolean_or("use_sliding_window", false)))
+      (on_request && !config.boolean_or("use_sliding_window", false))) {
     return windows;
+  }
 
   constexpr size_t kDefaultWindow = 4096;
   const size_t window = size_of(config, "sliding_window", kNoWindow,
@@ -95,8 +97,9 @@ std::vector<size_t> windows_of(const JsonView& config, const Architecture& archi
   const auto types =
       config.has("layer_types") ? config.at("layer_types").strings() : std::vector<std::string>{};
   for (size_t layer = 0; layer < layers; ++layer) {
-    if (layer < types.size() ? types[layer] == "sliding_attention" : layer >= first_sliding)
+    if (layer < types.size() ? types[layer] == "sliding_attention" : layer >= first_sliding) {
       windows[layer] = window;
+    }
   }
   return windows;
 }
@@ -124,10 +127,12 @@ DecoderConfig::DecoderConfig(const Checkpoint& checkpoint) {
   kv_heads = size_of(config, "num_key_value_heads", heads, heads);
   head_dim = size_of(config, "head_dim", kMaxHeadDim,
                      architecture.default_head_dim > 0 ? architecture.default_head_dim : hidden / heads);
-  if (heads % kv_heads != 0)
+  if (heads % kv_heads != 0) {
     config.at("num_key_value_heads").fail("does not divide the number of heads", "correct the config");
-  if (head_dim % 2 != 0)
+  }
+  if (head_dim % 2 != 0) {
     config.fail("gives heads of odd width, which RoPE cannot rotate", "correct the config");
+  }
 
   norm_epsilon = static_cast<float>(config.number_or("rms_norm_eps", architecture.default_epsilon));
   activation = activation_of(config, architecture);

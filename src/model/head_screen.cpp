@@ -29,8 +29,9 @@ struct ColumnMoments {
         deviations[i] += row[i] * row[i] / kSampledRows;
       }
     }
-    for (size_t i = 0; i < row.size(); ++i)
+    for (size_t i = 0; i < row.size(); ++i) {
       deviations[i] = std::max(deviations[i] - means[i] * means[i], 0.0F);
+    }
     // A column that is flat in the sample need not be flat everywhere.
     const float floor =
         1e-3F * std::reduce(deviations.begin(), deviations.end()) / static_cast<float>(row.size());
@@ -55,8 +56,9 @@ LinearPtr rough_copy(const Tensor& head, const ColumnMoments& moments, Runtime& 
 #pragma omp simd
     for (size_t i = 0; i < values.size(); ++i) values[i] = (values[i] - means[i]) / deviations[i];
     const Magnitudes magnitudes = kernels.magnitudes(values);
-    if (!std::isfinite(magnitudes.total))
+    if (!std::isfinite(magnitudes.total)) {
       head.fail("has a NaN or an infinity", "download or save the model again");
+    }
     scales[row] = magnitudes.largest / kLargestCode;
     kernels.round_scaled(values, 1 / scales[row], kLargestCode, levels.data());
 #pragma omp simd

@@ -12,8 +12,9 @@ namespace {
 constexpr double kFullTurn = 2 * std::numbers::pi;
 
 double positive(const JsonView& value) {
-  if (!std::isfinite(value.number()) || value.number() <= 0)
+  if (!std::isfinite(value.number()) || value.number() <= 0) {
     value.fail("should be above zero", "correct the config");
+  }
   return value.number();
 }
 

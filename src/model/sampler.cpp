@@ -23,8 +23,9 @@ Sampler::Sampler(const Sampling& sampling, Isa isa)
 
 Token Sampler::choose(std::span<float> logits) {
   const float best = kernels_.largest(logits);
-  if (!std::isfinite(best))
+  if (!std::isfinite(best)) {
     throw Error("the model's head", "its logits are NaN or infinite", "download or save the model again");
+  }
   const float sharpness = 1 / sampling_.temperature;
   if (std::isinf(sharpness)) return static_cast<Token>(std::ranges::find(logits, best) - logits.begin());
 
@@ -58,8 +59,9 @@ void Sampler::keep_top_p() {
   std::ranges::sort(candidates_, kLikelierFirst);
   size_t kept = 1;
   for (double mass = candidates_[0].weight; kept < candidates_.size() && mass < total * sampling_.top_p;
-       ++kept)
+       ++kept) {
     mass += candidates_[kept].weight;
+  }
   candidates_.resize(kept);
 }
 

@@ -130,8 +130,9 @@ inline F32 exp(F32 x) {
   const F32 rest =
       mul_add(to_float(power), splat(-kLn2Low), mul_add(to_float(power), splat(-kLn2High), bounded));
   F32 series = splat(1.0F / 720);
-  for (const float term : {1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F})
+  for (const float term : {1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F}) {
     series = mul_add(series, rest, splat(term));
+  }
   return x < kLowest ? F32{} : series * as<F32>((power + 127) << 23);
 }
 

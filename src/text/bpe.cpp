@@ -23,8 +23,9 @@ JsonView checked(const JsonView& model) {
     model.fail("is Unigram, WordPiece or WordLevel, which are not supported",
                "use a model whose tokenizer keeps to BPE");
   }
-  if (model.number_or("dropout", 0) != 0)
+  if (model.number_or("dropout", 0) != 0) {
     model.at("dropout").fail("would make the ids random", "set it to null");
+  }
   return model;
 }
 
@@ -33,8 +34,9 @@ std::pair<std::string_view, std::string_view> read_sides(const JsonView& merge) 
   if (merge.is_string()) {
     const std::string_view both = merge.string();
     const size_t space = both.find(' ');
-    if (space != both.npos && space == both.rfind(' '))
+    if (space != both.npos && space == both.rfind(' ')) {
       return {both.substr(0, space), both.substr(space + 1)};
+    }
   } else if (const auto sides = merge.items(); sides.size() == 2) {
     return {sides[0].string(), sides[1].string()};
   }
@@ -43,8 +45,9 @@ std::pair<std::string_view, std::string_view> read_sides(const JsonView& merge) 
 
 Token require(const Vocabulary& vocabulary, std::string_view spelling, const JsonView& user) {
   const auto token = vocabulary.find(spelling);
-  if (!token)
+  if (!token) {
     user.fail(fmt::format("needs the token \"{}\", which the vocabulary lacks", spelling), kRepairFix);
+  }
   return *token;
 }
 

@@ -193,10 +193,12 @@ class Translator {
     if (skip("W")) return in_class ? refuse(R"(\W inside a class)") : set(lone_word_members(), true, false);
     if (skip("p{")) return property(skip("^"), in_class);
     if (skip("P{")) return property(!skip("^"), in_class);
-    if (!in_class && skip("b"))
+    if (!in_class && skip("b")) {
       return emit(fmt::format("(?(?<=[{0}])(?![{0}])|(?=[{0}]))", lone_word_members()));
-    if (!in_class && skip("B"))
+    }
+    if (!in_class && skip("B")) {
       return emit(fmt::format("(?(?<=[{0}])(?=[{0}])|(?![{0}]))", lone_word_members()));
+    }
     if (skip("u")) return emit(fmt::format("\\x{{{}}}", take(4)));
     if (skip("x{")) return emit(fmt::format("\\x{{{}}}", take_until("}")));
     emit(fmt::format("\\{}", take_character()));

@@ -64,8 +64,9 @@ Step byte_level(const JsonView& step) {
   constexpr std::string_view kGpt2Words =
       R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
   std::optional<Split> words;
-  if (step.boolean_or("use_regex", true))
+  if (step.boolean_or("use_regex", true)) {
     words = Split{Pattern::regex(kGpt2Words, step.origin()), Behavior::Isolated};
+  }
   return [words, add_space = step.boolean_or("add_prefix_space", true)](Piece piece, PieceVisitor visit) {
     std::string spaced;
     if (add_space && !piece.text.starts_with(' ')) piece.text = spaced.append(" ").append(piece.text);

@@ -41,8 +41,9 @@ std::vector<JsonView> read_steps(const std::optional<JsonView>& stage, std::stri
   if (steps.size() > kMaxSteps) stage->fail(fmt::format("has more than {} steps", kMaxSteps), kFix);
   double total = 1;
   for (const JsonView& step : steps) total *= growth(step);
-  if (total > kMaxGrowth)
+  if (total > kMaxGrowth) {
     stage->fail(fmt::format("could make a text over {:.0f} times longer", kMaxGrowth), kFix);
+  }
   return steps;
 }
 

@@ -59,8 +59,9 @@ TEST(ThreadPool, CarriesAnExceptionToTheCallerAndGoesOn) {
 
 std::set<fs::path> names_in(const fs::path& folder) {
   std::set<fs::path> names;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder))
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
     names.insert(entry.path().filename());
+  }
   return names;
 }
 

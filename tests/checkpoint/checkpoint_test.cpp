@@ -85,8 +85,9 @@ TEST_F(CheckpointTest, SurvivesAnyDamageToAHeader) {
     write_text(folder / "model.safetensors", damaged);
     try {
       const Checkpoint checkpoint(folder.path());
-      for (const Tensor& tensor : checkpoint.tensors())
+      for (const Tensor& tensor : checkpoint.tensors()) {
         EXPECT_LE(tensor.data + tensor.byte_size(), tensor.file->bytes().data() + damaged.size());
+      }
     } catch (const Error& error) {
       EXPECT_THAT(error.what(), testing::HasSubstr("model.safetensors"));
     }
@@ -119,8 +120,9 @@ TEST_F(CheckpointTest, ClassifiesModulesInModelOrder) {
   const std::vector<Module> modules = classify_modules(checkpoint);
   std::vector<std::string> verdicts;
   verdicts.reserve(modules.size());
-  for (const Module& module : modules)
+  for (const Module& module : modules) {
     verdicts.push_back(module.name + " " + std::string(kind_name(module.kind)));
+  }
   EXPECT_THAT(verdicts, ElementsAre("h.2.attn.c_attn conv1d", "h.2.mlp.c_fc conv1d", "h.10.mlp.c_fc conv1d",
                                     "net.wte embedding", "patch conv2d", "pos_embedding embedding",
                                     "time_embed linear", "x_embedder linear", "lm_head head"));

@@ -96,8 +96,9 @@ TEST_F(Cli, RunForwardTokenizeEvalAndBench) {
   EXPECT_EQ(scores.at("top1_agreement").number(), 1);
 
   const JsonView speeds = json("bench model --prompt 8 --generate 4 --repeats 2 --isa portable --threads 3");
-  for (const char* key : {"prefill_tokens_per_s", "decode_tokens_per_s", "peak_rss_bytes"})
+  for (const char* key : {"prefill_tokens_per_s", "decode_tokens_per_s", "peak_rss_bytes"}) {
     EXPECT_GT(speeds.at(key).number(), 0);
+  }
   EXPECT_EQ(speeds.at("isa").string(), "portable");
   EXPECT_EQ(speeds.at("threads").count(), 3);
 }

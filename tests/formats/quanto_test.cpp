@@ -28,8 +28,9 @@ TEST(Quanto, CodesFollowTheDefinitionOnEveryInstructionSet) {
     const float size =
         std::ldexp(1.0F, 3 - static_cast<int>(random() % 30));  // down to where float16 scales vanish
     float peak = 0;
-    for (float& weight : row.values())
+    for (float& weight : row.values()) {
       peak = std::max(peak, std::abs(weight = rounded_to(dtype, weight * size)));
+    }
 
     const float scale = rounded_to(dtype, peak / 127);
     std::vector<int8_t> expected;
@@ -60,8 +61,9 @@ class QuantoTest : public testing::Test {
     const CompressResult result =
         compress({source, {output, true}, &format_named("quanto"), recipe}, runtime, Reporter::silent());
     leaves.reserve(result.summary.compressed.modules.size());
-    for (const CompressedModule& module : result.summary.compressed.modules)
+    for (const CompressedModule& module : result.summary.compressed.modules) {
       leaves.push_back(module.name.substr(module.name.rfind('.') + 1));
+    }
     return leaves;
   }
 

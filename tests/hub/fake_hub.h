@@ -60,13 +60,15 @@ class FakeHub {
  private:
   Reply answer(const Request& request) const {
     const std::string api = "/api/models/org/model/";
-    if (request.target == api + "revision/main" || request.target == api + "revision/refs%2Fpr%2F1")
+    if (request.target == api + "revision/main" || request.target == api + "revision/refs%2Fpr%2F1") {
       return {.body = fmt::format(R"({{"sha": "{}"}})", commit)};
+    }
     if (request.target.starts_with(api + "tree/" + commit)) return tree_page(request.target);
     if (request.target.starts_with(api)) return {404, "", {{"X-Error-Code", "RevisionNotFound"}}};
     for (const auto& [path, contents] : files) {
-      if (request.target == "/org/model/resolve/" + commit + "/" + url_escape(path, "/"))
+      if (request.target == "/org/model/resolve/" + commit + "/" + url_escape(path, "/")) {
         return serve_file(contents, request);
+      }
     }
     return {request.authorization.empty() ? 401 : 404};
   }

@@ -350,8 +350,9 @@ TEST_F(Hub, SendsTheTokenOnlyToTheEndpoint) {
     return reply;
   });
   hub.tamper = [&](const Request& request, Reply& reply) {
-    if (contains(request.target, "/tree/"))
+    if (contains(request.target, "/tree/")) {
       reply.headers["Link"] = "<" + storage.url() + "/page>; rel=\"next\"";
+    }
     if (contains(request.target, kWeights)) reply = {307, "moved", {{"Location", "/renamed"}}};
     if (request.target == "/renamed") reply = {302, "moved", {{"Location", storage.url() + "/blob"}}};
   };

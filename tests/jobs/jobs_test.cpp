@@ -204,8 +204,9 @@ class LongJobs : public Jobs {
   void expect_same_as_one_run(const Description& description) const {
     const Description expected = run(SlowFormat(), folder / "whole");
     EXPECT_TRUE(bytes_of(output / "model.safetensors") == bytes_of(folder / "whole/model.safetensors"));
-    for (size_t i = 0; i < expected.modules.size(); ++i)
+    for (size_t i = 0; i < expected.modules.size(); ++i) {
       EXPECT_EQ(description.modules[i].relative_loss, expected.modules[i].relative_loss);
+    }
     EXPECT_THAT(description.notes, testing::Contains(HasSubstr("and 12 more: Seen.")));
     EXPECT_EQ(std::distance(fs::directory_iterator(folder.path()), {}), 3) << "something was left behind";
   }

@@ -46,8 +46,9 @@ Matrix apply_guarded(const Linear& linear, ConstFloats x) {
   std::ranges::fill(guarded.values(), NAN);
   const Floats y = guarded.view().slice_columns(1, linear.out_features());
   linear.apply(x, y);
-  for (size_t token = 0; token < x.rows; ++token)
+  for (size_t token = 0; token < x.rows; ++token) {
     EXPECT_TRUE(std::isnan(guarded.row(token).front()) && std::isnan(guarded.row(token).back()));
+  }
   return transposed(transposed(y));
 }
 
@@ -120,8 +121,9 @@ TEST_P(Kernels, IntegerProductIsExactForEveryCodingAndDot) {
         add_random_rows({-1, 0, 1}, weights.view().slice_rows(first_rows, weights.rows() - first_rows),
                         matrices, random, runtime);
         Matrix x(tokens, weights.columns());
-        for (float& value : x.values())
+        for (float& value : x.values()) {
           value = static_cast<float>(static_cast<int>(random() % (2 * limit + 1)) - limit);
+        }
         std::ranges::fill(x.row(0), static_cast<float>(limit));  // with row 0, the worst case for saturation
 
         const LinearPtr linear =
@@ -144,8 +146,9 @@ TEST_P(Kernels, FineRoundingSurvivesOutliersWideRowsAndZeros) {
   std::ranges::fill(x.row(2), 0);
   const Matrix y = apply_guarded(*linear, x);
   const Matrix expected = plain_product(x, weights);
-  for (size_t token = 0; token < 3; ++token)
+  for (size_t token = 0; token < 3; ++token) {
     EXPECT_LT(relative_l2(y.view().slice_rows(token, 1), expected.view().slice_rows(token, 1)), 2e-3);
+  }
 }
 
 TEST_P(Kernels, RowKernelsAtEveryTailLength) {
@@ -181,8 +184,9 @@ void plain_attention(std::span<const float> query, ConstFloats keys, ConstFloats
                      std::span<float> output) {
   Matrix weights = plain_product({query.data(), 1, query.size()}, keys);
   float total = 0;
-  for (float& weight : weights.values())
+  for (float& weight : weights.values()) {
     total += weight = std::exp(weight / std::sqrt(static_cast<float>(query.size())));
+  }
   for (float& weight : weights.values()) weight /= total;
   std::ranges::copy(plain_product(weights, transposed(values)).values(), output.begin());
 }
@@ -201,11 +205,13 @@ TEST_P(Kernels, AttentionAcrossPagesAndWindows) {
     std::vector<Buffer<std::byte>> memory(ceil_div(keys.rows(), kPagePositions));
     std::vector<std::byte*> pages;
     pages.reserve(memory.size());
-    for (Buffer<std::byte>& page : memory)
+    for (Buffer<std::byte>& page : memory) {
       pages.push_back(page.scratch(layout.elements() * dtype_size(layout.dtype)).data());
+    }
     const HeadCache cache{layout, pages.data(), 0};
-    for (size_t i = 0; i < keys.rows(); ++i)
+    for (size_t i = 0; i < keys.rows(); ++i) {
       attention_kernels(runtime.isa).append(cache, i, keys.row(i).data(), values.row(i).data());
+    }
 
     const Matrix queries = random_matrix(tokens, heads * dim, random);
     Matrix outputs(tokens, heads * dim);

@@ -63,8 +63,9 @@ Matrix run_model(const fs::path& model, const std::vector<Token>& tokens, const 
   Sequence sequence = decoder.new_sequence();
   Matrix outputs(tokens.size(), decoder.has_head() ? decoder.vocabulary_size() : decoder.config().hidden);
   decoder.forward(sequence, tokens, [&](size_t first, ConstFloats hidden) {
-    if (decoder.has_head())
+    if (decoder.has_head()) {
       return decoder.head().apply(hidden, outputs.view().slice_rows(first, hidden.rows));
+    }
     for (size_t i = 0; i < hidden.rows; ++i) std::ranges::copy(hidden.row(i), outputs.row(first + i).begin());
   });
   return outputs;

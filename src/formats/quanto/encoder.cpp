@@ -10,8 +10,9 @@ namespace bitfold::quanto {
 namespace {
 
 void require_supported(const Recipe& recipe) {
-  if (!recipe.preset.empty())
+  if (!recipe.preset.empty()) {
     Options{{"--method", "quanto:" + recipe.preset}}.choice("--method", {"quanto:qint8"});
+  }
   recipe.options.choice("--weights", {"qint8"});
   recipe.options.choice("--activations", {"none"});
   recipe.options.choice("--optimizer", {"absmax"});
@@ -28,8 +29,9 @@ std::vector<TensorSpec> tensors_of(const Module& module) {
   const Tensor& weight = module.weight->expect_dense_float();
   std::vector<TensorSpec> tensors = {{module.name + kCodesSuffix, DType::I8, weight.shape},
                                      {module.name + kScalesSuffix, weight.dtype, scale_shape(weight.shape)}};
-  for (const char* suffix : kActivationScaleSuffixes)
+  for (const char* suffix : kActivationScaleSuffixes) {
     tensors.push_back({module.name + suffix, weight.dtype, {}});
+  }
   return tensors;
 }
 
@@ -70,8 +72,9 @@ class QuantoEncoder final : public Encoder {
       context.writer.write(module.name + kCodesSuffix, first * columns, codes);
     });
     context.writer.write_floats(module.name + kScalesSuffix, 0, scales);
-    for (const char* suffix : kActivationScaleSuffixes)
+    for (const char* suffix : kActivationScaleSuffixes) {
       context.writer.write_floats(module.name + suffix, 0, std::array{1.0F});
+    }
     return {};
   }
 
@@ -89,8 +92,9 @@ class QuantoEncoder final : public Encoder {
     for (const char* key : {"dtype", "torch_dtype"}) {
       if (config.contains(key)) config[key] = torch_dtype_name(plan_.sources.front().weight->dtype);
     }
-    if (std::ranges::count(plan_.sources, ModuleKind::Head, &Module::kind) > 0)
+    if (std::ranges::count(plan_.sources, ModuleKind::Head, &Module::kind) > 0) {
       config["tie_word_embeddings"] = false;
+    }
     return config;
   }
 

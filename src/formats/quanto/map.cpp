@@ -28,8 +28,9 @@ void require_supported(const std::vector<MapEntry>& entries, const std::string& 
 
 Json map_to_json(const std::vector<MapEntry>& entries) {
   Json map = Json::object();
-  for (const MapEntry& entry : entries)
+  for (const MapEntry& entry : entries) {
     map[entry.module] = {{"weights", entry.weights}, {"activations", entry.activations}};
+  }
   return map;
 }
 

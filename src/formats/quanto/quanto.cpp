@@ -30,8 +30,9 @@ class Quanto final : public Format {
     if (!entries) return std::nullopt;
     Description description{.method = info().name,
                             .notes = {"A quanto map holds no shapes, so the sizes are unknown."}};
-    for (const MapEntry& entry : *entries)
+    for (const MapEntry& entry : *entries) {
       description.modules.push_back({.name = entry.module, .scheme = entry.scheme()});
+    }
     return description;
   }
 

@@ -87,8 +87,9 @@ class QuantoReader final : public Reader {
 
   CompressedModule describe(const MapEntry& entry) const {
     const Tensor& codes = codes_of(entry.module).expect_dtype(DType::I8);
-    if (codes.shape.size() < 2 || codes.elements() == 0)
+    if (codes.shape.size() < 2 || codes.elements() == 0) {
       codes.fail("is not a matrix", "save the model again");
+    }
     const Tensor& scales = checkpoint_.at(entry.module + kScalesSuffix)
                                .expect_dense_float()
                                .expect_shape(scale_shape(codes.shape));
@@ -123,8 +124,9 @@ std::unique_ptr<Reader> open(const Checkpoint& checkpoint) {
   const auto is_scale = [](const Tensor& tensor) { return tensor.name.ends_with(kScalesSuffix); };
   std::optional<JsonView> map = find_map(checkpoint);
   // A map beside a lone file of dense weights belongs to some other file.
-  if (!fs::is_directory(checkpoint.path()) && std::ranges::none_of(checkpoint.tensors(), is_scale))
+  if (!fs::is_directory(checkpoint.path()) && std::ranges::none_of(checkpoint.tensors(), is_scale)) {
     return nullptr;
+  }
   if (!map) map = infer_map(checkpoint);
   return map ? std::make_unique<QuantoReader>(checkpoint, std::move(*map)) : nullptr;
 }
