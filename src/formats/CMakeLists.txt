@@ -6,3 +6,4 @@ target_sources(bitfold PRIVATE
   registry.cpp)
 
 add_subdirectory(quanto)
+add_subdirectory(vptq)

@@ -8,6 +8,7 @@
 #include "base/strings.h"
 #include "bitfold/error.h"
 #include "formats/quanto/quanto.h"
+#include "formats/vptq/vptq.h"
 
 namespace bitfold {
 namespace {
@@ -23,6 +24,7 @@ std::string method_names() {
 std::span<const Format* const> all_formats() {
   static const std::array formats = {
       &quanto::format(),
+      &vptq::format(),
   };
   return formats;
 }

@@ -69,8 +69,9 @@ void write_decoded(const Reader& reader, const CompressedModule& module, const T
 Json dense_config(Json config, DType dtype) {
   config.erase("quantization_config");
   config.erase("quant_config");
-  if (config.contains("text_config") && config["text_config"].is_object())
+  if (config.contains("text_config") && config["text_config"].is_object()) {
     config["text_config"] = dense_config(config["text_config"], dtype);
+  }
   for (const char* key : {"dtype", "torch_dtype"}) {
     if (config.contains(key)) config[key] = torch_dtype_name(dtype);
   }

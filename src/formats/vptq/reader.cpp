@@ -1,0 +1,80 @@
+#include <algorithm>
+#include <map>
+
+#include "formats/vptq/config.h"
+#include "formats/vptq/linear.h"
+#include "formats/vptq/vptq.h"
+
+namespace bitfold::vptq {
+namespace {
+
+/// Those that have a codebook, and those that the config names and that have no dense weight either.
+std::vector<std::string> quantized_modules(const Checkpoint& checkpoint, const Config& config) {
+  std::vector<std::string> names;
+  for (const Tensor& tensor : checkpoint.tensors()) {
+    if (!tensor.name.ends_with(kCentroidsSuffix)) continue;
+    const std::string name = tensor.name.substr(0, tensor.name.rfind(kCentroidsSuffix));
+    if (config.find(name) != nullptr) {
+      names.push_back(name);
+    } else if (checkpoint.find(name + kIndicesSuffix) != nullptr) {
+      tensor.fail("is a VPTQ codebook, but the config has no entry for its module",
+                  "restore the config that was saved with the weights");
+    }
+  }
+  for (const auto& [name, layout] : config.by_name) {
+    if (checkpoint.find(name + kCentroidsSuffix) == nullptr && checkpoint.find(name + ".weight") == nullptr) {
+      names.push_back(name);
+    }
+  }
+  std::ranges::sort(names, precedes_in_model);
+  return names;
+}
+
+class VptqReader final : public Reader {
+ public:
+  VptqReader(const Checkpoint& checkpoint, const Config& config, const std::vector<std::string>& names)
+      : checkpoint_(checkpoint), description_{.method = format().info().name} {
+    for (const std::string& name : names) {
+      const Layout& layout = *config.find(name);
+      const StoredModule& stored = modules_.try_emplace(name, checkpoint, name, layout).first->second;
+      description_.modules.push_back({.name = name,
+                                      .scheme = layout.scheme(),
+                                      .dense_shape = {layout.rows, layout.columns},
+                                      .tensors = stored.tensors()});
+    }
+  }
+
+  const Description& description() const override { return description_; }
+  JsonView manifest() const override { return *checkpoint_.config(); }
+
+  void decode(const CompressedModule& module, size_t first_row, Floats rows) const override {
+    modules_.at(module.name).decode(first_row, rows);
+  }
+
+  /// Each projection orders and scales the input in its own way, so they have nothing to share.
+  LinearPtr tuned_linear(std::span<const Projection> projections, Runtime& runtime) const override {
+    std::vector<LinearPtr> parts;
+    for (const auto& [module, bias] : projections) {
+      const StoredModule& stored = modules_.at(module.name);
+      parts.push_back(packed_linear(stored, bias, runtime));
+      stored.release();
+    }
+    return side_by_side(std::move(parts));
+  }
+
+ private:
+  const Checkpoint& checkpoint_;
+  Description description_;
+  std::map<std::string, StoredModule> modules_;
+};
+
+}  // namespace
+
+std::unique_ptr<Reader> open(const Checkpoint& checkpoint) {
+  const std::optional<Config> config =
+      checkpoint.config() ? parse_config(*checkpoint.config()) : std::nullopt;
+  const std::vector<std::string> names = quantized_modules(checkpoint, config.value_or(Config{}));
+  return config ? std::make_unique<VptqReader>(checkpoint, *config, names) : nullptr;
+}
+
+}  // namespace bitfold::vptq

@@ -1,0 +1,12 @@
+// VPTQ's checkpoints: docs/formats/vptq.md.
+#pragma once
+
+#include "formats/format.h"
+
+namespace bitfold::vptq {
+
+const Format& format();
+
+std::unique_ptr<Reader> open(const Checkpoint& checkpoint);
+
+}  // namespace bitfold::vptq

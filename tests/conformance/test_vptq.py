@@ -1,0 +1,58 @@
+"""VPTQ against checkpoints and outputs that upstream wrote."""
+
+import json
+
+import pytest
+from oracle import expected_outputs, load_weights, relative_l2
+from safetensors.torch import load_file
+
+CASES = [
+    "v12-outliers-groups",
+    "v4-k256-unpacked-float",
+    "v6-k1024-padded-shared",
+    "v8-k256-r256",
+    "v8-k65536-r4096-legacy",
+    "v8-rownorm-absorbed",
+]
+
+
+@pytest.fixture(params=CASES)
+def case(request, shared):
+    return shared / "conformance" / "vptq" / request.param
+
+
+@pytest.fixture
+def manifest(shared):
+    return shared / "manifests" / "vptq-llama-3.1-8b.json"
+
+
+def test_outputs(bitfold, forward, case):
+    ids, expected = expected_outputs(case)
+    for isa in bitfold.json("info")["isas"]:
+        assert relative_l2(forward(case / "checkpoint", ids, "--isa", isa, "--exact"), expected) < 1e-4
+        assert relative_l2(forward(case / "checkpoint", ids, "--isa", isa), expected) < 0.002
+        assert relative_l2(forward(case / "checkpoint", ids[:1], "--isa", isa), expected[:1]) < 0.002
+
+
+def test_export(bitfold, case, tmp_path):
+    bitfold("export", case / "checkpoint", tmp_path / "dense", "--dtype", "f32")
+    exported = load_weights(tmp_path / "dense")
+    expected = load_file(case / "expected.safetensors")
+    modules = [name.removeprefix("weight.") for name in expected if name.startswith("weight.")]
+    assert modules
+    for module in modules:
+        assert relative_l2(exported[f"{module}.weight"], expected[f"weight.{module}"]) < 1e-6
+    assert all(name.endswith((".weight", ".bias")) and "centroids" not in name for name in exported)
+    assert not [key for key in json.loads((tmp_path / "dense" / "config.json").read_text()) if "quant" in key]
+
+
+def test_a_config_alone_describes_its_checkpoint(bitfold, case):
+    whole = bitfold.json("inspect", case / "checkpoint")
+    bare = bitfold.json("inspect", case / "checkpoint" / "config.json")
+    assert bare["method"] == "vptq"
+    assert bare["modules"] == whole["modules"]
+
+
+def test_the_defining_manifest(bitfold, manifest):
+    summary = bitfold.json("inspect", manifest)
+    assert (summary["module_count"], round(summary["bits_per_weight"], 2)) == (224, 3.79)
