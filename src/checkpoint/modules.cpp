@@ -112,6 +112,10 @@ void Module::read_outputs(size_t first_output, std::span<float> values) const {
 
 bool names_head(std::string_view module) { return is_among(last_part(module), kHeadNames); }
 
+bool names_conv1d(const Checkpoint& checkpoint, std::string_view module) {
+  return is_among(last_part(module), kConv1DNames) && uses_conv1d(checkpoint);
+}
+
 bool precedes_in_model(std::string_view left, std::string_view right) {
   return std::ranges::lexicographical_compare(split(left, '.'), split(right, '.'), {}, order_of_part,
                                               order_of_part);

@@ -40,6 +40,8 @@ struct Module {
 std::vector<Module> classify_modules(const Checkpoint& checkpoint);
 
 bool names_head(std::string_view module);
+/// For a compressed module, which has no weight left to classify.
+bool names_conv1d(const Checkpoint& checkpoint, std::string_view module);
 
 /// Orders names by layer number, then attention before MLP and q before k before v.
 bool precedes_in_model(std::string_view left, std::string_view right);
