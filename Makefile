@@ -21,7 +21,7 @@ test: everything
 	ctest --test-dir build -j $(JOBS) --output-on-failure --progress
 
 ## Against the reference data in $BITFOLD_SHARED (default ../shared). Skipped where it is absent.
-conformance: build python
+conformance: everything python
 	$(VENV)/bin/pytest -q tests/conformance
 
 ## Against the upstream packages, on a real model.
