@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 
 #include "base/staging.h"
+#include "base/strings.h"
 #include "bitfold/error.h"
 #include "random_model.h"
 
@@ -18,14 +19,47 @@ const std::map<std::string, ModelShape>& published_shapes() {
       {"qwen3-0.6b", {"qwen3", 28, 1024, 3072, 16, 8, 128, 151936, true, 40960}},
       {"bitnet-2b", {"bitnet", 30, 2560, 6912, 20, 5, 128, 128256, true, 4096}},
       {"llama-3.1-8b", {"llama", 32, 4096, 14336, 32, 8, 128, 128256, false, 131072}},
+      {"yue2-3b", {"yue2", 28, 2048, 6144, 16, 8, 128, 184704, false, 24576}},
   };
   return shapes;
+}
+
+/// YuE2 is a Qwen3 with a twin of each layer for audio, and adapters to and from the latents of its VAE.
+std::vector<TensorSpec> yue2_tensors(ModelShape shape) {
+  shape.model_type = "qwen3";
+  std::vector<TensorSpec> tensors = tensors_of(shape);
+  for (TensorSpec twin : tensors_of(shape)) {
+    constexpr std::string_view kLayers = "model.layers.";
+    constexpr std::string_view kPost = "post_attention";
+    if (!twin.name.starts_with(kLayers)) continue;
+    if (contains(twin.name, kPost)) twin.name.replace(twin.name.find(kPost), kPost.size(), "pre_mlp");
+    twin.name.insert(twin.name.find('.', kLayers.size()) + 1, "nar_");
+    tensors.push_back(twin);
+  }
+  const auto add_linear = [&](const std::string& name, size_t outputs, size_t inputs) {
+    tensors.push_back({name + ".weight", shape.dtype, {outputs, inputs}});
+    tensors.push_back({name + ".bias", shape.dtype, {outputs}});
+  };
+  constexpr size_t kLatent = 64;
+  constexpr size_t kTimeFrequencies = 256;
+  add_linear("vae2llm", shape.hidden, kLatent);
+  add_linear("llm2vae", kLatent, shape.hidden);
+  add_linear("time_embedder.mlp.0", shape.hidden, kTimeFrequencies);
+  add_linear("time_embedder.mlp.2", shape.hidden, shape.hidden);
+  tensors.push_back({"latent_pos_embed.pe", shape.dtype, {shape.context, shape.hidden}});
+  return tensors;
 }
 
 void make_model(const ModelShape& shape, const fs::path& folder) {
   if (fs::exists(folder)) throw Error(folder.string(), "it already exists", "choose another name");
   Staging staging(folder);
-  write_random_model(staging.path(), shape);
+  if (shape.model_type == "yue2") {
+    write_random_tensors(staging.path(), yue2_tensors(shape));
+    write_text(staging.path() / "config.json",
+               R"({"architectures": ["YuE2ForCausalLM"], "model_type": "yue2"})");
+  } else {
+    write_random_model(staging.path(), shape);
+  }
   staging.commit();
 }
 

@@ -5,5 +5,6 @@ target_sources(bitfold PRIVATE
   recipe.cpp
   registry.cpp)
 
+add_subdirectory(orbitquant)
 add_subdirectory(quanto)
 add_subdirectory(vptq)

@@ -7,6 +7,7 @@
 
 #include "base/strings.h"
 #include "bitfold/error.h"
+#include "formats/orbitquant/orbitquant.h"
 #include "formats/quanto/quanto.h"
 #include "formats/vptq/vptq.h"
 
@@ -24,6 +25,7 @@ std::string method_names() {
 std::span<const Format* const> all_formats() {
   static const std::array formats = {
       &quanto::format(),
+      &orbitquant::format(),
       &vptq::format(),
   };
   return formats;

@@ -1,0 +1,20 @@
+target_sources(bitfold PRIVATE
+  adaln.cpp
+  artifact.cpp
+  bases.cpp
+  bit_stream.cpp
+  codebook.cpp
+  config.cpp
+  encoder.cpp
+  inventory.cpp
+  manifest.cpp
+  orbitquant.cpp
+  packed_module.cpp
+  policy.cpp
+  quantizer.cpp
+  reader.cpp
+  rotated.cpp
+  rotation.cpp
+  selection.cpp
+  surrogate.cpp)
+bitfold_kernel_sources(kernels.cpp)

@@ -1,0 +1,91 @@
+// The Hadamard transform runs its butterflies from the shortest stride to the longest, as the format asks.
+// Strides shorter than a vector exchange lanes, and longer ones go three to a pass over memory.
+#include "formats/orbitquant/kernels.h"
+
+#include "simd/vec.h"
+
+namespace bitfold::BITFOLD_ISA {
+namespace {
+
+float norm(std::span<const float> x) {
+  constexpr size_t kSums = 8;
+  float sums[kSums]{};
+  size_t i = 0;
+  for (; i + kSums <= x.size(); i += kSums) {
+#pragma omp simd
+    for (size_t lane = 0; lane < kSums; ++lane) sums[lane] += x[i + lane] * x[i + lane];
+  }
+  float total = 0;
+  for (const float sum : sums) total += sum;
+  // Of what is left over, torch squares four at once if it can, and fuses the rest.
+  for (const size_t end = x.size() / 4 * 4; i < end; ++i) total += x[i] * x[i];
+  for (; i < x.size(); ++i) total = __builtin_fmaf(x[i], x[i], total);
+  return __builtin_sqrtf(total);
+}
+
+[[gnu::flatten]] void gather(const float* x, const uint32_t* sources, const float* signs,
+                             std::span<float> z) {
+  for_each_vector(z.size(), [&](size_t i, auto lanes) {
+    F32 values{};
+    for (size_t lane = 0; lane < lanes; ++lane) values[lane] = x[sources[i + lane]];
+    store(&z[i], values * load(signs + i, lanes), lanes);
+  });
+}
+
+template <size_t Stride = 1>
+F32 butterflies_within(F32 values, size_t block) {
+  if constexpr (Stride < kLanes) {
+    if (Stride >= block) return values;
+    const F32 signed_values = (lane_indices() & int32_t{Stride}) == 0 ? values : -values;
+    return butterflies_within<2 * Stride>(swap_lanes<Stride>(values) + signed_values, block);
+  } else {
+    return values;
+  }
+}
+
+/// The butterflies at `stride` and at its next `Stages - 1` doublings.
+template <size_t Stages>
+[[gnu::flatten]] void butterflies_across(std::span<float> values, size_t stride) {
+  constexpr size_t kVectors = size_t{1} << Stages;
+  for (size_t run = 0; run < values.size(); run += kVectors * stride) {
+    for (size_t first = run; first < run + stride; first += kLanes) {
+      F32 vectors[kVectors];
+      unroll<kVectors>([&](auto v) { vectors[v] = load(&values[first + v * stride]); });
+      unroll<Stages>([&](auto stage) {
+        unroll<kVectors>([&](auto low) {
+          const size_t high = low | size_t{1} << stage;
+          if (high == low) return;
+          const F32 sum = vectors[low] + vectors[high];
+          vectors[high] = vectors[low] - vectors[high];
+          vectors[low] = sum;
+        });
+      });
+      unroll<kVectors>([&](auto v) { store(&values[first + v * stride], vectors[v]); });
+    }
+  }
+}
+
+[[gnu::flatten]] void hadamard(std::span<float> values, size_t block) {
+  for_each_vector(values.size(), [=](size_t i, auto lanes) {
+    store(&values[i], butterflies_within(load(&values[i], lanes), block), lanes);
+  });
+  size_t stride = kLanes;
+  for (; 8 * stride <= block; stride *= 8) butterflies_across<3>(values, stride);
+  if (4 * stride == block) butterflies_across<2>(values, stride);
+  if (2 * stride == block) butterflies_across<1>(values, stride);
+
+  const auto factor = static_cast<float>(1 / __builtin_sqrt(static_cast<double>(block)));
+  for_each_vector(values.size(),
+                  [=](size_t i, auto lanes) { store(&values[i], load(&values[i], lanes) * factor, lanes); });
+}
+
+void divide(std::span<float> values, float divisor) {
+  for_each_vector(values.size(),
+                  [=](size_t i, auto lanes) { store(&values[i], load(&values[i], lanes) / divisor, lanes); });
+}
+
+}  // namespace
+
+const OrbitKernels orbit_kernels = {norm, gather, hadamard, divide};
+
+}  // namespace bitfold::BITFOLD_ISA

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "simd/dispatch.h"
+
+namespace bitfold {
+
+/// These decide stored bytes, so each gives the same bits on every instruction set.
+struct OrbitKernels {
+  /// The Euclidean length, summed in the order that torch uses with AVX2.
+  float (*norm)(std::span<const float> x);
+  /// z[i] = signs[i] * x[sources[i]].
+  void (*gather)(const float* x, const uint32_t* sources, const float* signs, std::span<float> z);
+  /// The orthonormal Hadamard transform of each run of `block` values, in Sylvester's order.
+  void (*hadamard)(std::span<float> values, size_t block);
+  void (*divide)(std::span<float> values, float divisor);
+};
+
+BITFOLD_DECLARE_KERNEL_TABLE(OrbitKernels, orbit_kernels)
+
+}  // namespace bitfold

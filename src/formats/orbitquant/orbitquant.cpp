@@ -1,0 +1,50 @@
+#include "formats/orbitquant/orbitquant.h"
+
+#include "formats/orbitquant/manifest.h"
+
+namespace bitfold::orbitquant {
+namespace {
+
+std::vector<OptionSpec> method_options() {
+  std::vector<OptionSpec> options = config_options();
+  options.push_back(
+      {"--layout", "NAME", "pretrained (default), or artifact for upstream's orbitquant-v1 files too"});
+  return options;
+}
+
+class OrbitQuant final : public Format {
+ public:
+  const MethodInfo& info() const override {
+    static const MethodInfo info = {
+        .name = kMethod,
+        .summary = "OrbitQuant: a rotation, then one codebook for weights and activations",
+        .presets = {"w4a4", "w4a8", "w2a4", "w3a3", "w6a6", "w8a8"},
+        .options = method_options(),
+        .own_files = {kManifestFile, kConfigFile, kIndexFile},
+    };
+    return info;
+  }
+
+  std::unique_ptr<Reader> open(const Checkpoint& checkpoint) const override {
+    return orbitquant::open(checkpoint);
+  }
+
+  std::optional<Description> describe(const JsonView& json) const override {
+    const std::optional<Manifest> manifest = parse_manifest(json);
+    if (!manifest) return std::nullopt;
+    return describe_modules(manifest->modules, manifest->config);
+  }
+
+  std::unique_ptr<Encoder> plan(const Checkpoint& source, const Recipe& recipe) const override {
+    return orbitquant::plan(source, recipe);
+  }
+};
+
+}  // namespace
+
+const Format& format() {
+  static const OrbitQuant instance;
+  return instance;
+}
+
+}  // namespace bitfold::orbitquant
