@@ -25,9 +25,16 @@ enum class Coding {
   NibbleTable,  ///< 4 bits: an index into `table`
   CrumbTable,   ///< 2 bits: an index into `table`
   Crumbs,       ///< 2 bits: the byte itself
+  TwoOfFour,    ///< 5 bits: two signed bytes for each group, and which of its columns they are in
 };
 
+/// `Coding::TwoOfFour` keeps this many columns in five lines. In a row's part of a line, the low 16 bits are
+/// for each group's first weight and the high 16 for its second. The first line holds their columns, at two
+/// bits a group, and each of the others the weights of two groups.
+constexpr size_t kSparseBlockColumns = 32;
+
 constexpr size_t code_bits(Coding coding) {
+  if (coding == Coding::TwoOfFour) return 5;
   return coding == Coding::Bytes ? 8 : coding == Coding::NibbleTable ? 4 : 2;
 }
 
@@ -69,7 +76,7 @@ struct IntegerKernels {
   /// Beyond `kStreamingTokens` tokens, `scratch` holds `activation_bytes` for each padded weight.
   void (*multiply)(const IntegerPanels& weights, const IntegerTokens& x, Floats y, uint8_t* scratch);
 
-  /// Fills one panel from `kPanelRows` padded rows of codes, one code a byte.
+  /// Fills one panel from `kPanelRows` padded rows of codes, one code a byte. Not for `TwoOfFour`.
   void (*pack_panel)(MatrixView<const uint8_t> codes, Coding coding, uint8_t* lines);
 };
 

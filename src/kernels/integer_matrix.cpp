@@ -1,5 +1,6 @@
 #include "kernels/integer_matrix.h"
 
+#include <bit>
 #include <cstring>
 #include <limits>
 #include <numeric>
@@ -17,6 +18,31 @@ Coding narrowest_coding(const Alphabet& alphabet) {
   return alphabet.size() <= 16 ? Coding::NibbleTable : Coding::Bytes;
 }
 
+/// Fills one row's part of each line of a panel.
+void pack_two_of_four(std::span<const uint8_t> weights, uint8_t* line) {
+  // Words are arranged with a group's even columns first, and these are the places in that order.
+  constexpr std::array<size_t, kGroupColumns> kColumnAt = {0, 2, 1, 3};
+  for (size_t first = 0; first < weights.size(); first += kSparseBlockColumns) {
+    std::array<uint32_t, code_bits(Coding::TwoOfFour)> words{};
+    for (size_t group = 0; group < kSparseBlockColumns / kGroupColumns; ++group) {
+      const auto at = [&](uint32_t place) {
+        return uint32_t{weights[first + group * kGroupColumns + kColumnAt[place]]};
+      };
+      uint32_t present = 0;
+      for (uint32_t place = 0; place < kGroupColumns; ++place) present |= uint32_t{at(place) != 0} << place;
+      // The lowest and the highest place that holds a weight, if need be made two by a place with a zero.
+      const auto low = static_cast<uint32_t>(std::countr_zero(present | 0b0100));
+      const auto high = static_cast<uint32_t>(std::bit_width(present | 2U << low) - 1);
+      words[0] |= (low | high << 16) << (2 * group);
+      words[1 + group / 2] |= (at(low) | at(high) << 16) << (8 * (group % 2));
+    }
+    for (const uint32_t word : words) {
+      std::memcpy(line, &word, sizeof word);
+      line += kLineBytes;
+    }
+  }
+}
+
 }  // namespace
 
 Alphabet int8_alphabet() {
@@ -30,19 +56,23 @@ void to_int8_codes(const std::byte* weights, std::span<uint8_t> codes) {
   for (size_t i = 0; i < codes.size(); ++i) codes[i] = std::to_integer<uint8_t>(weights[i]) ^ 0x80;
 }
 
-IntegerMatrix::IntegerMatrix(size_t columns, const Alphabet& alphabet, RowReader read_row,
-                             std::vector<float> scales, std::vector<float> bias, Runtime& runtime)
+IntegerMatrix::IntegerMatrix(size_t columns, Coding coding, std::vector<float> scales,
+                             std::vector<float> bias)
     : rows_(scales.size()),
       columns_(columns),
-      coding_(narrowest_coding(alphabet)),
-      offset_(-alphabet.front()),
-      largest_byte_(alphabet.back() - alphabet.front()),
+      coding_(coding),
       scales_(std::move(scales)),
       bias_(std::move(bias)),
       lines_(Buffer<uint8_t>::for_weights(ceil_div(rows_, kPanelRows) * panel_bytes())) {
   scales_.resize(round_up(rows_, kPanelRows));
   bias_.resize(scales_.size());
+}
 
+IntegerMatrix::IntegerMatrix(size_t columns, const Alphabet& alphabet, RowReader read_row,
+                             std::vector<float> scales, std::vector<float> bias, Runtime& runtime)
+    : IntegerMatrix(columns, narrowest_coding(alphabet), std::move(scales), std::move(bias)) {
+  offset_ = -alphabet.front();
+  largest_byte_ = alphabet.back() - alphabet.front();
   std::array<uint8_t, 256> byte_of_code{};
   for (size_t code = 0; code < alphabet.size(); ++code)
     byte_of_code[code] = static_cast<uint8_t>(alphabet[code] + offset_);
@@ -60,7 +90,22 @@ IntegerMatrix::IntegerMatrix(size_t columns, const Alphabet& alphabet, RowReader
   });
 }
 
+IntegerMatrix IntegerMatrix::two_of_four(size_t columns, RowReader read_row, std::vector<float> scales,
+                                         std::vector<float> bias, Runtime& runtime) {
+  IntegerMatrix matrix(columns, Coding::TwoOfFour, std::move(scales), std::move(bias));
+  runtime.pool.for_each_run(matrix.rows_, kPanelRows, [&](size_t first_row, size_t count) {
+    uint8_t* panel = &matrix.lines_[first_row / kPanelRows * matrix.panel_bytes()];
+    std::vector<uint8_t> weights(columns);
+    for (size_t i = 0; i < count; ++i) {
+      read_row(first_row + i, weights);
+      pack_two_of_four(weights, panel + i * kGroupColumns);
+    }
+  });
+  return matrix;
+}
+
 Dot IntegerMatrix::fastest_dot(int largest_activation) const {
+  if (coding_ == Coding::TwoOfFour) return Dot::Words;
   const auto fit_16_bits = [&](size_t products) {
     return products * largest_byte_ * largest_activation <= size_t{std::numeric_limits<int16_t>::max()};
   };

@@ -28,6 +28,11 @@ class IntegerMatrix {
   IntegerMatrix(size_t columns, const Alphabet& alphabet, RowReader read_row, std::vector<float> scales,
                 std::vector<float> bias, Runtime& runtime);
 
+  /// Int8 weights with at most two non-zeros in each aligned four, held at 5 bits. `read_row` gives their
+  /// bytes, and `columns` is a multiple of `kSparseBlockColumns`.
+  static IntegerMatrix two_of_four(size_t columns, RowReader read_row, std::vector<float> scales,
+                                   std::vector<float> bias, Runtime& runtime);
+
   /// For scales that are known only once the rows have been read.
   void set_scales(std::span<const float> scales) { std::ranges::copy(scales, scales_.begin()); }
 
@@ -43,11 +48,13 @@ class IntegerMatrix {
   size_t padded_columns() const { return round_up(columns_, kColumnAlignment); }
 
  private:
+  IntegerMatrix(size_t columns, Coding coding, std::vector<float> scales, std::vector<float> bias);
+
   size_t rows_;
   size_t columns_;
   Coding coding_;
-  int32_t offset_;
-  int32_t largest_byte_;
+  int32_t offset_ = 0;
+  int32_t largest_byte_ = 0;
   std::array<uint8_t, 16> table_{};
   std::vector<float> scales_;
   std::vector<float> bias_;
