@@ -51,4 +51,11 @@ LinearPtr dense_linear(Matrix weight, std::vector<float> bias, Runtime& runtime)
   return std::make_unique<DenseLinear>(rows, owned, std::move(bias), runtime);
 }
 
+LinearPtr dense_linear(Buffer<std::byte> stored, DType dtype, size_t rows, std::vector<float> bias,
+                       Runtime& runtime) {
+  const auto owned = std::make_shared<const Buffer<std::byte>>(std::move(stored));
+  const DenseRows weights{owned->data(), dtype, rows, owned->size() / dtype_size(dtype) / rows};
+  return std::make_unique<DenseLinear>(weights, owned, std::move(bias), runtime);
+}
+
 }  // namespace bitfold
