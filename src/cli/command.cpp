@@ -23,7 +23,7 @@ OptionGroup inference_options() {
   group.options.push_back({"--exact", "", "Run the format's float32 definition, not the tuned kernels"});
   group.options.push_back(
       {"--activation-bits", "N",
-       "orbitquant: run activations at 2, 3, 4, 6, 8 or 16 bits, whatever the file says"});
+       "Overrule the file: 2, 3, 4, 6, 8 or 16 bits for orbitquant; 8 or 16 for slidesparse"});
   return group;
 }
 

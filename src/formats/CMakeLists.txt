@@ -7,4 +7,5 @@ target_sources(bitfold PRIVATE
 
 add_subdirectory(orbitquant)
 add_subdirectory(quanto)
+add_subdirectory(slidesparse)
 add_subdirectory(vptq)

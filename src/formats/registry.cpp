@@ -9,6 +9,7 @@
 #include "bitfold/error.h"
 #include "formats/orbitquant/orbitquant.h"
 #include "formats/quanto/quanto.h"
+#include "formats/slidesparse/slidesparse.h"
 #include "formats/vptq/vptq.h"
 
 namespace bitfold {
@@ -26,6 +27,7 @@ std::span<const Format* const> all_formats() {
   static const std::array formats = {
       &quanto::format(),
       &orbitquant::format(),
+      &slidesparse::format(),
       &vptq::format(),
   };
   return formats;

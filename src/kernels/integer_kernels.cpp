@@ -57,8 +57,9 @@ struct Packed {
   U8 operand(U8 stored, size_t step) const {
     constexpr uint8_t kMask = (1 << kBits) - 1;
     U8 group = as<U8>(as<U16>(stored) >> (step / D::kStepsPerGroup * kBits)) & kMask;
-    if constexpr (kCoding == Coding::NibbleTable || kCoding == Coding::CrumbTable)
+    if constexpr (kCoding == Coding::NibbleTable || kCoding == Coding::CrumbTable) {
       group = look_up(table, group);
+    }
     return D::operand(group, step % D::kStepsPerGroup);
   }
 };
@@ -146,8 +147,9 @@ void multiply_tiles(const IntegerPanels& weights, const IntegerTokens& x, Floats
       __builtin_prefetch(weights.bias + row);
       for (size_t i = 0; i < tokens; ++i) __builtin_prefetch(&y.row(first_token + i)[row], /*for writing*/ 1);
       const auto sums = sum(row / kPanelRows, x.operands.row(first_token).data(), tokens);
-      for (size_t i = 0; i < tokens; ++i)
+      for (size_t i = 0; i < tokens; ++i) {
         scale_and_store(sums.values[i], weights, row, x, first_token + i, y);
+      }
     }
   });
 }
@@ -236,9 +238,10 @@ struct UnpackedPairs {
 
 template <class Source>
 [[gnu::always_inline]] inline void prefetch_lines(const uint8_t* lines) {
-  if constexpr (Source::kFromMemory)
+  if constexpr (Source::kFromMemory) {
     unroll<Source::kLines>(
         [&](auto line) { __builtin_prefetch(lines + line * kLineBytes + kPrefetchBytes); });
+  }
 }
 
 template <size_t Tokens, class Source>
@@ -295,8 +298,9 @@ void multiply_sparse_panels(const uint8_t* lines, const IntegerPanels& weights, 
 }
 
 void multiply_sparse(const IntegerPanels& weights, const IntegerTokens& x, Floats y, uint8_t* scratch) {
-  if (y.rows <= kStreamingTokens)
+  if (y.rows <= kStreamingTokens) {
     return multiply_sparse_panels<kStreamingTokens, PackedPairs>(weights.lines, weights, x, y);
+  }
   const size_t panels = ceil_div(weights.rows, kPanelRows);
   unpack_pairs(weights.lines, panels * weights.padded_columns / kSparseBlockColumns, scratch);
   // The picks take a token's worth of registers.

@@ -74,8 +74,9 @@ IntegerMatrix::IntegerMatrix(size_t columns, const Alphabet& alphabet, RowReader
   offset_ = -alphabet.front();
   largest_byte_ = alphabet.back() - alphabet.front();
   std::array<uint8_t, 256> byte_of_code{};
-  for (size_t code = 0; code < alphabet.size(); ++code)
+  for (size_t code = 0; code < alphabet.size(); ++code) {
     byte_of_code[code] = static_cast<uint8_t>(alphabet[code] + offset_);
+  }
   std::copy_n(byte_of_code.begin(), table_.size(), table_.begin());
   const bool look_up_now = coding_ == Coding::Bytes && !is_consecutive(alphabet);
 

@@ -1,0 +1,19 @@
+target_sources(bitfold PRIVATE
+  activations.cpp
+  codes.cpp
+  contents.cpp
+  encoder.cpp
+  float8_linear.cpp
+  manifest.cpp
+  model_config.cpp
+  module_converter.cpp
+  prune.cpp
+  reader.cpp
+  settings.cpp
+  slide.cpp
+  slidesparse.cpp
+  sparsegpt.cpp
+  stored_matrix.cpp
+  ternary.cpp
+  tuned_linear.cpp)
+bitfold_kernel_sources(kernels.cpp)

@@ -1,0 +1,147 @@
+#include "formats/slidesparse/tuned_linear.h"
+
+#include <algorithm>
+
+#include "formats/slidesparse/slide.h"
+#include "kernels/dense_linear.h"
+#include "kernels/integer_linear.h"
+
+namespace bitfold::slidesparse {
+namespace {
+
+enum class Kernel { Ternary, Int8, TwoOfFour, Float8, Float };
+
+/// The slid form takes 5 bits a weight at 2:4 and 6.7 at 2:6, and is faster than dense int8 (on Zen 3). At
+/// 2:8 it is not, and nor is it without a byte shuffle.
+bool sparse_form_wins(const StoredMatrix& matrix, Isa isa) {
+  constexpr size_t kWidestGroup = 6;
+  if (!matrix.slide() || matrix.slide()->group_size > kWidestGroup || isa == Isa::Portable) return false;
+  return code_bits(Coding::TwoOfFour) * matrix.slide()->slid_columns(matrix.columns()) <
+         code_bits(Coding::Bytes) * matrix.columns();
+}
+
+Kernel kernel_for(const Operand& operand, Isa isa) {
+  const StoredMatrix& matrix = operand.matrix;
+  if (operand.ternary_magnitudes) return Kernel::Ternary;
+  if (is_float8(matrix.dtype())) return Kernel::Float8;
+  if (matrix.dtype() != DType::I8) return Kernel::Float;
+  return sparse_form_wins(matrix, isa) ? Kernel::TwoOfFour : Kernel::Int8;
+}
+
+/// The signs of a row's weights, plus one.
+void to_ternary_codes(DType dtype, const std::byte* weights, std::span<uint8_t> codes) {
+  with_code_bits(dtype, [=]<class Code>(Code) {
+#pragma omp simd
+    for (size_t i = 0; i < codes.size(); ++i) {
+      const auto bits = Code::at(weights, i);
+      codes[i] = bits == 0 ? 1 : bits >= Code::kSign ? 0 : 2;
+    }
+  });
+}
+
+IntegerMatrix ternary_matrix(const Operand& operand, Runtime& runtime) {
+  const StoredMatrix& matrix = operand.matrix;
+  std::vector<float> scales = matrix.scales();
+  for (size_t row = 0; row < scales.size(); ++row) scales[row] *= (*operand.ternary_magnitudes)[row];
+  const auto read_row = [&](size_t row, std::span<uint8_t> codes) {
+    thread_local Buffer<std::byte> buffer;
+    matrix.read_row(row, buffer.scratch(matrix.row_bytes()));
+    to_ternary_codes(matrix.dtype(), buffer.data(), codes);
+  };
+  return {matrix.columns(), {-1, 0, 1}, read_row, std::move(scales), operand.bias, runtime};
+}
+
+IntegerMatrix int8_matrix(const Operand& operand, Runtime& runtime) {
+  const StoredMatrix& matrix = operand.matrix;
+  const auto read_row = [&](size_t row, std::span<uint8_t> codes) {
+    const Bytes weights = std::as_writable_bytes(codes);
+    matrix.read_row(row, weights);
+    to_int8_codes(weights.data(), codes);
+  };
+  return {matrix.columns(), int8_alphabet(), read_row, matrix.scales(), operand.bias, runtime};
+}
+
+IntegerMatrix two_of_four_matrix(const Operand& operand, Runtime& runtime) {
+  const StoredMatrix& matrix = operand.matrix;
+  const auto read_row = [&](size_t row, std::span<uint8_t> codes) {
+    matrix.read_slid_row(row, std::as_writable_bytes(codes));
+  };
+  return IntegerMatrix::two_of_four(matrix.slide()->slid_columns(matrix.columns()), read_row, matrix.scales(),
+                                    operand.bias, runtime);
+}
+
+/// Lifts each token for slid weights.
+class LiftingLinear final : public Linear {
+ public:
+  LiftingLinear(Pattern pattern, size_t columns, LinearPtr slid, Runtime& runtime)
+      : Linear(columns, slid->out_features()), pattern_(pattern), slid_(std::move(slid)), runtime_(runtime) {}
+
+  void apply(ConstFloats x, Floats y) const override {
+    constexpr size_t kTokensPerTask = 8;
+    thread_local Matrix buffer;
+    buffer.reshape(x.rows, slid_->in_features());
+    const Floats lifted = buffer;
+    runtime_.pool.for_each_run(x.rows, kTokensPerTask, [&](size_t first, size_t count) {
+      for (size_t token = first; token < first + count; ++token) {
+        lift(pattern_, x.row(token), lifted.row(token));
+      }
+    });
+    slid_->apply(lifted, y);
+  }
+
+ private:
+  Pattern pattern_;
+  LinearPtr slid_;
+  Runtime& runtime_;
+};
+
+LinearPtr integer_product(Kernel kernel, std::span<const Operand> operands, Runtime& runtime) {
+  const auto load = kernel == Kernel::Ternary ? ternary_matrix
+                    : kernel == Kernel::Int8  ? int8_matrix
+                                              : two_of_four_matrix;
+  std::vector<IntegerMatrix> matrices;
+  for (const Operand& operand : operands) {
+    matrices.push_back(load(operand, runtime));
+    operand.matrix.release();
+  }
+  const Operand& first = operands.front();
+  LinearPtr linear =
+      integer_linear(std::move(matrices), integer_rounding(first.activations, runtime.isa), runtime);
+  if (linear->in_features() == first.matrix.columns()) return linear;
+  return std::make_unique<LiftingLinear>(*first.matrix.slide(), first.matrix.columns(), std::move(linear),
+                                         runtime);
+}
+
+LinearPtr float_product(const Operand& operand, Runtime& runtime) {
+  constexpr size_t kRowsPerTask = 64;
+  const StoredMatrix& matrix = operand.matrix;
+  auto stored = Buffer<std::byte>::for_weights(matrix.rows() * matrix.row_bytes());
+  runtime.pool.for_each_run(matrix.rows(), kRowsPerTask, [&](size_t first, size_t count) {
+    for (size_t row = first; row < first + count; ++row) {
+      matrix.read_row(row, {&stored[row * matrix.row_bytes()], matrix.row_bytes()});
+    }
+  });
+  matrix.release();
+  return dense_linear(std::move(stored), matrix.dtype(), matrix.rows(), operand.bias, runtime);
+}
+
+}  // namespace
+
+LinearPtr tuned_linear(std::span<const Operand> operands, Runtime& runtime) {
+  const Operand& first = operands.front();
+  const Kernel kernel = kernel_for(first, runtime.isa);
+  const auto fuses = [&](const Operand& other) {
+    return kernel_for(other, runtime.isa) == kernel && kernel != Kernel::Float &&
+           other.activations == first.activations && other.matrix.dtype() == first.matrix.dtype();
+  };
+  if (!std::ranges::all_of(operands.subspan(1), fuses)) {
+    std::vector<LinearPtr> parts;
+    for (const Operand& operand : operands) parts.push_back(tuned_linear({&operand, 1}, runtime));
+    return side_by_side(std::move(parts));
+  }
+  if (kernel == Kernel::Float) return float_product(first, runtime);
+  if (kernel == Kernel::Float8) return float8_linear(operands, runtime);
+  return integer_product(kernel, operands, runtime);
+}
+
+}  // namespace bitfold::slidesparse

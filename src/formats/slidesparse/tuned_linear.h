@@ -1,0 +1,29 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "formats/slidesparse/activations.h"
+#include "formats/slidesparse/stored_matrix.h"
+#include "kernels/linear.h"
+#include "kernels/runtime.h"
+
+namespace bitfold::slidesparse {
+
+/// A module that is about to run.
+struct Operand {
+  const StoredMatrix& matrix;
+  const std::vector<float>& bias;
+  /// As `StoredMatrix::ternary_magnitudes` gives them.
+  std::optional<std::vector<float>> ternary_magnitudes;
+  Activations activations;
+};
+
+/// Holds each operand in the smallest form that is fast, whatever its file does.
+LinearPtr tuned_linear(std::span<const Operand> operands, Runtime& runtime);
+
+/// FP8 weights, at a byte each. All operands have the same type and activations.
+LinearPtr float8_linear(std::span<const Operand> operands, Runtime& runtime);
+
+}  // namespace bitfold::slidesparse
