@@ -28,8 +28,9 @@ std::vector<float> rotate_by_definition(const Rotation& rotation, std::span<cons
   for (size_t i = 0; i < z.size(); ++i) z[i] = rotation.signs()[i] * x[rotation.permutation()[i]];
   for (size_t stride = 1; stride < rotation.block(); stride *= 2) {
     for (size_t low = 0; low < z.size(); ++low) {
-      if ((low & stride) == 0)
+      if ((low & stride) == 0) {
         std::tie(z[low], z[low + stride]) = std::pair(z[low] + z[low + stride], z[low] - z[low + stride]);
+      }
     }
   }
   for (float& value : z) value *= static_cast<float>(1 / std::sqrt(rotation.block()));
@@ -75,14 +76,15 @@ TEST(OrbitQuant, SolvesCodebooksAtAnyWidth) {
   }
 }
 
-TEST(OrbitQuant, BucketsGiveTheIndexOfASearchEvenAtBoundaries) {
+TEST(OrbitQuant, QuantizersGiveTheIndexOfASearchEvenAtBoundaries) {
   for (const size_t version : {1, 2}) {
     for (const size_t bits : kAllBits) {
       const Codebook codebook = solve_codebook(14336, bits, version);
       std::vector<float> values = {-1, -0.0F, 1};
-      for (const float boundary : codebook.boundaries)
+      for (const float boundary : codebook.boundaries) {
         values.insert(values.end(),
                       {std::nextafter(boundary, -1.0F), boundary, std::nextafter(boundary, 1.0F)});
+      }
       values.insert(values.end(), codebook.centroids.begin(), codebook.centroids.end());
       for (const Isa isa : available_isas()) {
         std::vector<uint8_t> indices(values.size());
@@ -251,9 +253,11 @@ TEST_F(OrbitQuantTest, RefusesByNameWhatItCannotRead) {
     return [&] { logits(); };
   };
   constexpr const char* kKey = R"("rotation": "rpbh")";
-  for (const char* key : {"rotation_rounds", "activation_quantizer", "target_policy_version", "fused_layout"})
+  for (const char* key :
+       {"rotation_rounds", "activation_quantizer", "target_policy_version", "fused_layout"}) {
     EXPECT_THAT(after_edit("config.json", kKey, ('"' + std::string(key) + "\": 2").c_str()),
                 fails_with("config.json", key));
+  }
   EXPECT_NO_THROW(after_edit("config.json", kKey, R"("fused_layout": null)")());
   EXPECT_THAT(after_edit("config.json", R"(codebook_version": 2)", R"(codebook_version": 3)"),
               fails_with("codebook_version", "3"));

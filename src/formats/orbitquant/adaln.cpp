@@ -33,16 +33,15 @@ class BFloat16Output final : public Linear {
 float encode_group(std::span<const float> weights, uint8_t* codes) {
   // Compared as integers, magnitudes keep their order, and infinity and NaN come out on top.
   auto peak = std::bit_cast<int32_t>(1e-12F);
-#pragma omp simd reduction(max : peak)
-  for (size_t i = 0; i < weights.size(); ++i)
-    peak = std::max(peak, std::bit_cast<int32_t>(std::abs(weights[i])));
+  for (const float weight : weights) peak = std::max(peak, std::bit_cast<int32_t>(std::abs(weight)));
   const float scale = std::bit_cast<float>(peak) / 7;
 
   // Floats near 1.5 * 2^23 are whole numbers, so the addition rounds and the low bits are the code.
   constexpr float kShift = 0x1.8p23F + kZeroCode;
 #pragma omp simd
-  for (size_t i = 0; i < weights.size(); ++i)
+  for (size_t i = 0; i < weights.size(); ++i) {
     codes[i] = static_cast<uint8_t>(std::bit_cast<uint32_t>(weights[i] / scale + kShift));
+  }
   return scale;
 }
 
@@ -50,8 +49,9 @@ float encode_group(std::span<const float> weights, uint8_t* codes) {
 
 void encode_adaln_row(std::span<const float> row, std::span<uint8_t> codes, std::span<float> scales) {
   const size_t group_size = codes.size() / scales.size();
-  for (size_t group = 0, first = 0; group < scales.size(); ++group, first += group_size)
+  for (size_t group = 0, first = 0; group < scales.size(); ++group, first += group_size) {
     scales[group] = encode_group(row.subspan(first, std::min(group_size, row.size() - first)), &codes[first]);
+  }
   std::ranges::fill(codes.subspan(row.size()), kZeroCode);
 }
 
@@ -60,8 +60,9 @@ void decode_adaln(const StoredModule& module, const Config& config, size_t first
   for (size_t row = 0; row < rows.rows; ++row) {
     module.read_indices(first_row + row, codes);
     const std::vector<float> scales = module.read_scales(first_row + row, 1);
-    for (size_t i = 0; i < rows.columns; ++i)
+    for (size_t i = 0; i < rows.columns; ++i) {
       rows.row(row)[i] = static_cast<float>(codes[i] - kZeroCode) * scales[i / config.adaln_group_size];
+    }
     // Files do not record the width, so it may have been inferred.
     if (std::ranges::any_of(std::span(codes).subspan(rows.columns),
                             [](uint8_t code) { return code != kZeroCode; })) {

@@ -24,8 +24,9 @@ class Vectors {
   template <class T>
   void add(const std::string& name, DType dtype, const std::vector<T>& values) {
     const std::span<const std::byte> bytes = std::as_bytes(std::span(values));
-    if (contents_.try_emplace(name, bytes.begin(), bytes.end()).second)
+    if (contents_.try_emplace(name, bytes.begin(), bytes.end()).second) {
       specs_.push_back({name, dtype, {values.size()}});
+    }
   }
 
   void save(const fs::path& path) const {
@@ -108,29 +109,34 @@ Json manifest_of(Json json, const Manifest& manifest, const Checkpoint& source, 
   const Config& config = manifest.config;
   json["block_size_policy"] = config.block_size ? "explicit" : "largest_power_of_two_dividing_dim";
   json["adaln_policy"] = fmt::format("int4_rtn_group{}_bf16_activation", config.adaln_group_size);
-  for (const char* list : {"quantized_modules", "adaln_modules", "skipped_modules"})
+  for (const char* list : {"quantized_modules", "adaln_modules", "skipped_modules"}) {
     json[list] = Json::array();
+  }
   for (const PackedModule& module : manifest.modules) {
     const bool adaln = module.storage == Storage::AdaLn;
     json[adaln ? "adaln_modules" : "quantized_modules"].push_back(module.name);
     if (!adaln && module.bits != config.weight_bits) json["module_bits"][module.name] = module.bits;
-    if (module.codes_per_row(config) != module.in_features)
+    if (module.codes_per_row(config) != module.in_features) {
       json["adaln_in_features"][module.name] = module.in_features;
+    }
   }
   for (const Module& module : unlisted_modules(manifest, source)) {
-    if (module.kind == ModuleKind::Linear || module.kind == ModuleKind::Head)
+    if (module.kind == ModuleKind::Linear || module.kind == ModuleKind::Head) {
       json["skipped_modules"].push_back(module.name);
+    }
   }
-  for (const Tensor& tensor : read_safetensors(folder / kWeightsFile))
+  for (const Tensor& tensor : read_safetensors(folder / kWeightsFile)) {
     json["module_shapes"][tensor.name] = tensor.shape;
+  }
   return json;
 }
 
 std::map<std::string, std::string> checksums_of(const fs::path& folder) {
   std::map<std::string, std::string> checksums;
   for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder)) {
-    if (entry.is_regular_file())
+    if (entry.is_regular_file()) {
       checksums[entry.path().lexically_relative(folder)] = sha256_of_file(entry.path());
+    }
   }
   return checksums;
 }
@@ -150,9 +156,10 @@ void plan_artifact(Plan& plan, const Checkpoint& source) {
     const bool tied = module.borrows_weight() || module.weight == find_redundant_head(source, false);
     return module.kind == ModuleKind::Head && tied && plan.description.find(module.name) == nullptr;
   };
-  if (std::ranges::any_of(classify_modules(source), is_left_out))
+  if (std::ranges::any_of(classify_modules(source), is_left_out)) {
     plan.description.notes.emplace_back(
         "The tied head is not stored, so load_orbitquant_artifact needs strict=False.");
+  }
 }
 
 void write_artifact(const fs::path& folder, const Manifest& manifest, const Bases& bases,
@@ -167,8 +174,9 @@ void write_artifact(const fs::path& folder, const Manifest& manifest, const Base
   std::map<std::string, std::string> checksums = checksums_of(folder);
   Json listing = manifest_of(heading, manifest, source, folder);
   for (const char* file :
-       {kWeightsFile, kCodebooksFile, kRotationsFile, kConfigFile, kIndexFile, kPromptsFile, kSummaryFile})
+       {kWeightsFile, kCodebooksFile, kRotationsFile, kConfigFile, kIndexFile, kPromptsFile, kSummaryFile}) {
     listing["checksums"][file] = checksums.at(file);
+  }
   write_json(folder / kManifestFile, listing);
 
   checksums[kManifestFile] = sha256_of_file(folder / kManifestFile);

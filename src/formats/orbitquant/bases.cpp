@@ -11,8 +11,9 @@ namespace {
 std::vector<float> read_levels(const Tensor& tensor, size_t count) {
   std::vector<float> levels = tensor.expect_shape({count}).floats();
   const bool in_range = std::ranges::all_of(levels, [](float level) { return std::abs(level) <= 1; });
-  if (!in_range || !std::ranges::is_sorted(levels) || levels.front() >= 0 || levels.back() <= 0)
+  if (!in_range || !std::ranges::is_sorted(levels) || levels.front() >= 0 || levels.back() <= 0) {
     tensor.fail("is not a codebook", "download or copy the model again");
+  }
   return levels;
 }
 
@@ -48,8 +49,9 @@ std::shared_ptr<const Rotation> Bases::rotation(size_t width) const {
 const Codebook& Bases::codebook(size_t width, size_t bits) const {
   return cached(mutex_, codebooks_, {width, bits}, [&] {
     if (config_.codebook_version == 1 && !folder_.empty()) {
-      if (std::optional<Codebook> copy = read_codebook(folder_ / kCodebooksFile, width, bits))
+      if (std::optional<Codebook> copy = read_codebook(folder_ / kCodebooksFile, width, bits)) {
         return std::move(*copy);
+      }
     }
     return solve_codebook(width, bits, config_.codebook_version);
   });

@@ -52,8 +52,16 @@ void store_word(std::span<uint8_t> bytes, uint64_t word) {
 
 // A word's spare bytes land only on indices that have already been read.
 [[gnu::flatten]] std::span<uint8_t> pack_indices(std::span<uint8_t> indices, size_t bits) {
-  for (size_t read = 0, written = 0; read < indices.size(); read += kIndicesPerWord, written += bits)
+  // The usual width has a loop that the compiler vectorises.
+  const size_t pairs = bits == 4 ? indices.size() / kIndicesPerWord * bits : 0;
+#pragma omp simd
+  for (size_t i = 0; i < pairs; ++i) {
+    indices[i] = static_cast<uint8_t>(indices[2 * i] | indices[2 * i + 1] << 4);
+  }
+  for (size_t read = 2 * pairs, written = pairs; read < indices.size();
+       read += kIndicesPerWord, written += bits) {
     store_word(indices.subspan(written), close_gaps(load_word(std::as_bytes(indices.subspan(read))), bits));
+  }
   return indices.first(packed_bytes(indices.size(), bits));
 }
 
@@ -61,8 +69,9 @@ void store_word(std::span<uint8_t> bytes, uint64_t word) {
                                      std::span<uint8_t> indices) {
   const size_t skipped_bits = first * bits % 8;
   for (size_t read = first * bits / 8, written = 0; written < indices.size();
-       read += bits, written += kIndicesPerWord)
+       read += bits, written += kIndicesPerWord) {
     store_word(indices.subspan(written), open_gaps(load_word(stream.subspan(read)) >> skipped_bits, bits));
+  }
 }
 
 }  // namespace bitfold::orbitquant

@@ -32,8 +32,9 @@ Vector legacy_grid() {
   constexpr double kEnd = 1 - 1e-6;
   constexpr double kStep = 2 * kEnd / kSteps;
   Vector grid(kSteps + 1);
-  for (int i = 0; i <= kSteps; ++i)
+  for (int i = 0; i <= kSteps; ++i) {
     grid[i] = i < kSteps / 2 ? std::fma(kStep, i, -kEnd) : std::fma(-kStep, kSteps - i, kEnd);
+  }
   return grid;
 }
 
@@ -65,8 +66,9 @@ Vector legacy_centroids(double width, size_t levels) {
   constexpr int kSteps = 80;
   Vector means(levels);
   for (int step = 0; step < kSteps; ++step) {
-    for (size_t k = 0; k < levels; ++k)
+    for (size_t k = 0; k < levels; ++k) {
       means[k] = legacy_mean(grid, weights, edge(centroids, k, -1), edge(centroids, k + 1, -1));
+    }
     double movement = 0;
     for (size_t k = 0; k < levels; ++k) {
       const double symmetric = (means[k] - means[levels - 1 - k]) / 2;
@@ -98,8 +100,9 @@ double cell_mass(double width, double low, double high) {
   const double radius = span / panels / 2;
   double sum = 0;
   for (int panel = 0; panel < panels; ++panel) {
-    for (const auto& [node, weight] : kNodesAndWeights)
+    for (const auto& [node, weight] : kNodesAndWeights) {
       sum += weight * falloff(std::sin(start + (2 * panel + 1 + node) * radius), (width - 2) / 2);
+    }
   }
   return sum * radius;
 }
@@ -145,8 +148,9 @@ Vector first_guess(double width, size_t levels) {
   constexpr size_t kSteps = 8192;
   const double step = widest_angle(width) / kSteps;
   Vector cumulative(kSteps);
-  for (size_t i = 0; i < kSteps; ++i)
+  for (size_t i = 0; i < kSteps; ++i) {
     cumulative[i] = falloff(std::sin((static_cast<double>(i) + 0.5) * step), width / 6);
+  }
   std::partial_sum(cumulative.begin(), cumulative.end(), cumulative.begin());
   Vector centroids(levels);
   for (size_t k = 0; k < levels; ++k) {

@@ -22,8 +22,9 @@ struct Domain {
 Domain one_of(const std::vector<Json>& values) {
   std::vector<std::string> texts;
   texts.reserve(values.size());
-  for (const Json& value : values)
+  for (const Json& value : values) {
     texts.push_back(value.is_string() ? value.get<std::string>() : dump_json(value));
+  }
   return {join(texts), [values](const Json& value) { return std::ranges::count(values, value) > 0; }};
 }
 
@@ -170,9 +171,10 @@ JsonView checked_and_completed(const JsonView& stored) {
                   "compress the dense model again without it");
     }
     if (member.is_null()) continue;
-    if (!setting->domain.has(member.value()))
+    if (!setting->domain.has(member.value())) {
       member.fail(fmt::format("is {}, which is not supported", shown),
                   "bitfold takes: " + setting->domain.text);
+    }
     values[key] = member.value();
   }
   return JsonView::parse(dump_json(values), stored.origin());
@@ -183,10 +185,12 @@ Json value_from(const Options& options, const Setting& setting) {
   const std::string name = setting.option();
   const std::string text = *options.text(name);
   if (setting.fallback.is_number_float()) return *options.number(name, 0, 1);
-  if (const std::optional<int64_t> number = parse_integer(text); number && setting.fallback.is_primitive())
+  if (const std::optional<int64_t> number = parse_integer(text); number && setting.fallback.is_primitive()) {
     return *number;
-  if (setting.fallback.is_primitive())
+  }
+  if (setting.fallback.is_primitive()) {
     return text == "true" || text == "false" ? Json(text == "true") : Json(text);
+  }
 
   Json value = setting.fallback;
   for (std::string_view list : options.list(name)) {
@@ -194,8 +198,9 @@ Json value_from(const Options& options, const Setting& setting) {
     if (value.is_object()) {
       const size_t equals = list.find('=');
       const std::optional<DType> dtype = parse_dense_float(list.substr(0, equals));
-      if (!dtype || equals == list.npos)
+      if (!dtype || equals == list.npos) {
         options.fail(name, "that is not a type and a name", "write it as float32=lm_head");
+      }
       patterns = &value[std::string(torch_dtype_name(*dtype))];
       list.remove_prefix(equals + 1);
     }
@@ -237,12 +242,15 @@ Config::Config(const JsonView& stored)
       protected_blocks(weight_bits == 2 ? json.at("lowbit_protected_blocks").count() : 0),
       protected_bits(json.at("lowbit_protected_bits").count()) {
   if (const JsonView size = json.at("block_size"); size.is_number()) block_size = size.count();
-  if (const JsonView blocks = json.at("lowbit_boundary_protection"); blocks.is_number())
+  if (const JsonView blocks = json.at("lowbit_boundary_protection"); blocks.is_number()) {
     protected_blocks = blocks.count();
-  if (const JsonView interior = json.at("lowbit_interior_protection"); interior.is_boolean())
+  }
+  if (const JsonView interior = json.at("lowbit_interior_protection"); interior.is_boolean()) {
     interior_protection = interior.boolean();
-  for (const auto& [dtype, parts] : json.at("modules_dtype_dict").members())
+  }
+  for (const auto& [dtype, parts] : json.at("modules_dtype_dict").members()) {
     modules_dtype_dict.emplace_back(*parse_dense_float(dtype), parts.strings());
+  }
 }
 
 size_t Config::block_for(size_t width) const {
@@ -260,8 +268,9 @@ Config config_from(const Recipe& recipe, const std::optional<Config>& like) {
   for (const Setting& setting : settings()) {
     if (!recipe.options.has(setting.option())) continue;
     values[setting.key] = value_from(recipe.options, setting);
-    if (!setting.domain.has(values[setting.key]))
+    if (!setting.domain.has(values[setting.key])) {
       recipe.options.fail(setting.option(), "that value is not supported", "use: " + setting.domain.text);
+    }
   }
   return make_config(values, "the options");
 }
@@ -269,9 +278,10 @@ Config config_from(const Recipe& recipe, const std::optional<Config>& like) {
 std::vector<OptionSpec> config_options() {
   std::vector<OptionSpec> options;
   for (const Setting& setting : settings()) {
-    if (!setting.help.empty())
+    if (!setting.help.empty()) {
       options.push_back(
           {setting.option(), setting.value_name, setting.help, setting.fallback.is_structured()});
+    }
   }
   return options;
 }

@@ -23,8 +23,9 @@ bool all_finite(std::span<const float> values) {
 
 [[noreturn]] void fail_row(const Module& source, size_t output, std::span<const float> weights) {
   const auto bad = std::ranges::find_if_not(weights, [](float weight) { return std::isfinite(weight); });
-  if (bad != weights.end())
+  if (bad != weights.end()) {
     source.weight->fail_not_finite(source.kind == ModuleKind::Conv1D ? bad - weights.begin() : output);
+  }
   source.weight->fail(fmt::format("has weights for output {} whose squares overflow float32", output),
                       "leave the module out with --exclude");
 }
@@ -85,7 +86,8 @@ class OrbitEncoder final : public Encoder {
     const PackedModule& module = manifest_.modules[index];
     const Config& config = manifest_.config;
     if (module.storage == Storage::AdaLn) {
-      encode_rows(plan_.sources[index], module, config, &encode_adaln_row, context);
+      const auto encode_row = [](auto... row_and_results) { encode_adaln_row(row_and_results...); };
+      encode_rows(plan_.sources[index], module, config, encode_row, context);
     } else {
       const RowEncoder encoder(module, config, bases_, context.runtime.isa);
       const auto encode_row = [&](std::span<const float> row, std::span<uint8_t> indices,
@@ -104,8 +106,9 @@ class OrbitEncoder final : public Encoder {
  private:
   Json config_for_upstream(Json model) const {
     model["quantization_config"] = manifest_.config.json.value();
-    if (std::ranges::count(plan_.sources, ModuleKind::Head, &Module::kind) > 0)
+    if (std::ranges::count(plan_.sources, ModuleKind::Head, &Module::kind) > 0) {
       model["tie_word_embeddings"] = false;
+    }
     return model;
   }
 

@@ -22,8 +22,9 @@ std::vector<PackedModule> find_packed(const Checkpoint& checkpoint) {
   for (const Tensor& tensor : checkpoint.tensors()) {
     for (const Storage storage : {Storage::Rotated, Storage::AdaLn}) {
       const std::string_view suffix = codes_suffix(storage);
-      if (tensor.name.ends_with(suffix))
+      if (tensor.name.ends_with(suffix)) {
         modules.push_back({tensor.name.substr(0, tensor.name.size() - suffix.size()), storage});
+      }
     }
   }
   std::ranges::sort(modules, precedes_in_model, &PackedModule::name);
@@ -41,8 +42,9 @@ std::optional<size_t> inputs_by_architecture(const Checkpoint& checkpoint, std::
   for (const char* name : {".q_proj", ".k_proj", ".v_proj", ".gate_proj", ".up_proj"}) {
     if (module.ends_with(name)) inputs = hidden;
   }
-  if (module.ends_with(".o_proj"))
+  if (module.ends_with(".o_proj")) {
     inputs = queries > 0 || model->string_or("model_type", "") == "qwen3" ? queries : hidden;
+  }
   if (module.ends_with(".down_proj")) inputs = model->count_or("intermediate_size", 0);
   return inputs > 0 ? std::optional(inputs) : std::nullopt;
 }
@@ -52,8 +54,9 @@ void infer_features(std::vector<PackedModule>& modules, const Checkpoint& checkp
   Shapes shapes;
   for (const Tensor& tensor : checkpoint.tensors()) shapes[tensor.name] = tensor.shape;
   measure_modules(modules, shapes, config, checkpoint.path().string());
-  for (PackedModule& module : modules)
+  for (PackedModule& module : modules) {
     module.in_features = inputs_by_architecture(checkpoint, module.name).value_or(module.in_features);
+  }
   require_fitting(modules, config, checkpoint.path().string());
 }
 
@@ -61,12 +64,14 @@ void require_same_modules(const std::vector<PackedModule>& listed, const std::ve
                           const Checkpoint& checkpoint) {
   std::set<std::string> names;
   for (const PackedModule& module : listed) {
-    if (!names.insert(module.codes_name()).second)
+    if (!names.insert(module.codes_name()).second) {
       checkpoint.at(module.codes_name()).fail("is in the manifest twice", kMismatchFix);
+    }
   }
   for (const PackedModule& module : packed) {
-    if (!names.contains(module.codes_name()))
+    if (!names.contains(module.codes_name())) {
       checkpoint.at(module.codes_name()).fail("is not in the manifest", kMismatchFix);
+    }
   }
 }
 
@@ -94,8 +99,9 @@ void check_against_tensors(PackedModule& module, const Checkpoint& checkpoint, c
   }
   codes.expect_shape(module.codes(config).shape);
   checkpoint.at(module.scales_name()).expect_dense_float().expect_shape(module.scales(config).shape);
-  if (const Tensor* dense = checkpoint.find(module.name + ".weight"))
+  if (const Tensor* dense = checkpoint.find(module.name + ".weight")) {
     dense->fail("is there beside its packed form", kMismatchFix);
+  }
   module.transposed |= names_conv1d(checkpoint, module.name);
 }
 
@@ -104,8 +110,9 @@ std::vector<Manifest> read_descriptions(const Checkpoint& checkpoint) {
   std::vector<Manifest> found;
   for (const std::optional<JsonView>& json :
        {checkpoint.config(), checkpoint.side_json(kConfigFile), checkpoint.side_json(kManifestFile)}) {
-    if (std::optional<Manifest> manifest = json ? parse_manifest(*json) : std::nullopt)
+    if (std::optional<Manifest> manifest = json ? parse_manifest(*json) : std::nullopt) {
       found.push_back(std::move(*manifest));
+    }
   }
   return found;
 }

@@ -84,8 +84,33 @@ void divide(std::span<float> values, float divisor) {
                   [=](size_t i, auto lanes) { store(&values[i], load(&values[i], lanes) / divisor, lanes); });
 }
 
+[[gnu::flatten]] void classify(std::span<const float> values, std::span<const float> boundaries,
+                               const int16_t* levels, int16_t* codes) {
+  // Several vectors share the cost of fetching a boundary.
+  const auto classify_tile = [=](size_t first, auto vectors, auto lanes) {
+    F32 inputs[vectors];
+    I32 sums[vectors];
+    unroll<vectors>([&](auto v) {
+      inputs[v] = load(&values[first + v * kLanes], lanes);
+      sums[v] = I32{} + levels[0];
+    });
+    for (size_t i = 0; i < boundaries.size(); ++i) {
+      const int32_t rise = levels[i + 1] - levels[i];
+      unroll<vectors>([&](auto v) { sums[v] += (inputs[v] > boundaries[i]) & rise; });
+    }
+    unroll<vectors>([&](auto v) { store(codes + first + v * kLanes, sums[v], lanes); });
+  };
+  constexpr size_t kVectors = kAccumulators / 2;
+  size_t first = 0;
+  for (; first + kVectors * kLanes <= values.size(); first += kVectors * kLanes) {
+    classify_tile(first, Constant<kVectors>{}, Constant<kLanes>{});
+  }
+  for_each_vector(values.size() - first,
+                  [&](size_t i, auto lanes) { classify_tile(first + i, Constant<1>{}, lanes); });
+}
+
 }  // namespace
 
-const OrbitKernels orbit_kernels = {norm, gather, hadamard, divide};
+const OrbitKernels orbit_kernels = {norm, gather, hadamard, divide, classify};
 
 }  // namespace bitfold::BITFOLD_ISA

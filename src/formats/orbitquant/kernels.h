@@ -16,6 +16,10 @@ struct OrbitKernels {
   /// The orthonormal Hadamard transform of each run of `block` values, in Sylvester's order.
   void (*hadamard)(std::span<float> values, size_t block);
   void (*divide)(std::span<float> values, float divisor);
+  /// Gives `levels[i]` to a value that is above i of the ascending boundaries. It compares each value with
+  /// all of them.
+  void (*classify)(std::span<const float> values, std::span<const float> boundaries, const int16_t* levels,
+                   int16_t* codes);
 };
 
 BITFOLD_DECLARE_KERNEL_TABLE(OrbitKernels, orbit_kernels)

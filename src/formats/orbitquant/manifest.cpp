@@ -21,14 +21,16 @@ bool is_config(const std::optional<JsonView>& json) {
 }
 
 size_t width_in(const JsonView& bits) {
-  if (!is_width(bits.count()))
+  if (!is_width(bits.count())) {
     bits.fail("is not a width that OrbitQuant has", "correct the file, or download it again");
+  }
   return bits.count();
 }
 
 Manifest parse_yue2_schema(const JsonView& json) {
-  if (const JsonView version = json.at("format_version"); version.count() != 1)
+  if (const JsonView version = json.at("format_version"); version.count() != 1) {
     version.fail("is not 1, the only one that bitfold reads", kNewerFix);
+  }
   Manifest manifest{Config(json.at("config"))};
   for (const JsonView& entry : json.at("modules").items()) {
     const bool adaln = entry.count_or("activation_bits", 0) == kUnroundedBits;
@@ -63,18 +65,21 @@ std::map<std::string, JsonView> members_of(const JsonView& json, std::string_vie
 }
 
 Manifest parse_artifact_schema(const JsonView& json) {
-  if (const JsonView name = json.at("artifact_format"); name.string() != kArtifactFormat)
+  if (const JsonView name = json.at("artifact_format"); name.string() != kArtifactFormat) {
     name.fail(fmt::format("is {}, and bitfold reads only {}", name.string(), kArtifactFormat), kNewerFix);
+  }
   Manifest manifest{config_of_artifact(json)};
   if (!json.has("quantized_modules")) return manifest;  // model_index.json
 
   const auto widths = members_of(json, "module_bits");
-  for (const std::string& name : json.at("quantized_modules").strings())
+  for (const std::string& name : json.at("quantized_modules").strings()) {
     manifest.modules.push_back(
         {name, Storage::Rotated,
          widths.contains(name) ? width_in(widths.at(name)) : manifest.config.weight_bits});
-  for (const std::string& name : json.at("adaln_modules").strings())
+  }
+  for (const std::string& name : json.at("adaln_modules").strings()) {
     manifest.modules.push_back({name, Storage::AdaLn, kAdaLnBits});
+  }
   std::ranges::sort(manifest.modules, precedes_in_model, &PackedModule::name);
 
   Shapes shapes;
@@ -157,9 +162,10 @@ void measure_modules(std::vector<PackedModule>& modules, const Shapes& shapes, c
     if (module.storage != Storage::AdaLn || module.in_features < config.adaln_group_size) continue;
     const std::ranges::subrange fitting(widths.upper_bound(module.in_features - config.adaln_group_size),
                                         widths.upper_bound(module.in_features));
-    if (!fitting.empty())
+    if (!fitting.empty()) {
       module.in_features =
           std::ranges::max_element(fitting, {}, [](const auto& width) { return width.second; })->first;
+    }
   }
 }
 

@@ -35,8 +35,9 @@ void note_mixed_widths(const std::vector<PackedModule>& modules, const Config& c
   if (modules_at.size() == modules_at.count(config.weight_bits)) return;
   std::vector<std::string> counts;
   counts.reserve(modules_at.size());
-  for (const auto& [width, count] : modules_at)
+  for (const auto& [width, count] : modules_at) {
     counts.push_back(fmt::format("{} modules at {} bits", count, width));
+  }
   notes.push_back(fmt::format("With protection, W{} averages {:.2f} bits an index: {}.", config.weight_bits,
                               bits / weights, join(counts)));
 }
@@ -78,8 +79,9 @@ void assign_widths(std::vector<PackedModule>& modules, const Config& config) {
   }
   const std::vector<size_t> widths = protected_widths(config, rotated);
   auto width = widths.begin();
-  for (PackedModule& module : modules)
+  for (PackedModule& module : modules) {
     module.bits = module.storage == Storage::Rotated ? *width++ : kAdaLnBits;
+  }
 }
 
 void require_fitting(const std::vector<PackedModule>& modules, const Config& config,

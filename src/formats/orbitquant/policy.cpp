@@ -79,9 +79,10 @@ Roles roles_of(const std::string& policy, const Name& name) {
                   {attends || name.has_part("attention feed_forward w1 w2 w3"), modulates});
   }
   if (policy == "wan") return within("blocks", {attends || name.has_part("attn1 attn2 ffn")});
-  if (policy == "kandinsky6")
+  if (policy == "kandinsky6") {
     return within("visual_transformer_blocks video_text_transformer_blocks audio_text_transformer_blocks",
                   {true});
+  }
   const bool in_block = name.has_part(kAnyBlock);
   if (policy == "generic_dit") return {in_block || name.has_number(), in_block && modulates};
   return {!name.has_text(kOutputs), in_block && modulates};
@@ -123,8 +124,9 @@ bool is_identifier(std::string_view part) {
 std::optional<Block> block_of(std::string_view module) {
   const std::vector<std::string_view> parts = split(module, '.');
   for (size_t i = 0; i + 2 < parts.size(); ++i) {
-    if (is_identifier(parts[i]) && Name::is_number(parts[i + 1]))
+    if (is_identifier(parts[i]) && Name::is_number(parts[i + 1])) {
       return Block{parts[i], parse_integer(parts[i + 1]).value_or(INT64_MAX)};
+    }
   }
   return std::nullopt;
 }
@@ -161,14 +163,16 @@ Verdict judge(const Config& config, const std::string& module) {
                                [&](const std::string& pattern) { return matches(pattern, module); });
   };
   for (const auto& [dtype, parts] : config.modules_dtype_dict) {
-    if (std::ranges::any_of(parts, [&](const std::string& part) { return contains(module, part); }))
+    if (std::ranges::any_of(parts, [&](const std::string& part) { return contains(module, part); })) {
       return {Storage::Dense, dtype};
+    }
   }
   if (listed_in(config.modules_to_not_convert)) return {Storage::Dense};
 
   const Name name(module);
-  if (config.target_policy == "kandinsky6" && name.has_text("time_embeddings modulation"))
+  if (config.target_policy == "kandinsky6" && name.has_text("time_embeddings modulation")) {
     return {Storage::Dense, DType::F32};
+  }
   if (name.has_text(kAlwaysDense)) return {Storage::Dense};
   if (listed_in(config.modules_to_use_adaln)) return {Storage::AdaLn};
   if (config.modules_to_convert.empty()) return {storage_by_policy(config.target_policy, name)};
@@ -178,8 +182,9 @@ Verdict judge(const Config& config, const std::string& module) {
 std::vector<size_t> protected_widths(const Config& config, const std::vector<std::string>& rotated) {
   std::map<std::string_view, std::set<int64_t>> containers;
   for (const std::string& module : rotated) {
-    if (const std::optional<Block> block = block_of(module))
+    if (const std::optional<Block> block = block_of(module)) {
       containers[block->container].insert(block->index);
+    }
   }
   const bool protects_interior = config.interior_protection.value_or(config.target_policy == "universal");
 
@@ -188,8 +193,9 @@ std::vector<size_t> protected_widths(const Config& config, const std::vector<std
     const std::optional<Block> block = block_of(module);
     size_t bits = config.weight_bits;
     if (block ? is_near_an_end(block->index, containers[block->container], config.protected_blocks)
-              : config.protected_blocks > 0)
+              : config.protected_blocks > 0) {
       bits = std::max(bits, config.protected_bits);
+    }
     if (bits == 2 && protects_interior && block && !is_query_or_key(module)) bits = 3;
     widths.push_back(bits);
   }

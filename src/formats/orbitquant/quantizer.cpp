@@ -4,9 +4,13 @@
 #include <cmath>
 #include <numeric>
 
+#include "formats/orbitquant/kernels.h"
+#include "kernels/vector_kernels.h"
+
 namespace bitfold::orbitquant {
 namespace {
 
+constexpr size_t kFewLevels = 16;
 constexpr float kMaxBucketsPerSide = 4096;
 
 std::vector<int16_t> indices_of(const Codebook& codebook) {
@@ -19,48 +23,45 @@ std::vector<int16_t> indices_of(const Codebook& codebook) {
 
 Quantizer::Quantizer(const Codebook& codebook, Isa isa) : Quantizer(codebook, indices_of(codebook), isa) {}
 
-Quantizer::Quantizer(Codebook codebook, std::vector<int16_t> codes, Isa isa)
-    : codebook_(std::move(codebook)), codes_(std::move(codes)), kernels_(vector_kernels(isa)) {
-  const std::vector<float>& boundaries = codebook_.boundaries;
+Quantizer::Quantizer(const Codebook& codebook, std::vector<int16_t> levels, Isa isa)
+    : boundaries_(codebook.boundaries), levels_(std::move(levels)), isa_(isa) {
   float narrowest = 1;
-  for (size_t i = 1; i < boundaries.size(); ++i)
-    narrowest = std::min(narrowest, boundaries[i] - boundaries[i - 1]);
+  for (size_t i = 1; i < boundaries_.size(); ++i) {
+    narrowest = std::min(narrowest, boundaries_[i] - boundaries_[i - 1]);
+  }
   buckets_per_unit_ = 1.25F / narrowest;
-  const float per_side = std::ceil(std::max(-boundaries.front(), boundaries.back()) * buckets_per_unit_);
-  if (!(per_side <= kMaxBucketsPerSide)) return;
+  const float per_side = std::ceil(std::max(-boundaries_.front(), boundaries_.back()) * buckets_per_unit_);
+  if (levels_.size() <= kFewLevels || !(per_side <= kMaxBucketsPerSide)) return;
 
   // Boundaries find their buckets by the very rounding that values will, so no value lands on the wrong side.
-  std::vector<int16_t> homes(boundaries.size());
-  kernels_.round_scaled(boundaries, buckets_per_unit_, per_side, homes.data());
+  std::vector<int16_t> homes(boundaries_.size());
+  vector_kernels(isa).round_scaled(boundaries_, buckets_per_unit_, per_side, homes.data());
   for (auto bucket = static_cast<int>(-per_side); bucket <= static_cast<int>(per_side); ++bucket) {
     const size_t next =
         std::min<size_t>(std::ranges::lower_bound(homes, bucket) - homes.begin(), homes.size() - 1);
-    buckets_.push_back({boundaries[next], {codes_[next], codes_[next + 1]}});
+    buckets_.push_back({boundaries_[next], {levels_[next], levels_[next + 1]}});
   }
 }
 
-template <class Code>
-void Quantizer::apply(std::span<const float> values, Code* codes) const {
-  if (buckets_.empty()) {
-    for (const float value : values) *codes++ = static_cast<Code>(codes_[codebook_.index_of(value)]);
-    return;
-  }
+void Quantizer::apply(std::span<const float> values, int16_t* codes) const {
+  if (buckets_.empty()) return orbit_kernels(isa_).classify(values, boundaries_, levels_.data(), codes);
   const size_t per_side = buckets_.size() / 2;
   const Bucket* middle = &buckets_[per_side];
-  std::array<int16_t, 512> homes;
-  for (size_t first = 0; first < values.size(); first += homes.size()) {
-    const std::span<const float> run = values.subspan(first, std::min(homes.size(), values.size() - first));
-    kernels_.round_scaled(run, buckets_per_unit_, static_cast<float>(per_side), homes.data());
-    const size_t count = run.size();
-#pragma GCC unroll 4
-    for (size_t i = 0; i < count; ++i) {
-      const Bucket& bucket = middle[homes[i]];
-      *codes++ = static_cast<Code>(bucket.codes[run[i] > bucket.boundary]);
-    }
+  vector_kernels(isa_).round_scaled(values, buckets_per_unit_, static_cast<float>(per_side), codes);
+  for (const float value : values) {
+    const Bucket& bucket = middle[*codes];
+    *codes++ = bucket.levels[value > bucket.boundary];
   }
 }
 
-template void Quantizer::apply(std::span<const float> values, uint8_t* codes) const;
-template void Quantizer::apply(std::span<const float> values, int16_t* codes) const;
+void Quantizer::apply(std::span<const float> values, uint8_t* codes) const {
+  std::array<int16_t, 768> wide;
+  for (size_t first = 0; first < values.size(); first += wide.size()) {
+    const size_t count = std::min(wide.size(), values.size() - first);
+    apply(values.subspan(first, count), wide.data());
+#pragma omp simd
+    for (size_t i = 0; i < count; ++i) codes[first + i] = static_cast<uint8_t>(wide[i]);
+  }
+}
 
 }  // namespace bitfold::orbitquant

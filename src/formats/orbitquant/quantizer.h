@@ -6,36 +6,36 @@
 #include <vector>
 
 #include "formats/orbitquant/codebook.h"
-#include "kernels/vector_kernels.h"
+#include "simd/isa.h"
 
 namespace bitfold::orbitquant {
 
-/// `Codebook::index_of` for whole rows, at one cost for any number of bits.
+/// `Codebook::index_of` for whole rows.
 ///
-/// Values fall into equal buckets so narrow that none holds two boundaries. One comparison then settles the
-/// index.
+/// Up to 4 bits, vectors of values meet every boundary. Beyond that, values fall into equal buckets so narrow
+/// that none holds two boundaries, and one comparison settles the index.
 class Quantizer {
  public:
-  /// A value of index i gives `codes[i]`.
-  Quantizer(Codebook codebook, std::vector<int16_t> codes, Isa isa);
+  /// A value of index i gives `levels[i]`.
+  Quantizer(const Codebook& codebook, std::vector<int16_t> levels, Isa isa);
   /// A value gives its index.
   Quantizer(const Codebook& codebook, Isa isa);
 
-  /// `Code` is uint8_t or int16_t.
-  template <class Code>
-  void apply(std::span<const float> values, Code* codes) const;
+  void apply(std::span<const float> values, int16_t* codes) const;
+  /// For levels that fit.
+  void apply(std::span<const float> values, uint8_t* codes) const;
 
  private:
   struct Bucket {
     float boundary;
-    std::array<int16_t, 2> codes;  ///< up to the boundary, and above it
+    std::array<int16_t, 2> levels;  ///< up to the boundary, and above it
   };
 
-  Codebook codebook_;
-  std::vector<int16_t> codes_;
-  const VectorKernels& kernels_;
+  std::vector<float> boundaries_;
+  std::vector<int16_t> levels_;
+  Isa isa_;
   float buckets_per_unit_ = 0;
-  /// The middle one is for zero. Empty if the boundaries crowd too closely, as in some version 1 codebooks.
+  /// The middle one is for zero. Also empty if the boundaries crowd too closely, as version 1's can.
   std::vector<Bucket> buckets_;
 };
 

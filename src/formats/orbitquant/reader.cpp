@@ -36,8 +36,9 @@ class OrbitReader final : public Reader {
 
   LinearPtr exact_linear(const Projection& projection, Runtime& runtime) const override {
     const StoredModule& stored = modules_.at(projection.module.name);
-    if (stored.layout.storage == Storage::AdaLn)
+    if (stored.layout.storage == Storage::AdaLn) {
       return adaln_linear(decode_all(projection.module, runtime.pool), projection.bias, runtime);
+    }
     return exact_rotated_linear({stored, projection.bias}, activations(runtime), bases_, runtime);
   }
 
@@ -45,8 +46,9 @@ class OrbitReader final : public Reader {
     std::vector<LinearPtr> linears;
     std::vector<RotatedProjection> sharing;
     const auto fuse = [&] {
-      if (!sharing.empty())
+      if (!sharing.empty()) {
         linears.push_back(integer_rotated_linear(sharing, activations(runtime), bases_, runtime));
+      }
       sharing.clear();
     };
     for (const Projection& projection : projections) {

@@ -139,8 +139,9 @@ LinearPtr exact_rotated_linear(const RotatedProjection& projection, Activations 
   const auto quantize =
       [rotation, codebook = bases.codebook(layout.in_features, activations.bits)](std::span<float> token) {
         const auto [length, direction] = rotation.split(token);
-        for (size_t i = 0; i < token.size(); ++i)
+        for (size_t i = 0; i < token.size(); ++i) {
           token[i] = length * codebook.centroids[codebook.index_of(direction[i])];
+        }
       };
   return with_input_transform(quantize, std::move(product));
 }
@@ -150,19 +151,22 @@ LinearPtr integer_rotated_linear(std::span<const RotatedProjection> projections,
   const size_t width = projections.front().module.layout.in_features;
   const bool rounds = activations.bits != kUnroundedBits;
   std::vector<const Surrogates*> choices;
-  for (const RotatedProjection& projection : projections)
+  for (const RotatedProjection& projection : projections) {
     choices.push_back(&bases.surrogates(width, projection.module.layout.bits));
+  }
   const Surrogates none;
   const Pairing pairing = pair_surrogates(rounds ? bases.surrogates(width, activations.bits) : none, choices);
 
   std::vector<IntegerMatrix> matrices;
-  for (size_t i = 0; i < projections.size(); ++i)
+  for (size_t i = 0; i < projections.size(); ++i) {
     matrices.push_back(integer_matrix(projections[i], *pairing.weights[i], runtime));
+  }
 
   const TokenRotation rotation{orbit_kernels(runtime.isa), bases.rotation(width), activations.epsilon};
-  if (!rounds)
+  if (!rounds) {
     return integer_linear(std::move(matrices), std::make_unique<RotatedFineRounding>(rotation, runtime.isa),
                           runtime);
+  }
   const Codebook& codebook = bases.codebook(width, activations.bits);
   const Surrogate surrogate =
       pairing.activations != nullptr ? *pairing.activations : fine_surrogate(codebook, width);

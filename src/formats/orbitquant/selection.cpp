@@ -40,9 +40,10 @@ std::string pattern_for(const std::string& name, Storage storage, const Wishes& 
   };
   if (name.find_first_of("*?[") == name.npos && std::ranges::none_of(wishes, is_caught)) return name;
   std::string glob;
-  for (const char letter : name)
+  for (const char letter : name) {
     glob +=
         contains("*?[", {&letter, 1}) || glob.empty() ? std::string{'[', letter, ']'} : std::string{letter};
+  }
   return glob;
 }
 
@@ -65,8 +66,9 @@ Config granting(const Config& config, const Wishes& wishes) {
 void require_granted(const Config& config, const std::vector<Module>& chosen, const Checkpoint& source) {
   std::vector<std::string> refused;
   for (const Module& module : chosen) {
-    if (module.weight->shape.size() != 2 || judge(config, module.name).storage == Storage::Dense)
+    if (module.weight->shape.size() != 2 || judge(config, module.name).storage == Storage::Dense) {
       refused.push_back(module.name);
+    }
   }
   if (refused.empty()) return;
   throw Error(
@@ -95,8 +97,9 @@ std::map<std::string, DType> casts_of(const Manifest& manifest, const Checkpoint
     const std::optional<DType> cast = judge(manifest.config, module.name).cast;
     if (!cast || !multiplies(module)) continue;
     for (const char* suffix : {".weight", ".bias"}) {
-      if (const Tensor* tensor = source.find(module.name + suffix))
+      if (const Tensor* tensor = source.find(module.name + suffix)) {
         casts[tensor->expect_dense_float().name] = *cast;
+      }
     }
   }
   return casts;
