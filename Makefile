@@ -5,7 +5,7 @@ VENV := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/bitfold/venv
 JOBS := $(shell nproc)
 CXX_FILES = $(shell find bench include src tests -name '*.cpp' -o -name '*.h')
 
-.PHONY: build demo test conformance interop lint format check-all bench-quanto clean configure everything python
+.PHONY: build demo test conformance interop lint format check-all bench-quanto bench-orbitquant clean configure everything python
 .NOTPARALLEL:
 
 ## The program, at build/bitfold.
@@ -50,6 +50,10 @@ check-all: test conformance interop lint
 ## qint8 beside optimum-quanto, on the Qwen3-0.6B shape.
 bench-quanto: everything python
 	$(VENV)/bin/python bench/quanto_model.py
+
+## One W4A4 layer beside the orbitquant package.
+bench-orbitquant: everything python
+	$(VENV)/bin/python bench/orbitquant_layer.py
 
 clean:
 	rm -rf build build-sanitize
