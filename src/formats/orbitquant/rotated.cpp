@@ -158,6 +158,7 @@ LinearPtr integer_rotated_linear(std::span<const RotatedProjection> projections,
   const Pairing pairing = pair_surrogates(rounds ? bases.surrogates(width, activations.bits) : none, choices);
 
   std::vector<IntegerMatrix> matrices;
+  matrices.reserve(projections.size());
   for (size_t i = 0; i < projections.size(); ++i) {
     matrices.push_back(integer_matrix(projections[i], *pairing.weights[i], runtime));
   }
