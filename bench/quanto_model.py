@@ -1,7 +1,7 @@
 """Times bitfold beside optimum-quanto on one random-weight model of a published shape, in qint8.
 
-Upstream runs in bfloat16 and in float32, and its best in each phase is the figure to beat. Its int8 activations
-are left out unless asked for: without VNNI they prefill over ten times slower than either.
+Upstream runs in bfloat16 and in float32, and its best in each phase is the figure to beat. Its int8
+activations are left out unless asked for: without VNNI they prefill over ten times slower than either.
 """
 
 import argparse

@@ -32,13 +32,13 @@ ENTRY = {
 }
 
 
-@torch.no_grad()
 def upstream_milliseconds(tensors: dict[str, torch.Tensor], tokens: int) -> float:
     """The faster of its BF16 and float32 paths, by the median of three calls after a first."""
     # vptq imports this large package for one type annotation.
     sys.modules["sentence_transformers.SentenceTransformer"] = MagicMock()
     from vptq import VQuantLinear
 
+    torch.set_grad_enabled(False)
     medians = []
     for dtype in [torch.bfloat16, torch.float32]:
         layer = VQuantLinear(**ENTRY, enable_proxy_error=False, dtype=dtype)

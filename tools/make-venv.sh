@@ -4,10 +4,12 @@
 set -euo pipefail
 
 venv=$1
-requirements=$(dirname "$0")/requirements.txt
-cmp --silent "$requirements" "$venv/requirements.txt" && exit 0
+tools=$(dirname "$0")
+pins=$(cat "$tools/requirements.txt" "$tools/requirements-no-deps.txt")
+[[ -f $venv/pins.txt && $(<"$venv/pins.txt") == "$pins" ]] && exit 0
 
 echo "Installing the Python oracles and linters into $venv"
 python3 -m venv "$venv"
-"$venv/bin/pip" install --quiet --requirement "$requirements"
-cp "$requirements" "$venv/requirements.txt"
+"$venv/bin/pip" install --quiet --requirement "$tools/requirements.txt"
+"$venv/bin/pip" install --quiet --no-deps --requirement "$tools/requirements-no-deps.txt"
+echo "$pins" >"$venv/pins.txt"

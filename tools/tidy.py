@@ -62,7 +62,7 @@ def main() -> int:
     version = subprocess.run([CLANG_TIDY, "--version"], check=True, capture_output=True, text=True).stdout
     PASSED.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        verdicts = list(pool.map(lambda unit: passes(*unit, version), units))
+        verdicts = list(pool.map(lambda unit: passes(unit[0], unit[1], version), units))
     print(f"clang-tidy: {sum(verdicts)} of {len(verdicts)} files are clean")
     return 0 if all(verdicts) else 1
 

@@ -88,8 +88,9 @@ std::vector<Tensor> read_safetensors(const fs::path& path) {
     const size_t offset = read_offset(spec, entry, data.size());
     tensors.push_back({std::move(spec), file, data.data() + offset});
   }
-  std::ranges::stable_sort(tensors, {},
-                           [](const Tensor& tensor) { return std::pair(tensor.data, tensor.byte_size()); });
+  std::ranges::sort(tensors, {}, [](const Tensor& tensor) {
+    return std::tuple(tensor.data, tensor.byte_size(), std::string_view(tensor.name));
+  });
   for (size_t i = 1; i < tensors.size(); ++i) {
     const Tensor& previous = tensors[i - 1];
     if (tensors[i].data < previous.data + previous.byte_size()) {

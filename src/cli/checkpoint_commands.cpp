@@ -138,6 +138,7 @@ Command compress_command() {
       machine_options()};
   for (const Format* format : all_formats()) {
     const MethodInfo& method = format->info();
+    if (method.presets.empty()) continue;
     groups.push_back(
         {fmt::format("--method {} ({}; presets {})", method.name, method.summary, join(method.presets)),
          method.options});

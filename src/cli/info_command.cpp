@@ -24,8 +24,8 @@ void run_info(const Options& options, Console& /*console*/) {
   std::vector<std::string> methods;
   for (const Format* format : all_formats()) {
     const MethodInfo& method = format->info();
-    rows.push_back(
-        {methods.empty() ? "methods" : "", fmt::format("{} ({})", method.name, join(method.presets))});
+    const std::string presets = method.presets.empty() ? "read only" : join(method.presets);
+    rows.push_back({methods.empty() ? "methods" : "", fmt::format("{} ({})", method.name, presets)});
     methods.push_back(method.name);
   }
   print_result(options,

@@ -51,8 +51,8 @@ std::vector<Shard> plan_shards(const Plan& plan, const std::vector<const Tensor*
     for (const auto& [path, tensors] : files) shards.push_back({path.filename().string(), tensors});
     return shards;
   }
-  std::ranges::stable_sort(groups, precedes_in_model,
-                           [](const Group& group) -> std::string_view { return group.origin->name; });
+  std::ranges::sort(groups, precedes_in_model,
+                    [](const Group& group) -> std::string_view { return group.tensors.front().name; });
   std::vector<std::vector<TensorSpec>> ordered;
   ordered.reserve(groups.size());
   for (Group& group : groups) ordered.push_back(std::move(group.tensors));

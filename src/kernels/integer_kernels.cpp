@@ -77,7 +77,7 @@ template <class D, size_t Tokens, class Source>
                                               size_t steps) {
   // Padding makes the steps a multiple of this.
   constexpr size_t kLinesAtOnce = Source::kSteps < 4 ? 4 / Source::kSteps : 1;
-  for (const uint8_t* end = x + steps * kStepBytes; x != end;) {
+  for (size_t done = 0; done < steps; done += kLinesAtOnce * Source::kSteps) {
     unroll<kLinesAtOnce>([&](auto) {
       if constexpr (Source::kFromMemory) __builtin_prefetch(line + kPrefetchBytes);
       unroll<Source::kSteps>([&](auto step) {
