@@ -50,6 +50,7 @@ void time_copies(benchmark::State& state, const std::vector<LinearPtr>& copies) 
 void time_layer(const std::vector<std::string>& arguments) {
   Runtime runtime;
   const std::vector<LinearPtr> copies = load_copies(arguments[0], arguments[1], runtime);
+  // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): the library owns what it registers
   auto* timing = benchmark::RegisterBenchmark(arguments[1].c_str(),
                                               [&](benchmark::State& state) { time_copies(state, copies); });
   timing->ArgName("tokens")->UseRealTime()->Unit(benchmark::kMillisecond);
