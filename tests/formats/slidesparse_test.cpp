@@ -2,6 +2,7 @@
 #include "formats/slidesparse/slidesparse.h"
 
 #include <cmath>
+#include <set>
 
 #include <fcntl.h>
 
@@ -169,6 +170,8 @@ TEST_F(SlideSparse, ABitNetModelIsTernaryUnaskedAndSurvivesAnExport) {
   EXPECT_TRUE(weights_of(convert(folder / "exported", {.preset = "2:2"})) == weights_of(ternary));
   convert(ternary, {});
   EXPECT_THAT(notes, Contains(HasSubstr("ties alone")));
+  const Matrix adapted = decode(convert(ternary, {.preset = "2:4", .options = {{"--mode", "sparsegpt"}}}));
+  EXPECT_EQ(std::set(adapted.values().begin(), adapted.values().end()).size(), 3);
   EXPECT_THAT(converting(folder / "bitnet", {.options = {{"--output-dtype", "bf16"}}}),
               fails_with("ternary"));
 }

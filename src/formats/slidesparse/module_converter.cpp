@@ -42,7 +42,9 @@ class ModuleConverter {
     if (settings_.mode == "wanda") {
       for (const float square : context.statistics->mean_squares) input_norms_.push_back(std::sqrt(square));
     } else if (settings_.mode == "sparsegpt") {
-      sparsegpt_.emplace(settings_, *context.statistics, context.runtime);
+      Settings grid = settings_;
+      grid.ternary |= has_ternary_codes();
+      sparsegpt_.emplace(grid, *context.statistics, context.runtime);
     }
   }
 
@@ -60,6 +62,13 @@ class ModuleConverter {
   }
 
  private:
+  /// Such weights must stay ternary, although their type could hold others.
+  bool has_ternary_codes() const {
+    const auto magnitudes =
+        codes_ != nullptr ? codes_->ternary_magnitudes(context_.runtime.pool) : std::nullopt;
+    return magnitudes && std::ranges::all_of(*magnitudes, [](float size) { return size == 0 || size == 1; });
+  }
+
   size_t chunk_rows() const { return sparsegpt_ ? SparseGpt::kRowsAtOnce : rows_per_chunk(module_); }
 
   void fill_pruned(size_t first_row, Floats chunk) {
@@ -104,8 +113,9 @@ class ModuleConverter {
     if (row_scales_.empty()) return;
     const float exact_scale = std::max(peak / largest_code(dtype_), std::numeric_limits<float>::min());
     const float scale = row_scales_[row] = float{BFloat16::from(exact_scale)};
+    float* weights = values.data();
 #pragma omp simd
-    for (size_t i = 0; i < values.size(); ++i) values[i] /= scale;
+    for (size_t i = 0; i < values.size(); ++i) weights[i] /= scale;
   }
 
   /// Returns how many groups have the pattern.

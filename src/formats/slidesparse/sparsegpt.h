@@ -19,7 +19,7 @@ class SparseGpt {
   /// Enough rows to repay a pass over the Hessian's factor.
   static constexpr size_t kRowsAtOnce = 48;
 
-  SparseGpt(const Settings& settings, const InputStatistics& statistics, Runtime& runtime);
+  SparseGpt(Settings settings, const InputStatistics& statistics, Runtime& runtime);
 
   const std::vector<std::string>& notes() const { return factor_.notes; }
 
@@ -30,7 +30,7 @@ class SparseGpt {
   void prune_block(size_t first_column, Floats block, Floats errors) const;
   void round(std::span<float> values) const;
 
-  const Settings& settings_;
+  Settings settings_;
   Runtime& runtime_;
   HessianFactor factor_;
 };
