@@ -256,14 +256,15 @@ template <size_t Tokens, class Source>
       WeightPairs pairs[kPanelVectors];
       unroll<kPanelVectors>([&](auto v) { pairs[v] = source.pairs(lines + v * kVectorBytes, group); });
       unroll<Tokens>([&](auto token) {
-        const auto four = as<U8>(U64{} + load_bits<uint64_t>(x + token * x_stride));
+        const auto four =
+            as<U8>(U64{} + load_bits<uint64_t>(x + token * x_stride + group * kGroupOperandBytes));
         unroll<kPanelVectors>([&](auto v) {
           const U32 products = pinned(dot_pairs(as<I16>(look_up(four, pairs[v].picks)), pairs[v].weights));
           sums[token][v] = pinned(sums[token][v] + products);
         });
       });
-      x += kGroupOperandBytes;
     });
+    x += Source::kGroups * kGroupOperandBytes;
   }
   TileSums<Tokens> totals;
   unroll<Tokens>(

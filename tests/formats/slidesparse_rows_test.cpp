@@ -135,6 +135,7 @@ TEST(SlideSparseRows, ATernaryGroupLosesOnlyWhatItMust) {
   const std::vector<float> masters = {3, 0.5F, -0.6F, 2, 0.9F, -3, 0.8F, 2, 0.1F, -0.2F, 1, 1};
   std::vector<float> values = masters;
   std::vector<float> keys;
+  keys.reserve(masters.size());
   for (const float master : masters) keys.push_back(std::abs(master));
   ternarize(values, 1);
   prune_ternary_row({4}, values, keys);

@@ -32,8 +32,9 @@ class Int8Rounding final : public InputRounding {
 };
 
 void scale(std::span<float> token, float factor) {
+  float* values = token.data();
 #pragma omp simd
-  for (size_t i = 0; i < token.size(); ++i) token[i] *= factor;
+  for (size_t i = 0; i < token.size(); ++i) values[i] *= factor;
 }
 
 }  // namespace

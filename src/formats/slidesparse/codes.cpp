@@ -67,11 +67,14 @@ std::array<float, 256> float8_values(DType dtype) {
 
 template <class Round>
 void round_within(float lowest, float highest, std::span<float> values, Round round) {
+  float* data = values.data();
 #pragma omp simd
   for (size_t i = 0; i < values.size(); ++i) {
-    const float value = values[i];
-    values[i] = round(value < lowest ? lowest : value > highest ? highest : value);
+    const float raised = data[i] < lowest ? lowest : data[i];
+    data[i] = raised > highest ? highest : raised;
   }
+#pragma omp simd
+  for (size_t i = 0; i < values.size(); ++i) data[i] = round(data[i]);
 }
 
 }  // namespace

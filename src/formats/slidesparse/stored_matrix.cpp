@@ -21,7 +21,8 @@ ConstBytes row_of(const Tensor& tensor, size_t row) {
   return {tensor.row_data(row), tensor.row_data(row + 1)};
 }
 
-const Tensor& expect_matrix(const Tensor& weight) {
+const Tensor& weight_of(const Checkpoint& checkpoint, const std::string& module) {
+  const Tensor& weight = checkpoint.at(module + ".weight");
   if (weight.dtype == DType::U8 && weight.shape.size() == 1) {
     weight.fail("is an opaque cuSPARSELt blob, which only the library and GPU that made it can read",
                 "convert the original model again, without upstream's --compress or with `bitfold compress`");
@@ -44,7 +45,7 @@ struct StoredMatrix::LazyFactor {
 StoredMatrix::StoredMatrix(const Checkpoint& checkpoint, const std::string& module, Layout layout)
     : name_(module),
       layout_(layout),
-      weight_(&expect_matrix(checkpoint.at(module + ".weight"))),
+      weight_(&weight_of(checkpoint, module)),
       rows_(weight_->rows() * (is_packed() ? kPackedRows : 1)),
       columns_(weight_->columns()) {}
 

@@ -53,9 +53,10 @@ float ternary_factor_unless_rounded(const Tensor& weights, ThreadPool& pool) {
 }
 
 void ternarize(std::span<float> weights, float factor) {
+  float* values = weights.data();
 #pragma omp simd
   for (size_t i = 0; i < weights.size(); ++i) {
-    weights[i] = std::copysign(std::abs(weights[i] * factor) > 0.5F ? 1.0F : 0.0F, weights[i]);
+    values[i] = std::copysign(std::abs(values[i] * factor) > 0.5F ? 1.0F : 0.0F, values[i]);
   }
 }
 
