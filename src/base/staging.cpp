@@ -22,6 +22,9 @@ fs::path resolve(const fs::path& target) {
 
 File lock_workshop(const fs::path& workshop, const fs::path& target) {
   std::error_code error;
+  if (fs::is_other(fs::status(target, error))) {  // renaming over /dev/null would replace the device
+    throw Error(target.string(), "it is a device or a pipe", "name an ordinary file or folder");
+  }
   fs::create_directories(workshop, error);
   if (error) throw_file_error(target, "create", error.value());
   File lock(workshop, O_RDONLY | O_DIRECTORY);

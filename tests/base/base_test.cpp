@@ -2,6 +2,8 @@
 #include <cmath>
 #include <set>
 
+#include <sys/stat.h>
+
 #include "base/float16.h"
 #include "base/options.h"
 #include "base/staging.h"
@@ -86,6 +88,12 @@ TEST(Staging, RefusesASecondWriterAndClearsADeadOnesLeftovers) {
   write_text(first.path(), "mine");
   EXPECT_THAT([&] { const Staging second(folder / "out"); }, fails_with("another bitfold"));
   EXPECT_EQ(read_text(first.path()), "mine");
+}
+
+TEST(Staging, NeverReplacesAPipeOrADevice) {
+  const TempFolder folder;
+  ASSERT_EQ(mkfifo((folder / "pipe").c_str(), 0600), 0);
+  EXPECT_THAT([&] { write_text(folder / "pipe", ""); }, fails_with("a device or a pipe"));
 }
 
 TEST(Text, WindowsLineEndsAreConvertedUnlessKept) {
