@@ -79,8 +79,9 @@ Description describe_manifest(const JsonView& manifest) {
 
 std::vector<std::string> format_side_files() {
   std::vector<std::string> names;
-  for (const Format* format : all_formats())
+  for (const Format* format : all_formats()) {
     std::ranges::copy(format->info().own_files, std::back_inserter(names));
+  }
   return names;
 }
 

@@ -32,6 +32,7 @@ struct Group {
 std::vector<Shard> plan_shards(const Plan& plan, const std::vector<const Tensor*>& kept,
                                const std::string& stem) {
   std::vector<Group> groups;
+  groups.reserve(plan.sources.size() + kept.size());
   for (size_t i = 0; i < plan.sources.size(); ++i) {
     groups.push_back({plan.sources[i].weight, plan.description.modules[i].tensors});
   }

@@ -20,8 +20,9 @@ class IntegerLinear final : public Linear {
         rounding_(std::move(rounding)),
         runtime_(runtime),
         kernels_(integer_kernels(runtime.isa)) {
-    for (const IntegerMatrix& matrix : matrices_)
+    for (const IntegerMatrix& matrix : matrices_) {
       dot_ = std::min(dot_, matrix.fastest_dot(rounding_->largest_code()));
+    }
   }
 
   void apply(ConstFloats x, Floats y) const override {

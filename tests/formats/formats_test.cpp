@@ -14,8 +14,9 @@ namespace {
 std::vector<std::string> all_presets() {
   std::vector<std::string> presets;
   for (const Format* format : all_formats()) {
-    for (const std::string& preset : format->info().presets)
+    for (const std::string& preset : format->info().presets) {
       presets.push_back(format->info().name + ":" + preset);
+    }
   }
   return presets;
 }
