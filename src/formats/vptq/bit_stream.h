@@ -21,8 +21,9 @@ inline uint32_t read_field(const uint32_t* words, size_t index, size_t bits) {
 inline void write_field(uint32_t* words, size_t index, size_t bits, uint32_t field, size_t stride = 1) {
   const size_t word = index * bits / 32;
   const size_t shift = index * bits % 32;
-  words[word * stride] |= field << shift;
-  if (shift + bits > 32) words[(word + 1) * stride] |= field >> (32 - shift);
+  const uint64_t placed = uint64_t{field} << shift;
+  words[word * stride] |= static_cast<uint32_t>(placed);
+  if (shift + bits > 32) words[(word + 1) * stride] |= static_cast<uint32_t>(placed >> 32);
 }
 
 }  // namespace bitfold::vptq
