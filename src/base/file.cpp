@@ -125,10 +125,6 @@ void File::write_at(uint64_t offset, std::span<const std::byte> bytes) const {
 }
 
 void File::resize(uint64_t size) const {
-  // Claiming the blocks, where the file system can, finds a full disk before the work and speeds the writes.
-  if (fallocate(descriptor_, 0, 0, static_cast<off_t>(size)) != 0 && (errno == ENOSPC || errno == EDQUOT)) {
-    throw_file_error(path_, "write", errno);
-  }
   if (ftruncate(descriptor_, static_cast<off_t>(size)) != 0) throw_file_error(path_, "write", errno);
 }
 

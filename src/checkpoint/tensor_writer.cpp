@@ -1,6 +1,7 @@
 #include "checkpoint/tensor_writer.h"
 
 #include <algorithm>
+#include <cerrno>
 #include <stdexcept>
 
 #include <fcntl.h>
@@ -14,6 +15,13 @@
 
 namespace bitfold {
 namespace {
+
+/// Claiming the blocks, where the file system can, finds a full disk before the work and speeds the writes.
+void claim(const File& file, uint64_t size) {
+  const bool claimed = fallocate(file.descriptor(), 0, 0, static_cast<off_t>(size)) == 0;
+  if (!claimed && (errno == ENOSPC || errno == EDQUOT)) throw_file_error(file.path(), "write", errno);
+  file.resize(size);
+}
 
 void write_index(const fs::path& path, const std::vector<Shard>& shards) {
   std::map<std::string, std::string> weight_map;
@@ -71,7 +79,7 @@ TensorWriter::TensorWriter(const fs::path& folder, const std::vector<Shard>& sha
       }
     }
     const File& file = files_.emplace_back(folder / shard.file_name, O_WRONLY | O_CREAT);
-    file.resize(layout.file_size);
+    claim(file, layout.file_size);
     file.write_at(0, std::as_bytes(std::span(layout.header)));
   }
   if (shards.size() > 1) write_index(folder / (stem + ".safetensors.index.json"), shards);

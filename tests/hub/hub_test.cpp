@@ -5,6 +5,7 @@
 #include <random>
 
 #include <fcntl.h>
+#include <sys/stat.h>
 
 #include "hub/fake_hub.h"
 #include "hub/settings.h"
@@ -444,6 +445,9 @@ TEST_F(Hub, HeadersComeWithoutTheWeights) {
   EXPECT_EQ(folder, repository / "bitfold-headers" / hub.commit);
   EXPECT_EQ(contents(folder / "config.json"), "{}");
   EXPECT_EQ(contents(folder / "a.safetensors"), weights.substr(0, 100) + std::string(99'900, '\0'));
+  struct stat hollow{};
+  ASSERT_EQ(stat((folder / "a.safetensors").c_str(), &hollow), 0);
+  EXPECT_LT(hollow.st_blocks * 512, hollow.st_size) << "the missing weights should take no disk";
   EXPECT_EQ(contents(folder / "b.safetensors"), safetensors(70'000, 0) + std::string(30'000, '\0'));
   EXPECT_THAT(files_in(repository / "snapshots" / hub.commit),
               UnorderedElementsAre("config.json", "tokenizer.json", kIndex));
