@@ -41,7 +41,6 @@ struct Plan {
   Sharding sharding = Sharding::BySize;
   /// What the weight files are called, where the format prescribes it: "model".
   std::string weights_stem;
-  bool copies_side_files = true;
   /// For slow methods: modules may be encoded by an earlier run or by another process, so `finish` must not
   /// depend on calls to `encode`.
   bool resumable = false;

@@ -86,7 +86,7 @@ class Compression {
     fill(store, cohort);
 
     fs::create_directory(staging.path());
-    if (plan_.copies_side_files) copy_side_files(source_, staging.path(), format_side_files());
+    copy_side_files(source_, staging.path(), format_side_files());
     write_tensors(store, TensorWriter(staging.path(), layout_.shards, layout_.stem));
     encoder_->finish(staging.path());
     destination.require_vacant();
