@@ -39,6 +39,15 @@ def expected_outputs(case):
     return expected["input_ids"], expected.get("logits", expected.get("hidden_states"))
 
 
+def assert_expected_weights(exported, case):
+    """Each `weight.<module>` of a conformance case, against the tensors of an export."""
+    expected = load_file(case / "expected.safetensors")
+    modules = [name.removeprefix("weight.") for name in expected if name.startswith("weight.")]
+    assert modules
+    for module in modules:
+        assert relative_l2(exported[f"{module}.weight"], expected[f"weight.{module}"]) < 1e-6
+
+
 def text_ids(model_folder, text_file, count):
     """The first ids of a text by the `tokenizers` package, with no special tokens."""
     from tokenizers import Tokenizer

@@ -3,8 +3,7 @@
 import json
 
 import pytest
-from oracle import assert_same_tensors, expected_outputs, load_weights, relative_l2
-from safetensors.torch import load_file
+from oracle import assert_expected_weights, assert_same_tensors, expected_outputs, load_weights, relative_l2
 
 
 @pytest.fixture(params=["qint8-llama", "qint8-qwen3-base"])
@@ -32,11 +31,7 @@ def test_outputs(bitfold, forward, case):
 def test_export(bitfold, case, tmp_path):
     bitfold("export", case / "checkpoint", tmp_path / "dense", "--dtype", "f32")
     exported = load_weights(tmp_path / "dense")
-    expected = load_file(case / "expected.safetensors")
-    modules = [name.removeprefix("weight.") for name in expected if name.startswith("weight.")]
-    assert modules
-    for module in modules:
-        assert relative_l2(exported[f"{module}.weight"], expected[f"weight.{module}"]) < 1e-6
+    assert_expected_weights(exported, case)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 import torch
-from oracle import assert_same_tensors, expected_outputs, load_weights, relative_l2
+from oracle import assert_expected_weights, assert_same_tensors, expected_outputs, load_weights, relative_l2
 from safetensors.torch import load_file, save_file
 
 CASES = [
@@ -59,11 +59,7 @@ def assert_exports_expected_weights(bitfold, checkpoint, case, folder):
     bitfold("export", checkpoint, folder, "--dtype", "f32")
     exported = load_weights(folder)
     assert sorted(exported) == sorted(name for name in load_weights(source_of(case)) if "scale" not in name)
-    expected = load_file(case / "expected.safetensors")
-    modules = [name.removeprefix("weight.") for name in expected if name.startswith("weight.")]
-    assert modules
-    for module in modules:
-        assert relative_l2(exported[f"{module}.weight"], expected[f"weight.{module}"]) < 1e-6
+    assert_expected_weights(exported, case)
 
 
 def test_every_case_is_listed(cases):

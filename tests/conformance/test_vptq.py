@@ -3,8 +3,7 @@
 import json
 
 import pytest
-from oracle import expected_outputs, load_weights, relative_l2
-from safetensors.torch import load_file
+from oracle import assert_expected_weights, expected_outputs, load_weights, relative_l2
 
 CASES = [
     "v12-outliers-groups",
@@ -37,11 +36,7 @@ def test_outputs(bitfold, forward, case):
 def test_export(bitfold, case, tmp_path):
     bitfold("export", case / "checkpoint", tmp_path / "dense", "--dtype", "f32")
     exported = load_weights(tmp_path / "dense")
-    expected = load_file(case / "expected.safetensors")
-    modules = [name.removeprefix("weight.") for name in expected if name.startswith("weight.")]
-    assert modules
-    for module in modules:
-        assert relative_l2(exported[f"{module}.weight"], expected[f"weight.{module}"]) < 1e-6
+    assert_expected_weights(exported, case)
     assert all(name.endswith((".weight", ".bias")) and "centroids" not in name for name in exported)
     assert not [key for key in json.loads((tmp_path / "dense" / "config.json").read_text()) if "quant" in key]
 
