@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include <fmt/core.h>
 
@@ -14,6 +15,8 @@ namespace {
 constexpr float kDampingStep = 10;
 constexpr float kLeastRaisedDamping = 1e-4F;
 constexpr float kMostDamping = 1e4F;
+/// Stands in for that of an input that was always zero.
+constexpr float kLeastEnergy = 1e-12F;
 
 /// An input that was always zero gets the full mean: nothing is known of it, and it couples with no other.
 Matrix damped(ConstFloats hessian, float mean, float damping) {
@@ -58,6 +61,34 @@ HessianFactor factor_hessian(ConstFloats hessian, size_t tokens, float damping, 
   }
   throw Error("calibration", "a module's inputs are not finite",
               "check the source model with `bitfold eval`");
+}
+
+HessianFactor factor_with_relative_damping(ConstFloats hessian, size_t tokens, float damping,
+                                           Runtime& runtime, std::span<const uint32_t> order) {
+  const size_t columns = hessian.rows;
+  const auto input = [&](size_t position) -> size_t { return order.empty() ? position : order[position]; };
+  std::vector<float> units(columns);
+  for (size_t i = 0; i < columns; ++i) {
+    units[i] = 1 / std::sqrt(std::max(hessian.row(input(i))[input(i)], kLeastEnergy));
+  }
+  Matrix correlations(columns, columns);
+  for (size_t row = 0; row < columns; ++row) {
+    for (size_t i = 0; i < columns; ++i) {
+      correlations.row(row)[i] = hessian.row(input(row))[input(i)] * units[row] * units[i];
+    }
+  }
+  HessianFactor factor = factor_hessian(correlations, tokens, damping, runtime);
+  for (size_t row = 0; row < columns; ++row) {
+    for (size_t i = row; i < columns; ++i) factor.upper.row(row)[i] *= units[i];
+  }
+  return factor;
+}
+
+std::vector<uint32_t> order_by_energy(ConstFloats hessian) {
+  std::vector<uint32_t> order(hessian.rows);
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, {}, [&](uint32_t input) { return std::pair(-hessian.row(input)[input], input); });
+  return order;
 }
 
 double output_energy(ConstFloats rows, ConstFloats hessian, Runtime& runtime) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -20,6 +22,17 @@ struct HessianFactor {
 /// Adds `damping` times the mean of the diagonal to the diagonal, and more if the Hessian is singular.
 /// `tokens` is how many inputs it was estimated from.
 HessianFactor factor_hessian(ConstFloats hessian, size_t tokens, float damping, Runtime& runtime);
+
+/// Damps each input in proportion to its own energy. A share of the mean would be set by a few outliers, and
+/// would drown out what is known of all the other inputs.
+///
+/// With an `order`, position p of the factor stands for input `order[p]`.
+HessianFactor factor_with_relative_damping(ConstFloats hessian, size_t tokens, float damping,
+                                           Runtime& runtime, std::span<const uint32_t> order = {});
+
+/// The inputs from the strongest to the weakest: feedback then leaves the most columns to make up for the
+/// errors that cost the most.
+std::vector<uint32_t> order_by_energy(ConstFloats hessian);
 
 /// tr(D H Dᵀ): the mean squared output of the rows D, over the inputs that gave H.
 double output_energy(ConstFloats rows, ConstFloats hessian, Runtime& runtime);

@@ -1,7 +1,6 @@
 #include "formats/slidesparse/sparsegpt.h"
 
 #include <algorithm>
-#include <cmath>
 #include <limits>
 #include <tuple>
 
@@ -13,8 +12,6 @@ namespace bitfold::slidesparse {
 namespace {
 
 constexpr float kDamping = 0.1F;
-/// Stands in for that of an input that was always zero.
-constexpr float kLeastEnergy = 1e-12F;
 /// Errors reach the rest of their block at once, and later blocks in one product.
 constexpr size_t kBlockColumns = 64;
 
@@ -74,33 +71,12 @@ class GroupPruner {
   std::vector<Choice> choices_;
 };
 
-/// Damps each input in proportion to its own energy. A share of the mean would be set by a few outliers, and
-/// would drown out what is known of all the other inputs.
-HessianFactor factor_with_relative_damping(const InputStatistics& statistics, Runtime& runtime) {
-  const size_t columns = statistics.hessian.rows();
-  std::vector<float> units(columns);
-  for (size_t i = 0; i < columns; ++i) {
-    units[i] = 1 / std::sqrt(std::max(statistics.hessian.row(i)[i], kLeastEnergy));
-  }
-  Matrix correlations(columns, columns);
-  for (size_t row = 0; row < columns; ++row) {
-    for (size_t i = 0; i < columns; ++i) {
-      correlations.row(row)[i] = statistics.hessian.row(row)[i] * units[row] * units[i];
-    }
-  }
-  HessianFactor factor = factor_hessian(correlations, statistics.tokens, kDamping, runtime);
-  for (size_t row = 0; row < columns; ++row) {
-    for (size_t i = row; i < columns; ++i) factor.upper.row(row)[i] *= units[i];
-  }
-  return factor;
-}
-
 }  // namespace
 
 SparseGpt::SparseGpt(Settings settings, const InputStatistics& statistics, Runtime& runtime)
     : settings_(std::move(settings)),
       runtime_(runtime),
-      factor_(factor_with_relative_damping(statistics, runtime)) {}
+      factor_(factor_with_relative_damping(statistics.hessian, statistics.tokens, kDamping, runtime)) {}
 
 void SparseGpt::prune(Floats rows) const {
   const size_t block_columns = round_up(kBlockColumns, settings_.pattern.group_size);
