@@ -14,4 +14,5 @@ target_sources(bitfold PRIVATE
   module_store.cpp
   outcomes.cpp
   output_layout.cpp
+  saved_statistics.cpp
   stored_weights.cpp)

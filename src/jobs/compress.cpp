@@ -18,6 +18,7 @@
 #include "jobs/module_store.h"
 #include "jobs/outcomes.h"
 #include "jobs/output_layout.h"
+#include "jobs/saved_statistics.h"
 #include "jobs/stored_weights.h"
 
 namespace bitfold {
@@ -172,7 +173,7 @@ class Compression {
               FunctionRef<ModuleOutcome(size_t module, const InputStatistics*)> encode_one) {
     if (modules.empty()) return;
     std::vector<Window> text;
-    if (dense_model_) {
+    if (dense_model_ && request_.statistics == nullptr) {
       text = calibration_text(*dense_model_, request_.calibration, request_.recipe.seed, reporter_);
       calibration_tokens_ = 0;
       for (const Window& window : text) *calibration_tokens_ += window.size();
@@ -196,11 +197,14 @@ class Compression {
       for (const size_t module : modules) finish_module(module, nullptr);
       return;
     }
-    calibrate(*dense_model_, text, plan_.calibration, names_of(modules), progress,
-              [&](const std::string& name, const InputStatistics& statistics) {
-                finish_module(std::ranges::find(plan_.sources, name, &Module::name) - plan_.sources.begin(),
-                              &statistics);
-              });
+    const auto consume = [&](const std::string& name, const InputStatistics& statistics) {
+      finish_module(std::ranges::find(plan_.sources, name, &Module::name) - plan_.sources.begin(),
+                    &statistics);
+    };
+    if (request_.statistics != nullptr) {
+      return request_.statistics->replay(plan_.calibration, names_of(modules), consume);
+    }
+    calibrate(*dense_model_, text, plan_.calibration, names_of(modules), progress, consume);
   }
 
   const CompressRequest& request_;

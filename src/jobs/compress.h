@@ -9,12 +9,16 @@
 
 namespace bitfold {
 
+class SavedStatistics;
+
 struct CompressRequest {
   fs::path source;
   Destination destination;
   const Format* format = nullptr;
   Recipe recipe;
   CalibrationRequest calibration;
+  /// If set, it stands in for a calibration of this request's own.
+  const SavedStatistics* statistics = nullptr;
   /// Read headers only, and write nothing.
   bool dry_run = false;
 };
