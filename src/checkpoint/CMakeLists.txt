@@ -1,6 +1,7 @@
 target_sources(bitfold PRIVATE
   checkpoint.cpp
   modules.cpp
+  problems.cpp
   safetensors.cpp
   side_files.cpp
   tensor.cpp

@@ -8,6 +8,7 @@
 
 #include "base/strings.h"
 #include "bitfold/error.h"
+#include "checkpoint/problems.h"
 #include "checkpoint/safetensors.h"
 
 namespace bitfold {
@@ -23,12 +24,6 @@ std::vector<fs::path> indexed_shards(const fs::path& index_path) {
       entry.fail("names a file outside the folder", "check where the model came from");
     }
     shards.insert(index_path.parent_path() / entry.string());
-  }
-  for (const fs::path& shard : shards) {
-    if (!fs::exists(shard)) {
-      throw Error(shard.string(), "the index lists this shard, but it is missing",
-                  "download or copy the model again");
-    }
   }
   return {shards.begin(), shards.end()};
 }
@@ -77,19 +72,26 @@ fs::path model_folder(const fs::path& path) {
   return path.has_parent_path() ? path.parent_path() : ".";
 }
 
-Checkpoint::Checkpoint(const fs::path& path)
-    : path_(path),
+Checkpoint::Checkpoint(const fs::path& path, Problems* problems)
+    : problems_(problems),
+      path_(path),
       folder_(model_folder(path)),
       weight_files_(fs::is_directory(path) ? find_weight_files(path) : std::vector{path}) {
   for (const fs::path& file : weight_files_) {
-    std::ranges::move(read_safetensors(file), std::back_inserter(tensors_));
+    passes([&] {
+      if (file != path && !fs::exists(file)) {
+        throw Error(file.string(), "the index lists this shard, but it is missing",
+                    "download or copy the model again");
+      }
+      std::ranges::move(read_safetensors(file), std::back_inserter(tensors_));
+    });
   }
   for (const Tensor& tensor : tensors_) {
-    const auto [entry, is_new] = by_name_.emplace(tensor.name, &tensor);
-    if (!is_new) {
-      tensor.fail("is also in " + entry->second->file->path().filename().string(),
-                  "name the one file that you mean");
-    }
+    const Tensor* first = by_name_.emplace(tensor.name, &tensor).first->second;
+    if (first == &tensor) continue;
+    passes([&] {
+      tensor.fail("is also in " + first->file->path().filename().string(), "name the one file that you mean");
+    });
   }
   config_ = side_json("config.json");
 }
@@ -119,6 +121,16 @@ const Tensor& Checkpoint::at(std::string_view name) const {
 
 std::optional<JsonView> Checkpoint::side_json(std::string_view file_name) const {
   return JsonView::read_if_present(folder_ / file_name);
+}
+
+bool Checkpoint::passes(FunctionRef<void()> check) const {
+  if (is_being_verified()) return problems_->passes(check);
+  check();
+  return true;
+}
+
+bool Checkpoint::passes(const std::string& module, FunctionRef<void()> check) const {
+  return is_being_verified() ? problems_->passes(module, check) : passes(check);
 }
 
 }  // namespace bitfold

@@ -5,15 +5,19 @@
 #include <string>
 #include <vector>
 
+#include "base/function_ref.h"
 #include "base/json_view.h"
 #include "checkpoint/tensor.h"
 
 namespace bitfold {
 
+class Problems;
+
 /// A folder of safetensors weights, single or sharded, or one such file. Opening reads headers only.
 class Checkpoint {
  public:
-  explicit Checkpoint(const fs::path& path);
+  /// With `problems`, it is opened to be verified: see `passes`.
+  explicit Checkpoint(const fs::path& path, Problems* problems = nullptr);
   Checkpoint(const Checkpoint&) = delete;
   Checkpoint& operator=(const Checkpoint&) = delete;
 
@@ -36,7 +40,16 @@ class Checkpoint {
   const std::optional<JsonView>& config() const { return config_; }
   std::optional<JsonView> side_json(std::string_view file_name) const;
 
+  /// Runs a check that its caller can go on without. A failure is thrown as usual, unless the checkpoint is
+  /// being verified: then it is recorded, and the result is false. So reading and verifying share their
+  /// rules.
+  bool passes(FunctionRef<void()> check) const;
+  /// The same for the tensors of one module, which a reader leaves out if they fail.
+  bool passes(const std::string& module, FunctionRef<void()> check) const;
+  bool is_being_verified() const { return problems_ != nullptr; }
+
  private:
+  Problems* problems_;
   fs::path path_;
   fs::path folder_;
   std::vector<fs::path> weight_files_;

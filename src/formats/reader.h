@@ -10,6 +10,8 @@
 
 namespace bitfold {
 
+class Checkpoint;
+
 /// A compressed module with its bias, which is empty if it has none.
 struct Projection {
   const CompressedModule& module;
@@ -17,6 +19,7 @@ struct Projection {
 };
 
 /// An opened checkpoint of some format. Opening checks names, types and shapes, and reads no tensor's data.
+/// It checks each module inside `Checkpoint::passes`, so that `verify` can go on to the next.
 class Reader {
  public:
   virtual ~Reader() = default;
@@ -38,6 +41,12 @@ class Reader {
 
   /// The fast way to run projections that share one input.
   virtual LinearPtr tuned_linear(std::span<const Projection> projections, Runtime& runtime) const = 0;
+
+  /// For `verify`: what the format promises beyond what opening and decoding check.
+  virtual void verify_manifests(const Checkpoint& /*checkpoint*/) const {}
+  virtual void verify_module(const CompressedModule& /*module*/, const Checkpoint& /*checkpoint*/) const {}
+  /// Whether the tensor holds integers, whatever its label says.
+  virtual bool holds_integers(const TensorSpec& /*tensor*/) const { return false; }
 
   Matrix decode_all(const CompressedModule& module, ThreadPool& pool) const;
 };

@@ -12,9 +12,10 @@ namespace bitfold {
 class RmsNorm {
  public:
   RmsNorm(const Weights& weights, const std::string& module, size_t width, float epsilon)
-      : gains_(weights.checkpoint().at(module + ".weight").expect_shape({width}).floats()),
-        epsilon_(epsilon),
-        kernels_(&vector_kernels(weights.runtime().isa)) {}
+      : epsilon_(epsilon), kernels_(&vector_kernels(weights.runtime().isa)) {
+    const Checkpoint& stored = weights.checkpoint();
+    stored.passes(module, [&] { gains_ = stored.at(module + ".weight").expect_shape({width}).floats(); });
+  }
 
   void apply(std::span<const float> x, std::span<float> y) const {
     kernels_->rms_norm(x, gains_.data(), epsilon_, y.data());

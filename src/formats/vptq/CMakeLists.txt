@@ -4,5 +4,6 @@ target_sources(bitfold PRIVATE
   linear.cpp
   reader.cpp
   stored_module.cpp
+  verify.cpp
   vptq.cpp)
 bitfold_kernel_sources(kernels.cpp)

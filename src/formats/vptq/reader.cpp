@@ -3,6 +3,7 @@
 
 #include "formats/vptq/config.h"
 #include "formats/vptq/linear.h"
+#include "formats/vptq/verify.h"
 #include "formats/vptq/vptq.h"
 
 namespace bitfold::vptq {
@@ -17,8 +18,10 @@ std::vector<std::string> quantized_modules(const Checkpoint& checkpoint, const C
     if (config.find(name) != nullptr) {
       names.push_back(name);
     } else if (checkpoint.find(name + kIndicesSuffix) != nullptr) {
-      tensor.fail("is a VPTQ codebook, but the config has no entry for its module",
-                  "restore the config that was saved with the weights");
+      checkpoint.passes(name, [&] {
+        tensor.fail("is a VPTQ codebook, but the config has no entry for its module",
+                    "restore the config that was saved with the weights");
+      });
     }
   }
   for (const auto& [name, layout] : config.by_name) {
@@ -36,11 +39,11 @@ class VptqReader final : public Reader {
       : checkpoint_(checkpoint), description_{.method = format().info().name} {
     for (const std::string& name : names) {
       const Layout& layout = *config.find(name);
-      const StoredModule& stored = modules_.try_emplace(name, checkpoint, name, layout).first->second;
+      if (!checkpoint.passes(name, [&] { modules_.try_emplace(name, checkpoint, name, layout); })) continue;
       description_.modules.push_back({.name = name,
                                       .scheme = layout.scheme(),
                                       .dense_shape = {layout.rows, layout.columns},
-                                      .tensors = stored.tensors()});
+                                      .tensors = modules_.at(name).tensors()});
     }
   }
 
@@ -61,6 +64,12 @@ class VptqReader final : public Reader {
     }
     return side_by_side(std::move(parts));
   }
+
+  void verify_manifests(const Checkpoint& checkpoint) const override { verify_config(checkpoint); }
+  void verify_module(const CompressedModule& module, const Checkpoint& checkpoint) const override {
+    verify_indices(modules_.at(module.name), checkpoint);
+  }
+  bool holds_integers(const TensorSpec& tensor) const override { return names_integers(tensor.name); }
 
  private:
   const Checkpoint& checkpoint_;

@@ -1,0 +1,30 @@
+#include "checkpoint/problems.h"
+
+#include "bitfold/error.h"
+
+namespace bitfold {
+
+bool Problems::passes(FunctionRef<void()> check) {
+  const size_t before = failures_;
+  try {
+    check();
+  } catch (const Error& error) {
+    ++failures_;
+    if (known_.insert(error.what()).second) messages_.emplace_back(error.what());
+  }
+  return failures_ == before;
+}
+
+bool Problems::passes(const std::string& module, FunctionRef<void()> check) {
+  const bool passed = passes(check);
+  State& state = modules_[module];
+  state = passed && state != State::Faulty ? State::Sound : State::Faulty;
+  return passed;
+}
+
+Problems::State Problems::state_of(std::string_view module) const {
+  const auto found = modules_.find(module);
+  return found == modules_.end() ? State::Unchecked : found->second;
+}
+
+}  // namespace bitfold
