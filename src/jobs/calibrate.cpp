@@ -9,13 +9,23 @@
 
 #include "base/strings.h"
 #include "bitfold/error.h"
+#include "kernels/dense_linear.h"
 #include "kernels/linear_algebra.h"
+#include "kernels/vector_kernels.h"
 #include "model/decoder.h"
 
 namespace bitfold {
 namespace {
 
 constexpr const char* kHead = "lm_head";
+
+float peak_of(ConstFloats values, const Runtime& runtime) {
+  float peak = 0;
+  for (size_t row = 0; row < values.rows; ++row) {
+    peak = std::max(peak, vector_kernels(runtime.isa).magnitudes(values.row(row)).largest);
+  }
+  return peak;
+}
 
 /// Sums up one input, which several modules may share.
 class Probe {
@@ -28,6 +38,7 @@ class Probe {
   const std::vector<std::string>& modules() const { return modules_; }
 
   void observe(ConstFloats x, Runtime& runtime) {
+    peaks_.inputs.push_back(peak_of(x, runtime));
     tokens_ += x.rows;
     for (size_t token = 0; token < x.rows; ++token) {
       const std::span<const float> values = x.row(token);
@@ -37,9 +48,15 @@ class Probe {
     if (gram_.rows() > 0) add_gram(x, 1, gram_, runtime);
   }
 
+  void observe_outputs(const std::string& module, ConstFloats y, Runtime& runtime) {
+    std::vector<float>& peaks = peaks_.outputs[module];
+    peaks.resize(peaks_.inputs.size());
+    peaks.back() = std::max(peaks.back(), peak_of(y, runtime));
+  }
+
   /// Call it once: it gives the sums away.
   InputStatistics finish(const Checkpoint& model) {
-    InputStatistics statistics{.tokens = tokens_, .hessian = std::move(gram_)};
+    InputStatistics statistics{.tokens = tokens_, .hessian = std::move(gram_), .peaks = std::move(peaks_)};
     for (const double sum : squares_) {
       statistics.mean_squares.push_back(static_cast<float>(sum / static_cast<double>(tokens_)));
     }
@@ -59,23 +76,31 @@ class Probe {
   size_t tokens_ = 0;
   std::vector<double> squares_;
   Matrix gram_;
+  Peaks peaks_;
 };
 
 class ProbedLinear final : public Linear {
  public:
-  ProbedLinear(LinearPtr inner, Probe& probe, Runtime& runtime)
+  ProbedLinear(LinearPtr inner, std::vector<LinearSpec::Part> parts, Probe& probe, Runtime& runtime)
       : Linear(inner->in_features(), inner->out_features()),
         inner_(std::move(inner)),
+        parts_(std::move(parts)),
         probe_(probe),
         runtime_(runtime) {}
 
   void apply(ConstFloats x, Floats y) const override {
     probe_.observe(x, runtime_);
     inner_->apply(x, y);
+    size_t first = 0;
+    for (const LinearSpec::Part& part : parts_) {
+      probe_.observe_outputs(part.module, y.slice_columns(first, part.out_features), runtime_);
+      first += part.out_features;
+    }
   }
 
  private:
   LinearPtr inner_;
+  std::vector<LinearSpec::Part> parts_;
   Probe& probe_;
   Runtime& runtime_;
 };
@@ -97,7 +122,7 @@ class ProbedWeights final : public Weights {
       if (pending_.erase(part.module) > 0) wanted.push_back(part.module);
     }
     if (wanted.empty()) return inner_.linear(spec);
-    return std::make_unique<ProbedLinear>(inner_.linear(spec),
+    return std::make_unique<ProbedLinear>(inner_.linear(spec), spec.parts,
                                           probes_.emplace_back(wanted, spec.in_features, kind_), runtime());
   }
 
@@ -163,9 +188,19 @@ void calibrate(const Weights& weights, std::span<const Window> text, Calibration
   if (!modules.contains(kHead)) return;
   const RmsNorm final_norm(weights, config.prefix + "norm", config.hidden, config.norm_epsilon);
   Probe& probe = probes.emplace_back(std::vector<std::string>{kHead}, config.hidden, kind);
+  const Tensor table = Embedding(weights.checkpoint(), config).table();
+  const LinearPtr head = weights.has_module(kHead) ? weights.linear({config.hidden, {{kHead, table.rows()}}})
+                                                   : dense_linear(table, {}, weights.runtime());
+  constexpr size_t kTokensOfLogits = 128;
+  Matrix logits;
   for (Matrix& stream : streams) {
     for (size_t token = 0; token < stream.rows(); ++token) final_norm.apply(stream.row(token));
     probe.observe(stream, weights.runtime());
+    for (size_t first = 0; first < stream.rows(); first += kTokensOfLogits) {
+      logits.reshape(std::min(kTokensOfLogits, stream.rows() - first), head->out_features());
+      head->apply(stream.view().slice_rows(first, logits.rows()), logits);
+      probe.observe_outputs(kHead, logits, weights.runtime());
+    }
   }
   hand_over();
 }

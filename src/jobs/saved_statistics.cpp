@@ -43,8 +43,10 @@ SavedStatistics::SavedStatistics(const Weights& weights, std::span<const Window>
   const auto save = [&](const std::string& module, const InputStatistics& statistics) {
     // Modules that share an input come one after another.
     if (inputs_.empty() || inputs_.back().mean_squares != statistics.mean_squares) {
-      inputs_.push_back(
-          {.tokens = statistics.tokens, .mean_squares = statistics.mean_squares, .offset = end});
+      inputs_.push_back({.tokens = statistics.tokens,
+                         .mean_squares = statistics.mean_squares,
+                         .peaks = statistics.peaks,
+                         .offset = end});
       end = write_triangle(statistics.hessian, output, end);
     }
     inputs_.back().modules.push_back(module);
@@ -58,7 +60,8 @@ void SavedStatistics::replay(Calibration kind, const std::set<std::string>& modu
   const auto is_wanted = [&](const std::string& module) { return modules.contains(module); };
   for (const Input& input : inputs_) {
     if (std::ranges::none_of(input.modules, is_wanted)) continue;
-    InputStatistics statistics{.tokens = input.tokens, .mean_squares = input.mean_squares};
+    InputStatistics statistics{
+        .tokens = input.tokens, .mean_squares = input.mean_squares, .peaks = input.peaks};
     if (kind == Calibration::Hessian) {
       statistics.hessian = read_triangle(file_, input.offset, input.mean_squares.size());
     }

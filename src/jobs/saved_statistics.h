@@ -23,6 +23,7 @@ class SavedStatistics {
     std::vector<std::string> modules;
     size_t tokens;
     std::vector<float> mean_squares;
+    Peaks peaks;
     uint64_t offset;  ///< of its Hessian's upper triangle, row after row
   };
 
