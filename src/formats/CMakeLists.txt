@@ -1,5 +1,7 @@
 target_sources(bitfold PRIVATE
   description.cpp
+  error_feedback.cpp
+  gptq.cpp
   hessian.cpp
   reader.cpp
   recipe.cpp
