@@ -1,6 +1,7 @@
 #include "cli/command.h"
 
 #include "base/json.h"
+#include "bitfold/error.h"
 
 namespace bitfold::cli {
 
@@ -27,7 +28,7 @@ OptionGroup inference_options() {
   return group;
 }
 
-RuntimeOptions runtime_options(const Options& options) {
+RuntimeOptions inference_runtime_options(const Options& options) {
   constexpr int64_t kMaxThreads = 1024;
   RuntimeOptions runtime;
   runtime.threads = options.integer("--threads", 1, kMaxThreads).value_or(0);
@@ -38,6 +39,13 @@ RuntimeOptions runtime_options(const Options& options) {
   runtime.exact = options.has("--exact");
   runtime.activation_bits = options.integer("--activation-bits", 1);
   return runtime;
+}
+
+RuntimeOptions runtime_options(const Options& options) {
+  const RuntimeOptions runtime = inference_runtime_options(options);
+  if (runtime.device == Device::Cpu) return runtime;
+  throw UsageError("--device cuda", "this command works only on the CPU",
+                   "leave the option out: it is for the commands that only run a model");
 }
 
 void print_result(const Options& options, const Json& json, std::string_view text) {

@@ -41,7 +41,9 @@ OptionSpec model_argument(std::string name);
 /// `--threads`, `--isa` and `--device`; for commands that run a model, `--exact` and `--activation-bits` too.
 OptionGroup machine_options();
 OptionGroup inference_options();
+/// The first refuses any device but the CPU.
 RuntimeOptions runtime_options(const Options& options);
+RuntimeOptions inference_runtime_options(const Options& options);
 
 /// Prints `json` if `--json` was given, and `text` otherwise.
 void print_result(const Options& options, const Json& json, std::string_view text);

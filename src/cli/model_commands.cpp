@@ -32,7 +32,7 @@ OptionSpec prompt_option(bool required) {
 /// The model that the argument MODEL names, and the machine to run it on.
 struct LoadedModel {
   LoadedModel(const Options& options, Console& console)
-      : runtime(runtime_options(options)),
+      : runtime(inference_runtime_options(options)),
         path(locate_model(*options.text("MODEL"), Need::Weights, console)),
         decoder(StoredWeights(path, runtime)) {}
 

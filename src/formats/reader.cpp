@@ -1,11 +1,21 @@
 #include "formats/reader.h"
 
+#include "bitfold/error.h"
 #include "kernels/dense_linear.h"
+#include "kernels/device_matrix.h"
 
 namespace bitfold {
 
 LinearPtr Reader::exact_linear(const Projection& projection, Runtime& runtime) const {
   return dense_linear(decode_all(projection.module, runtime.pool), projection.bias, runtime);
+}
+
+std::vector<device::Matrix> Reader::device_matrices(const Projection& projection,
+                                                    Runtime& /*runtime*/) const {
+  const CompressedModule& module = projection.module;
+  throw Error("--device cuda",
+              "module " + module.name + " is " + module.scheme + ", which runs only on the CPU",
+              "use --device cpu");
 }
 
 Matrix Reader::decode_all(const CompressedModule& module, ThreadPool& pool) const {

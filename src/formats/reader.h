@@ -42,6 +42,10 @@ class Reader {
   /// The fast way to run projections that share one input.
   virtual LinearPtr tuned_linear(std::span<const Projection> projections, Runtime& runtime) const = 0;
 
+  /// The projection for `Runtime::backend`, as one matrix or a sum of several. They borrow from the reader.
+  /// Throws, unless the format overrides it.
+  virtual std::vector<device::Matrix> device_matrices(const Projection& projection, Runtime& runtime) const;
+
   /// For `verify`: what the format promises beyond what opening and decoding check.
   virtual void verify_manifests(const Checkpoint& /*checkpoint*/) const {}
   virtual void verify_module(const CompressedModule& /*module*/, const Checkpoint& /*checkpoint*/) const {}

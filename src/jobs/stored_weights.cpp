@@ -1,10 +1,13 @@
 #include "jobs/stored_weights.h"
 
+#include <algorithm>
+
 #include <fmt/core.h>
 
 #include "bitfold/error.h"
 #include "formats/registry.h"
 #include "kernels/dense_linear.h"
+#include "kernels/device_backend.h"
 
 namespace bitfold {
 
@@ -23,6 +26,7 @@ bool StoredWeights::has_module(const std::string& module) const {
 }
 
 LinearPtr StoredWeights::linear(const LinearSpec& spec) const {
+  if (runtime_.backend) return device_linear(spec);
   std::vector<LinearPtr> linears;
   std::vector<Projection> fusable;
   const auto fuse = [&] {
@@ -31,17 +35,11 @@ LinearPtr StoredWeights::linear(const LinearSpec& spec) const {
   };
 
   for (const LinearSpec::Part& part : spec.parts) {
-    const Shape shape = {part.out_features, spec.in_features};
-    const CompressedModule* module = find_compressed(part.module);
+    const CompressedModule* module = find_compressed(part, spec.in_features);
     if (module == nullptr) {
       fuse();
-      const Tensor& weight = checkpoint_.at(part.module + ".weight").expect_shape(shape);
-      linears.push_back(dense_linear(weight, bias_of(part, spec.requires_bias), runtime_));
-    } else if (module->dense_shape != shape) {
-      throw Error(checkpoint_.path().string(),
-                  fmt::format("module {} has shape {}, not {}", part.module,
-                              format_shape(module->dense_shape), format_shape(shape)),
-                  "check that the weights and the config belong to one model");
+      linears.push_back(
+          dense_linear(dense_weight(part, spec.in_features), bias_of(part, spec.requires_bias), runtime_));
     } else if (runtime_.exact) {
       linears.push_back(reader_->exact_linear({*module, bias_of(part, spec.requires_bias)}, runtime_));
     } else {
@@ -50,6 +48,40 @@ LinearPtr StoredWeights::linear(const LinearSpec& spec) const {
   }
   fuse();
   return side_by_side(std::move(linears));
+}
+
+LinearPtr StoredWeights::device_linear(const LinearSpec& spec) const {
+  std::vector<device::Matrix> matrices;
+  std::vector<TensorSpec> copied;
+  for (const LinearSpec::Part& part : spec.parts) {
+    if (const CompressedModule* module = find_compressed(part, spec.in_features)) {
+      std::ranges::move(reader_->device_matrices({*module, bias_of(part, spec.requires_bias)}, runtime_),
+                        std::back_inserter(matrices));
+      copied.insert(copied.end(), module->tensors.begin(), module->tensors.end());
+    } else {
+      const Tensor& weight = dense_weight(part, spec.in_features);
+      matrices.push_back(device::dense_matrix(weight, bias_of(part, spec.requires_bias)));
+      copied.push_back(weight);
+    }
+  }
+  LinearPtr linear = runtime_.backend->linear(matrices);
+  for (const TensorSpec& tensor : copied) checkpoint_.at(tensor.name).release();
+  return linear;
+}
+
+const Tensor& StoredWeights::dense_weight(const LinearSpec::Part& part, size_t in_features) const {
+  return checkpoint_.at(part.module + ".weight").expect_shape({part.out_features, in_features});
+}
+
+const CompressedModule* StoredWeights::find_compressed(const LinearSpec::Part& part,
+                                                       size_t in_features) const {
+  const CompressedModule* module = find_compressed(part.module);
+  const Shape shape = {part.out_features, in_features};
+  if (module == nullptr || module->dense_shape == shape) return module;
+  throw Error(checkpoint_.path().string(),
+              fmt::format("module {} has shape {}, not {}", part.module, format_shape(module->dense_shape),
+                          format_shape(shape)),
+              "check that the weights and the config belong to one model");
 }
 
 const CompressedModule* StoredWeights::find_compressed(const std::string& module) const {

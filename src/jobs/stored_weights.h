@@ -22,6 +22,10 @@ class StoredWeights final : public Weights {
   LinearPtr linear(const LinearSpec& spec) const override;
 
  private:
+  LinearPtr device_linear(const LinearSpec& spec) const;
+  /// These two check the shape.
+  const Tensor& dense_weight(const LinearSpec::Part& part, size_t in_features) const;
+  const CompressedModule* find_compressed(const LinearSpec::Part& part, size_t in_features) const;
   const CompressedModule* find_compressed(const std::string& module) const;
   std::vector<float> bias_of(const LinearSpec::Part& part, bool required) const;
 

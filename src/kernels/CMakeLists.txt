@@ -1,5 +1,7 @@
 target_sources(bitfold PRIVATE
+  cuda_loader.cpp
   dense_linear.cpp
+  device_matrix.cpp
   input_rounding.cpp
   integer_linear.cpp
   integer_matrix.cpp
@@ -11,3 +13,4 @@ bitfold_kernel_sources(
   float_kernels.cpp
   integer_kernels.cpp
   vector_kernels.cpp)
+target_link_libraries(bitfold PRIVATE ${CMAKE_DL_LIBS})

@@ -1,17 +1,26 @@
 #include "kernels/runtime.h"
 
 #include "bitfold/error.h"
+#include "kernels/cuda_loader.h"
 
 namespace bitfold {
+namespace {
+
+std::shared_ptr<device::Backend> open_backend(const RuntimeOptions& options, ThreadPool& pool) {
+  if (options.device == Device::Cpu) return nullptr;
+  if (options.exact) {
+    throw UsageError("--device cuda", "the exact path runs only on the CPU", "leave out --exact or --device");
+  }
+  return open_cuda(pool);
+}
+
+}  // namespace
 
 Runtime::Runtime(const RuntimeOptions& options)
     : pool(options.threads),
       isa(options.isa.value_or(available_isas().back())),
       exact(options.exact),
-      activation_bits(options.activation_bits) {
-  if (options.device == Device::Cuda) {
-    throw Error("--device cuda", "this build has no CUDA back end", "use --device cpu");
-  }
-}
+      activation_bits(options.activation_bits),
+      backend(open_backend(options, pool)) {}
 
 }  // namespace bitfold

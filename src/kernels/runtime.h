@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 
 #include "base/buffer.h"
@@ -7,6 +8,12 @@
 #include "simd/isa.h"
 
 namespace bitfold {
+
+namespace device {
+class Backend;
+class Cache;
+struct Matrix;
+}  // namespace device
 
 struct RuntimeOptions {
   size_t threads = 0;        ///< 0: every available core
@@ -26,6 +33,8 @@ struct Runtime {
   const Isa isa;
   const bool exact;
   const std::optional<size_t> activation_bits;
+  /// Where models run. Null for the CPU.
+  const std::shared_ptr<device::Backend> backend;
 };
 
 }  // namespace bitfold

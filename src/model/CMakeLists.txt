@@ -4,6 +4,7 @@ target_sources(bitfold PRIVATE
   block.cpp
   config.cpp
   decoder.cpp
+  device_stack.cpp
   embedding.cpp
   head_screen.cpp
   rope.cpp

@@ -17,6 +17,8 @@ class Attention {
   void apply(Batch& batch) const;
 
  private:
+  friend class DeviceStack;
+
   void rotate_and_cache(Batch& batch, size_t kv_head, size_t first_token, size_t count) const;
   void attend(Batch& batch, size_t kv_head, size_t first_token, size_t count) const;
 

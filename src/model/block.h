@@ -16,6 +16,8 @@ class Block {
   void apply(Floats hidden, Batch& batch) const;
 
  private:
+  friend class DeviceStack;
+
   Block(const DecoderConfig& config, size_t layer, const Weights& weights, const std::string& module);
 
   Runtime& runtime_;

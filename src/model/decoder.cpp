@@ -8,6 +8,7 @@
 
 #include "bitfold/error.h"
 #include "kernels/dense_linear.h"
+#include "kernels/device_backend.h"
 
 namespace bitfold {
 
@@ -19,10 +20,13 @@ Decoder::Decoder(const Weights& weights)
       final_norm_(weights, config_.prefix + "norm", config_.hidden, config_.norm_epsilon) {
   blocks_.reserve(config_.layers);
   for (size_t layer = 0; layer < config_.layers; ++layer) blocks_.emplace_back(config_, layer, weights);
+  if (runtime_.backend) device_stack_.emplace(config_, blocks_, *runtime_.backend);
 
   const bool stored = weights.has_module("lm_head");
   if (config_.tied_head && !stored) {
-    head_ = dense_linear(embedding_.table(), {}, runtime_);
+    head_ = runtime_.backend
+                ? runtime_.backend->linear(std::array{device::dense_matrix(embedding_.table(), {})})
+                : dense_linear(embedding_.table(), {}, runtime_);
     plain_head_ = embedding_.table();
   } else if (config_.promises_head || stored) {
     head_ = weights.linear({config_.hidden, {{"lm_head", vocabulary_size()}}});
@@ -31,6 +35,7 @@ Decoder::Decoder(const Weights& weights)
         weight != nullptr && is_dense_float(weight->dtype) && weight->shape == embedding_.table().shape;
     if (plain && weights.checkpoint().find("lm_head.bias") == nullptr) plain_head_ = *weight;
   }
+  if (device_stack_) plain_head_.reset();  // a GPU reads the whole head sooner than the CPU a screen
 }
 
 void Decoder::require_context(size_t tokens, std::string_view what) const {
@@ -54,7 +59,11 @@ ConstFloats Decoder::forward(std::span<const Step> steps) {
     row += step.tokens.size();
   }
 
-  for (const Block& block : blocks_) block.apply(hidden_, batch_);
+  if (device_stack_) {
+    device_stack_->apply(hidden_, batch_, 0);
+  } else {
+    for (const Block& block : blocks_) block.apply(hidden_, batch_);
+  }
   for_each_token(runtime_.pool, batch_.size(), [&](size_t token) {
     final_norm_.apply(hidden_.row(token));
     if (!std::isfinite(vector_kernels(runtime_.isa).magnitudes(hidden_.row(token)).total)) {
@@ -69,9 +78,11 @@ ConstFloats Decoder::forward(std::span<const Step> steps) {
 void Decoder::forward(Sequence& sequence, std::span<const Token> tokens,
                       FunctionRef<void(size_t, ConstFloats)> consume) {
   require_context(sequence.length() + tokens.size(), "the text");
-  for (size_t first = 0; first < tokens.size(); first += kBatchTokens) {
-    consume(first, forward(std::array{Step{
-                       sequence, tokens.subspan(first, std::min(kBatchTokens, tokens.size() - first))}}));
+  const size_t batch = device_stack_ ? kDeviceBatchTokens : kBatchTokens;
+  for (size_t first = 0; first < tokens.size(); first += batch) {
+    consume(
+        first,
+        forward(std::array{Step{sequence, tokens.subspan(first, std::min(batch, tokens.size() - first))}}));
   }
 }
 

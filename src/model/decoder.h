@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "model/block.h"
+#include "model/device_stack.h"
 #include "model/embedding.h"
 #include "model/head_screen.h"
 
@@ -21,6 +22,8 @@ class Decoder {
 
   /// Prompts are run in batches of this many tokens, which bounds the working memory.
   static constexpr size_t kBatchTokens = 512;
+  /// A GPU needs more to be kept busy.
+  static constexpr size_t kDeviceBatchTokens = 4096;
 
   /// Keeps the runtime, and nothing else of `weights`.
   explicit Decoder(const Weights& weights);
@@ -62,6 +65,8 @@ class Decoder {
   Runtime& runtime_;
   Embedding embedding_;
   std::vector<Block> blocks_;
+  /// If set, it runs the blocks.
+  std::optional<DeviceStack> device_stack_;
   RmsNorm final_norm_;
   LinearPtr head_;
   /// The head's weight, if it is dense and has no bias. Its screen is made on first use.

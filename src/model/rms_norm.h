@@ -22,6 +22,8 @@ class RmsNorm {
   }
   void apply(std::span<float> x) const { apply(x, x); }
 
+  std::span<const float> gains() const { return gains_; }
+
  private:
   std::vector<float> gains_;
   float epsilon_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -24,6 +25,9 @@ class Sequence {
     return {layout_, pages_[layer].data(), kv_head * head_bytes()};
   }
 
+  /// On a device, this takes the place of the pages. It is null until the first step.
+  std::shared_ptr<device::Cache>& device_cache() { return device_cache_; }
+
  private:
   size_t head_bytes() const { return layout_.elements() * dtype_size(layout_.dtype); }
 
@@ -32,6 +36,7 @@ class Sequence {
   size_t length_ = 0;
   std::vector<std::vector<std::byte*>> pages_;
   std::vector<Buffer<std::byte>> memory_;
+  std::shared_ptr<device::Cache> device_cache_;
 };
 
 /// Consecutive rows of a batch that continue one sequence.

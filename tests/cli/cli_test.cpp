@@ -135,7 +135,8 @@ TEST_F(Cli, FailuresExitWithOne) {
   expect_failure(1, "eval model --text text.txt --context 9000", "700");
   expect_failure(1, "forward model --tokens 99999999999 -o a", "out of range");
   expect_failure(1, "forward model --tokens 1 -o model/model.safetensors", "own weights");
-  expect_failure(1, "bench model --device cuda", "CUDA");
+  expect_failure(2, "bench model --device cuda --exact", "only on the CPU");
+  expect_failure(2, "compress model on-gpu --method quanto --device cuda", "only on the CPU");
 }
 
 TEST_F(Cli, AFullDiskKeepsWhatWasToBeReplaced) {

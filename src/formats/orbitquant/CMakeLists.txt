@@ -5,6 +5,7 @@ target_sources(bitfold PRIVATE
   bit_stream.cpp
   codebook.cpp
   config.cpp
+  device.cpp
   encoder.cpp
   inventory.cpp
   manifest.cpp

@@ -2,6 +2,7 @@
 
 #include "bitfold/error.h"
 #include "formats/orbitquant/adaln.h"
+#include "formats/orbitquant/device.h"
 #include "formats/orbitquant/inventory.h"
 #include "formats/orbitquant/orbitquant.h"
 #include "formats/orbitquant/rotated.h"
@@ -62,6 +63,12 @@ class OrbitReader final : public Reader {
     }
     fuse();
     return side_by_side(std::move(linears));
+  }
+
+  std::vector<device::Matrix> device_matrices(const Projection& projection, Runtime& runtime) const override {
+    const StoredModule& stored = modules_.at(projection.module.name);
+    if (stored.layout.storage == Storage::AdaLn) return Reader::device_matrices(projection, runtime);
+    return {device_matrix({stored, projection.bias}, activations(runtime), bases_)};
   }
 
  private:

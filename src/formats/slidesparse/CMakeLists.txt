@@ -2,6 +2,7 @@ target_sources(bitfold PRIVATE
   activations.cpp
   codes.cpp
   contents.cpp
+  device.cpp
   encoder.cpp
   float8_linear.cpp
   manifest.cpp

@@ -2,6 +2,7 @@
 
 #include "bitfold/error.h"
 #include "formats/slidesparse/contents.h"
+#include "formats/slidesparse/device.h"
 #include "formats/slidesparse/slidesparse.h"
 #include "formats/slidesparse/tuned_linear.h"
 
@@ -42,6 +43,10 @@ class SlideSparseReader final : public Reader {
     std::vector<Operand> operands;
     for (const Projection& projection : projections) operands.push_back(operand_of(projection, runtime));
     return slidesparse::tuned_linear(operands, runtime);
+  }
+
+  std::vector<device::Matrix> device_matrices(const Projection& projection, Runtime& runtime) const override {
+    return {device_matrix(operand_of(projection, runtime))};
   }
 
  private:

@@ -28,27 +28,10 @@ Kernel kernel_for(const Operand& operand, Isa isa) {
   return sparse_form_wins(matrix, isa) ? Kernel::TwoOfFour : Kernel::Int8;
 }
 
-/// The signs of a row's weights, plus one.
-void to_ternary_codes(DType dtype, const std::byte* weights, std::span<uint8_t> codes) {
-  with_code_bits(dtype, [=]<class Code>(Code) {
-#pragma omp simd
-    for (size_t i = 0; i < codes.size(); ++i) {
-      const auto bits = Code::at(weights, i);
-      codes[i] = bits == 0 ? 1 : bits >= Code::kSign ? 0 : 2;
-    }
-  });
-}
-
 IntegerMatrix ternary_matrix(const Operand& operand, Runtime& runtime) {
   const StoredMatrix& matrix = operand.matrix;
-  std::vector<float> scales = matrix.scales();
-  for (size_t row = 0; row < scales.size(); ++row) scales[row] *= (*operand.ternary_magnitudes)[row];
-  const auto read_row = [&](size_t row, std::span<uint8_t> codes) {
-    thread_local Buffer<std::byte> buffer;
-    matrix.read_row(row, buffer.scratch(matrix.row_bytes()));
-    to_ternary_codes(matrix.dtype(), buffer.data(), codes);
-  };
-  return {matrix.columns(), {-1, 0, 1}, read_row, std::move(scales), operand.bias, runtime};
+  const auto read_row = [&](size_t row, std::span<uint8_t> codes) { read_ternary_row(matrix, row, codes); };
+  return {matrix.columns(), {-1, 0, 1}, read_row, row_scales(operand), operand.bias, runtime};
 }
 
 IntegerMatrix int8_matrix(const Operand& operand, Runtime& runtime) {
@@ -126,6 +109,26 @@ LinearPtr float_product(const Operand& operand, Runtime& runtime) {
 }
 
 }  // namespace
+
+std::vector<float> row_scales(const Operand& operand) {
+  std::vector<float> scales = operand.matrix.scales();
+  if (operand.ternary_magnitudes) {
+    for (size_t row = 0; row < scales.size(); ++row) scales[row] *= (*operand.ternary_magnitudes)[row];
+  }
+  return scales;
+}
+
+void read_ternary_row(const StoredMatrix& matrix, size_t row, std::span<uint8_t> codes) {
+  thread_local Buffer<std::byte> buffer;
+  matrix.read_row(row, buffer.scratch(matrix.row_bytes()));
+  with_code_bits(matrix.dtype(), [codes, weights = buffer.data()]<class Code>(Code) {
+#pragma omp simd
+    for (size_t i = 0; i < codes.size(); ++i) {
+      const auto bits = Code::at(weights, i);
+      codes[i] = bits == 0 ? 1 : bits >= Code::kSign ? 0 : 2;
+    }
+  });
+}
 
 LinearPtr tuned_linear(std::span<const Operand> operands, Runtime& runtime) {
   const Operand& first = operands.front();

@@ -20,6 +20,11 @@ struct Operand {
   Activations activations;
 };
 
+/// Of its codes, or of their signs if it is ternary.
+std::vector<float> row_scales(const Operand& operand);
+/// The signs of a row's weights, plus one.
+void read_ternary_row(const StoredMatrix& matrix, size_t row, std::span<uint8_t> codes);
+
 /// Holds each operand in the smallest form that is fast, whatever its file does.
 LinearPtr tuned_linear(std::span<const Operand> operands, Runtime& runtime);
 

@@ -1,5 +1,6 @@
 target_sources(bitfold PRIVATE
   config.cpp
+  device.cpp
   layout.cpp
   linear.cpp
   reader.cpp

@@ -2,6 +2,7 @@
 #include <map>
 
 #include "formats/vptq/config.h"
+#include "formats/vptq/device.h"
 #include "formats/vptq/linear.h"
 #include "formats/vptq/verify.h"
 #include "formats/vptq/vptq.h"
@@ -70,6 +71,11 @@ class VptqReader final : public Reader {
     verify_indices(modules_.at(module.name), checkpoint);
   }
   bool holds_integers(const TensorSpec& tensor) const override { return names_integers(tensor.name); }
+
+  std::vector<device::Matrix> device_matrices(const Projection& projection,
+                                              Runtime& /*runtime*/) const override {
+    return vptq::device_matrices(modules_.at(projection.module.name), projection.bias);
+  }
 
  private:
   const Checkpoint& checkpoint_;
