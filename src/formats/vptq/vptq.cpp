@@ -4,7 +4,6 @@
 
 #include <fmt/core.h>
 
-#include "bitfold/error.h"
 #include "formats/vptq/config.h"
 
 namespace bitfold::vptq {
@@ -54,6 +53,14 @@ class Vptq final : public Format {
     static const MethodInfo info = {
         .name = "vptq",
         .summary = "VPTQ: learned vector codebooks",
+        .presets = {"4bit", "3bit", "v4-k256-256"},
+        .options = {{"--bits", "B",
+                     "Choose each module's sizes for this true average, from 1 to 8 (default 4)"},
+                    {"--vector-len", "N", "Weights in a vector: the 8 of the preset v8-k65536-4096"},
+                    {"--num-centroids", "N", "Size of the codebook, in place of --bits: that preset's 65536"},
+                    {"--num-res-centroids", "N", "Size of the residual codebook, or 0 for none: its 4096"},
+                    {"--group-num", "N", "Groups of columns, each with its own codebooks (default 1)"},
+                    {"--npercent", "P", "Percentage of columns to store as outliers (default 0)"}},
     };
     return info;
   }
@@ -66,9 +73,8 @@ class Vptq final : public Format {
     return describe_config(std::move(*config), manifest);
   }
 
-  std::unique_ptr<Encoder> plan(const Checkpoint& /*source*/, const Recipe& /*recipe*/) const override {
-    throw UsageError("--method vptq", "bitfold reads this format, but does not write it",
-                     "use another method");
+  std::unique_ptr<Encoder> plan(const Checkpoint& source, const Recipe& recipe) const override {
+    return vptq::plan(source, recipe);
   }
 };
 

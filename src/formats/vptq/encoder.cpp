@@ -1,0 +1,183 @@
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include <fmt/core.h>
+
+#include "base/json.h"
+#include "base/strings.h"
+#include "bitfold/error.h"
+#include "formats/vptq/bit_stream.h"
+#include "formats/vptq/quantizer.h"
+#include "formats/vptq/request.h"
+#include "formats/vptq/vptq.h"
+
+namespace bitfold::vptq {
+namespace {
+
+Matrix read_weights(const Module& module) {
+  Matrix weights(module.out_features(), module.in_features());
+  module.read_outputs(0, weights.values());
+  for (size_t row = 0; row < weights.rows(); ++row) {
+    if (!std::ranges::all_of(weights.row(row), [](float value) { return std::isfinite(value); })) {
+      module.weight->fail_not_finite(row);
+    }
+  }
+  return weights;
+}
+
+class ModuleWriter {
+ public:
+  ModuleWriter(const std::string& name, const Layout& layout, const TensorWriter& writer)
+      : name_(name), layout_(layout), writer_(writer) {}
+
+  void write(const QuantizedMatrix& matrix) const {
+    for (const QuantizedBand& band : matrix.bands) {
+      band.is_outliers ? write_outliers(band) : write_group(band, matrix.order);
+    }
+    write_by_column(kScalesSuffix, matrix.scales, matrix.order);
+    write_by_column(kOffsetsSuffix, matrix.offsets, matrix.order);
+    if (!layout_.permuted) return;
+    const std::vector<uint16_t> order(matrix.order.begin(), matrix.order.end());
+    writer_.write(name_ + kPermutationSuffix, 0, std::span(order));
+  }
+
+ private:
+  void write_codebook(const char* suffix, const Band& band, const Matrix& centroids) const {
+    writer_.write_floats(name_ + suffix, band.group * centroids.values().size(), centroids.values());
+  }
+
+  void write_outliers(const QuantizedBand& band) const {
+    write_codebook(kOutlierCentroidsSuffix, band, band.codebooks.main);
+    std::vector<uint16_t> indices(band.choices.size());
+    std::ranges::transform(band.choices, indices.begin(), &Choice::main);
+    writer_.write(name_ + kOutlierIndicesSuffix, 0, std::span(indices));
+  }
+
+  /// With no permutation to store, the one group's columns go back to their own places.
+  void write_group(const QuantizedBand& band, std::span<const uint32_t> order) const {
+    write_codebook(kCentroidsSuffix, band, band.codebooks.main);
+    if (band.codec.residuals > 0) write_codebook(kResidualsSuffix, band, band.codebooks.residual);
+    std::vector<uint32_t> words(band.vector_rows * band.packed_row_words());
+    for (size_t row = 0; row < band.vector_rows; ++row) {
+      for (size_t i = 0; i < band.columns; ++i) {
+        const Choice choice = band.choices[row * band.columns + i];
+        write_field(&words[row * band.packed_row_words()], layout_.permuted ? i : order[i],
+                    band.codec.field_bits(),
+                    choice.main | uint32_t{choice.residual} << band.codec.main_bits());
+      }
+    }
+    writer_.write(name_ + kIndicesSuffix, band.group * words.size(), std::span(words));
+  }
+
+  void write_by_column(const char* suffix, std::span<const float> by_position,
+                       std::span<const uint32_t> order) const {
+    std::vector<float> values(order.size());
+    for (size_t position = 0; position < order.size(); ++position) {
+      values[order[position]] = by_position[position];
+    }
+    writer_.write_floats(name_ + suffix, 0, values);
+  }
+
+  const std::string& name_;
+  const Layout& layout_;
+  const TensorWriter& writer_;
+};
+
+/// Upstream hands an entry to a constructor, so any other key would be an error.
+Json config_entry(const Layout& layout) {
+  const auto pair = [](size_t outliers, size_t others) {
+    const auto or_none = [](size_t size) { return size > 0 ? static_cast<int64_t>(size) : -1; };
+    return Json::array({or_none(outliers), or_none(others)});
+  };
+  return {{"bias", layout.has_bias},
+          {"enable_norm", true},
+          {"enable_perm", layout.permuted},
+          {"group_num", layout.groups},
+          {"group_size", layout.group_columns()},
+          {"in_features", layout.columns},
+          {"indices_as_float", false},
+          {"is_indice_packed", true},
+          {"num_centroids", pair(layout.outlier_codec.centroids, layout.codec.centroids)},
+          {"num_res_centroids", pair(0, layout.codec.residuals)},
+          {"out_features", layout.rows},
+          {"outlier_size", layout.outlier_columns},
+          {"vector_lens", pair(layout.outlier_codec.vector_len, layout.codec.vector_len)}};
+}
+
+class VptqEncoder final : public Encoder {
+ public:
+  VptqEncoder(const Checkpoint& source, const Recipe& recipe) : source_(source), seed_(recipe.seed) {
+    plan_.description.method = format().info().name;
+    plan_.calibration = Calibration::Hessian;
+    plan_.resumable = true;
+    const Request request = read_request(source, recipe);
+    if (request.bits) layouts_ = budgeted_layouts(request.modules, request.settings, *request.bits);
+    for (size_t i = 0; i < request.modules.size(); ++i) {
+      const Module& module = request.modules[i];
+      if (!request.bits) layouts_.push_back(fitted_layout(module, request.settings[i]));
+      layouts_[i].has_bias = source.find(module.name + ".bias") != nullptr;
+      plan_.add(module, layouts_[i].scheme(), layouts_[i].tensors(module.name, module.weight->dtype));
+    }
+    add_notes(request);
+  }
+
+  const Plan& plan() const override { return plan_; }
+
+  ModuleOutcome encode(size_t index, const EncodeContext& context) override {
+    const Module& module = plan_.sources[index];
+    const QuantizedMatrix matrix = quantize(read_weights(module), *context.statistics, layouts_[index],
+                                            module.weight->dtype, seed_, context.runtime);
+    if (!std::isfinite(*matrix.outcome.relative_loss)) {
+      module.weight->fail("has values too large to quantize", "leave it dense with --exclude");
+    }
+    ModuleWriter(module.name, layouts_[index], context.writer).write(matrix);
+    return matrix.outcome;
+  }
+
+  void finish(const fs::path& folder) override {
+    Json entries = Json::object();
+    for (size_t i = 0; i < layouts_.size(); ++i) entries[plan_.sources[i].name] = config_entry(layouts_[i]);
+    Json config = source_.config() ? source_.config()->value() : Json::object();
+    config["quantization_config"] = {{"quant_method", "vptq"}, {"config_for_layers", entries}};
+    write_json(folder / "config.json", config);
+  }
+
+ private:
+  void add_notes(const Request& request) {
+    const auto note_modules = [&](std::string_view text, FunctionRef<bool(size_t)> concerned) {
+      std::vector<std::string> names;
+      for (size_t i = 0; i < layouts_.size(); ++i) {
+        if (concerned(i)) names.push_back(request.modules[i].name);
+      }
+      if (!names.empty())
+        plan_.description.notes.push_back(fmt::format("{}: {}", abridged_list(names, 2), text));
+    };
+    note_modules(
+        "k was lowered, because the codebooks would outweigh the indices, or the residual one the main one.",
+        [&](size_t i) { return !request.bits && layouts_[i].codec != request.settings[i].codec; });
+    note_modules("Upstream's CUDA kernels do not take these sizes, so there only its torch path runs them.",
+                 [&](size_t i) { return !upstream_has_kernel(layouts_[i].codec); });
+
+    constexpr double kNoticeableBits = 0.25;
+    const double bits = *plan_.description.bits_per_weight();
+    if (request.bits && (bits > *request.bits || bits < *request.bits - kNoticeableBits)) {
+      plan_.description.notes.push_back(
+          fmt::format("These shapes come no nearer to {} bits a weight than {:.2f}.", *request.bits, bits));
+    }
+  }
+
+  const Checkpoint& source_;
+  uint64_t seed_;
+  Plan plan_;
+  /// One for each of the plan's modules.
+  std::vector<Layout> layouts_;
+};
+
+}  // namespace
+
+std::unique_ptr<Encoder> plan(const Checkpoint& source, const Recipe& recipe) {
+  return std::make_unique<VptqEncoder>(source, recipe);
+}
+
+}  // namespace bitfold::vptq

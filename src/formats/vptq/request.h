@@ -1,0 +1,24 @@
+// What a recipe's manifest, preset and options ask of each module.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "formats/recipe.h"
+#include "formats/vptq/sizing.h"
+
+namespace bitfold::vptq {
+
+constexpr double kDefaultBits = 4;
+
+struct Request {
+  std::vector<Module> modules;
+  /// One for each module.
+  std::vector<Setting> settings;
+  /// The true average to choose codecs for. Nothing if the settings name them.
+  std::optional<double> bits;
+};
+
+Request read_request(const Checkpoint& source, const Recipe& recipe);
+
+}  // namespace bitfold::vptq

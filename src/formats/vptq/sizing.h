@@ -1,0 +1,42 @@
+// Chooses each module's codebooks from its shape alone, so that a dry run is exact.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "checkpoint/modules.h"
+#include "formats/vptq/layout.h"
+
+namespace bitfold::vptq {
+
+/// A layout, less what follows from a module's shape.
+struct Setting {
+  /// With no centroids, a budget of bits chooses them, and with no vector length, that too.
+  Codec codec;
+  size_t groups = 1;
+  /// With no centroids, it follows from `codec`.
+  Codec outlier_codec;
+  double outlier_percent = 0;
+  /// Whether to store a permutation that could be absorbed into the indices.
+  bool keeps_permutation = false;
+};
+
+Setting setting_of(const Layout& layout);
+
+/// Columns that the groups cannot share equally join the outliers.
+size_t outlier_columns(const Setting& setting, size_t columns);
+
+/// The setting's own codec, unless its codebooks would outweigh the indices or its residual codebook is the
+/// larger: then the one with the widest indices of those below it.
+Layout fitted_layout(const Module& module, const Setting& setting);
+
+/// The layouts with the least expected loss whose true bits a weight average `bits` at most. If none are that
+/// small, the smallest.
+std::vector<Layout> budgeted_layouts(std::span<const Module> modules, std::span<const Setting> settings,
+                                     double bits);
+
+/// Whether upstream's CUDA kernels are compiled for it. Its torch path takes any.
+bool upstream_has_kernel(const Codec& codec);
+
+}  // namespace bitfold::vptq
