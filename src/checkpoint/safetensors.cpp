@@ -100,6 +100,15 @@ std::vector<Tensor> read_safetensors(const fs::path& path) {
   return tensors;
 }
 
+std::map<std::string, std::string> read_safetensors_metadata(const fs::path& path) {
+  std::map<std::string, std::string> metadata;
+  const JsonView header = JsonView::parse(header_text(MappedFile(path)), path.string());
+  if (const std::optional<JsonView> strings = header.find("__metadata__")) {
+    for (const auto& [key, value] : strings->members()) metadata[key] = value.string();
+  }
+  return metadata;
+}
+
 SafetensorsLayout lay_out_safetensors(const std::vector<TensorSpec>& tensors) {
   std::vector<size_t> order(tensors.size());
   std::iota(order.begin(), order.end(), 0);

@@ -2,6 +2,7 @@
 // header gives each tensor's dtype, shape and byte range within the data.
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -11,6 +12,9 @@ namespace bitfold {
 
 /// Maps a file and checks its header. The tensors come in storage order.
 std::vector<Tensor> read_safetensors(const fs::path& path);
+
+/// The header's free-form strings.
+std::map<std::string, std::string> read_safetensors_metadata(const fs::path& path);
 
 /// Where everything goes in a file that is yet to be written.
 struct SafetensorsLayout {

@@ -2,6 +2,7 @@ target_sources(bitfold PRIVATE
   cuda_loader.cpp
   dense_linear.cpp
   device_matrix.cpp
+  float8.cpp
   input_rounding.cpp
   integer_linear.cpp
   integer_matrix.cpp

@@ -1,8 +1,12 @@
 #include <cmath>
 
+#include "base/round_to_dtype.h"
 #include "formats/quanto/kernels.h"
 #include "formats/registry.h"
 #include "jobs/compress.h"
+#include "jobs/export.h"
+#include "kernels/dense_linear.h"
+#include "kernels/float8.h"
 #include "support/errors.h"
 #include "support/models.h"
 #include "support/temp_folder.h"
@@ -12,40 +16,65 @@ namespace {
 
 using testing::ElementsAre;
 
-float rounded_to(DType dtype, float value) {
-  std::array<std::byte, 4> stored{};
-  narrow(dtype, {&value, 1}, stored.data());
-  widen(dtype, stored.data(), {&value, 1});
-  return value;
-}
-
 TEST(Quanto, CodesFollowTheDefinitionOnEveryInstructionSet) {
   std::mt19937 random(11);
   bool saw_minus_128 = false;
-  for (int trial = 0; trial < 3000; ++trial) {
+  for (int trial = 0; trial < 12000; ++trial) {
     const DType dtype = std::array{DType::BF16, DType::F16, DType::F32}[trial % 3];
     Matrix row = random_matrix(1, 1 + random() % 40, random);
     const float size =
         std::ldexp(1.0F, 3 - static_cast<int>(random() % 30));  // down to where float16 scales vanish
     float peak = 0;
     for (float& weight : row.values()) {
-      peak = std::max(peak, std::abs(weight = rounded_to(dtype, weight * size)));
+      peak = std::max(peak, std::abs(weight = round_to_dtype(dtype, weight * size)));
     }
 
-    const float scale = rounded_to(dtype, peak / 127);
-    std::vector<int8_t> expected;
+    const DType code_dtype = trial % 4 == 3 ? DType::I8 : kFloat8Types[trial % 4];
+    const float largest = code_dtype == DType::I8 ? 127 : Float8::of(code_dtype).largest;
+    const float scale = round_to_dtype(dtype, peak / largest);
+    std::vector<uint8_t> expected;
     for (const float weight : row.values()) {
-      expected.push_back(static_cast<int8_t>(
-          weight == 0 ? 0 : std::clamp(std::nearbyint(rounded_to(dtype, weight / scale)), -128.0F, 127.0F)));
-      saw_minus_128 |= expected.back() == -128;
+      const float quotient = weight == 0 ? weight : round_to_dtype(dtype, weight / scale);
+      if (code_dtype == DType::I8) {
+        expected.push_back(static_cast<int8_t>(std::clamp(std::nearbyint(quotient), -128.0F, largest)));
+        saw_minus_128 |= expected.back() == 0x80;
+      } else {
+        expected.push_back(Float8::of(code_dtype).code(std::clamp(quotient, -largest, largest)));
+      }
     }
     for (const Isa isa : available_isas()) {
-      std::vector<int8_t> codes(expected.size());
-      ASSERT_EQ(quanto_kernels(isa).quantize_int8(row.values(), dtype, codes.data()), scale);
+      std::vector<uint8_t> codes(expected.size());
+      ASSERT_EQ(quanto_kernels(isa).quantize_row(row.values(), dtype, code_dtype, codes.data()), scale);
       ASSERT_EQ(codes, expected);
     }
   }
   EXPECT_TRUE(saw_minus_128);
+}
+
+TEST(Quanto, AffineCodesFollowTheDefinitionOnEveryInstructionSet) {
+  std::mt19937 random(12);
+  for (int trial = 0; trial < 3000; ++trial) {
+    const DType dtype = std::array{DType::BF16, DType::F16, DType::F32}[trial % 3];
+    const auto rounded = [&](float value) { return round_to_dtype(dtype, value); };
+    const float largest = trial % 2 == 0 ? 15 : 3;
+    Matrix group = random_matrix(1, 1 + random() % 40, random);
+    const auto offset = static_cast<float>(random() % 9) - 4;  // some groups have one sign only
+    for (float& weight : group.values()) weight = rounded(weight + offset);
+
+    const auto [low, high] = std::ranges::minmax(group.values());
+    const float scale = rounded(rounded(high - low) / largest);
+    std::vector<uint8_t> expected(group.columns());
+    std::ranges::transform(group.values(), expected.begin(), [&, shift = -low](float weight) {
+      return scale == 0 ? 0 : std::min(std::nearbyint(rounded(rounded(weight + shift) / scale)), largest);
+    });
+    for (const Isa isa : available_isas()) {
+      const AffineGrid grid = quanto_kernels(isa).span_group(group.values(), dtype, largest);
+      ASSERT_EQ(std::pair(grid.scale, grid.shift), std::pair(scale, -low));
+      std::vector<uint8_t> codes(expected.size());
+      quanto_kernels(isa).quantize_group(group.values(), grid, codes.data());
+      ASSERT_EQ(codes, expected);
+    }
+  }
 }
 
 class QuantoTest : public testing::Test {
@@ -59,7 +88,8 @@ class QuantoTest : public testing::Test {
   std::vector<std::string> compress_with(const Recipe& recipe) {
     std::vector<std::string> leaves;
     const CompressResult result =
-        compress({source, {output, true}, &format_named("quanto"), recipe}, runtime, Reporter::silent());
+        compress({source, {output, true}, &format_named("quanto"), recipe, {.tokens = 256}}, runtime,
+                 Reporter::silent());
     leaves.reserve(result.summary.compressed.modules.size());
     for (const CompressedModule& module : result.summary.compressed.modules) {
       leaves.push_back(module.name.substr(module.name.rfind('.') + 1));
@@ -101,8 +131,83 @@ TEST_F(QuantoTest, OpensWithEitherMapOrNone) {
   EXPECT_EQ(inspect(source).compressed.method, "dense");
 }
 
+TEST_F(QuantoTest, AMapWithSeveralSettingsNeedsMatchingNames) {
+  const auto like = [](const std::string& layer) {
+    return JsonView::parse(R"({"model.)" + layer + R"(.self_attn.q_proj": {"weights": "qint2"}, ")" + layer +
+                               R"(.self_attn.v_proj": {"weights": "qfloat8", "activations": "qint8"},
+                               "norm": {"weights": "none", "activations": "qint8"}})",
+                           "mix.json");
+  };
+  EXPECT_THAT(compress_with({.like = like("layers.0")}), ElementsAre("q_proj", "v_proj"));
+  const Description mix = inspect(output).compressed;
+  EXPECT_EQ(mix.modules[0].scheme, "qint2");
+  EXPECT_EQ(mix.modules[1].scheme, "qfloat8_e4m3fn, activations qint8");
+  const std::vector<Token> tokens = random_tokens(12);
+  EXPECT_LT(relative_l2(run_model(output, tokens), run_model(output, tokens, {.exact = true})), 0.02);
+
+  EXPECT_THAT([&] { compress_with({.like = like("layers.5")}); },
+              fails_with("mix.json", "model.layers.5.self_attn.q_proj, layers.5.self_attn.v_proj"));
+  const Options one_setting = {{"--weights", "qint4"}, {"--activations", "none"}};
+  EXPECT_EQ(compress_with({.like = like("layers.5"), .options = one_setting}).size(), 7);
+}
+
+TEST_F(QuantoTest, QuantizedActivationsStayNearTheSourceAndNeedTheirMapToRun) {
+  compress_with({.options = {{"--activations", "qint8"}, {"--quantize-head", ""}}});
+  const std::vector<Token> tokens = random_tokens(12);
+  const Matrix exact = run_model(output, tokens, {.exact = true});
+  EXPECT_LT(relative_l2(exact, run_model(source, tokens)), 0.1);
+  EXPECT_LT(relative_l2(run_model(output, tokens), exact), 0.03);
+
+  fs::remove(output / "quanto_qmap.json");
+  fs::rename(output / "quantization_map.json", output / "tiny_quantization_map.json");
+  EXPECT_EQ(relative_l2(run_model(output, tokens, {.exact = true}), exact), 0);
+  fs::remove(output / "tiny_quantization_map.json");
+  EXPECT_EQ(inspect(output).compressed.modules.size(), 8);
+  EXPECT_THAT([&] { run_model(output, tokens); }, fails_with("activations are quantized", "restore"));
+}
+
+TEST_F(QuantoTest, AShapeThatCannotBeInferredIsWrittenDown) {
+  const fs::path lone = folder / "lone.safetensors";
+  save_safetensors(lone, {{"mixer.weight", DType::F32, {3, 256}}}, [](const TensorWriter& writer) {
+    writer.write_floats("mixer.weight", 0, std::vector(768, 0.5F));
+  });
+  compress_to(lone, output, "quanto:qint4");
+  EXPECT_THAT(inspect(output).compressed.modules[0].dense_shape, ElementsAre(3, 256));
+  write_text(output / "quanto_shapes.json", R"({"mixer": [4, 256]})");
+  EXPECT_THAT([&] { inspect(output); }, fails_with("mixer.weight._data._data", "has shape"));
+  fs::remove(output / "quanto_shapes.json");
+  EXPECT_EQ(inspect(output).compressed.weight_count(), 768);
+  EXPECT_THAT([&] { export_dense(output, {folder / "dense"}, {}, runtime, Reporter::silent()); },
+              fails_with("does not record the shape", "quanto_shapes.json"));
+}
+
+TEST_F(QuantoTest, GptqBeatsNearestInTheSameBytes) {
+  const std::vector<Token> tokens = random_tokens(40);
+  const Matrix dense = run_model(source, tokens);
+  for (const auto& [method, preset] :
+       {std::pair{"quanto", "qint4"}, {"quanto", "qint2"}, {"quanto", "qfloat8"}, {"orbitquant", "w4a8"}}) {
+    std::map<std::string, double> errors;
+    std::set<uint64_t> sizes;
+    for (const char* rounding : {"nearest", "gptq"}) {
+      const Recipe recipe{.preset = preset, .options = {{"--rounding", rounding}}};
+      compress({source, {output, true}, &format_named(method), recipe, {.tokens = 1024}}, runtime,
+               Reporter::silent());
+      errors[rounding] = relative_l2(run_model(output, tokens), dense);
+      sizes.insert(fs::file_size(output / "model.safetensors"));
+    }
+    EXPECT_LT(errors["gptq"], 0.9 * errors["nearest"]) << preset;
+    EXPECT_EQ(sizes.size(), 1) << preset;
+  }
+}
+
 TEST_F(QuantoTest, RefusesWhatItCannotDoByName) {
   EXPECT_THAT([&] { compress_with({.preset = "qint3"}); }, fails_with<UsageError>("qint3", "qint8"));
+  EXPECT_THAT([&] { compress_with({.options = {{"--optimizer", "hqq"}}}); },
+              fails_with<UsageError>("qint4 and qint2"));
+  EXPECT_THAT([&] { compress_with({.options = {{"--activations", "qint4"}}}); },
+              fails_with<UsageError>("none, qint8"));
+  EXPECT_THAT([&] { describe_manifest(JsonView::parse(R"({"a": {"weights": "qint3"}})", "map.json")); },
+              fails_with("map.json", "qint3"));
   compress_with({});
   EXPECT_THAT([&] { compress_to(output, folder / "twice", "quanto"); },
               fails_with("already compressed", "bitfold export"));

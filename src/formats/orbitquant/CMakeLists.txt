@@ -7,6 +7,7 @@ target_sources(bitfold PRIVATE
   config.cpp
   device.cpp
   encoder.cpp
+  gptq_encoder.cpp
   inventory.cpp
   manifest.cpp
   orbitquant.cpp

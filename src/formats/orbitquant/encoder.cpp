@@ -5,8 +5,10 @@
 
 #include "base/json.h"
 #include "base/stopwatch.h"
+#include "formats/gptq.h"
 #include "formats/orbitquant/adaln.h"
 #include "formats/orbitquant/artifact.h"
+#include "formats/orbitquant/gptq_encoder.h"
 #include "formats/orbitquant/orbitquant.h"
 #include "formats/orbitquant/rotated.h"
 #include "formats/orbitquant/selection.h"
@@ -14,8 +16,11 @@
 namespace bitfold::orbitquant {
 namespace {
 
-using EncodeRow =
-    FunctionRef<void(std::span<const float> row, std::span<uint8_t> codes, std::span<float> scales)>;
+/// Encodes `rows_at_once` rows a call, or fewer.
+struct RowCoder {
+  size_t rows_at_once;
+  FunctionRef<void(ConstFloats rows, MatrixView<uint8_t> codes, Floats scales)> encode;
+};
 
 bool all_finite(std::span<const float> values) {
   return std::ranges::all_of(values, [](float value) { return std::isfinite(value); });
@@ -32,38 +37,39 @@ bool all_finite(std::span<const float> values) {
 
 /// `first_row` is a multiple of `kIndicesPerWord`, so the chunk's part of the stream starts on a byte.
 void encode_chunk(const Module& source, const PackedModule& module, const Config& config, size_t first_row,
-                  size_t rows, EncodeRow encode_row, const TensorWriter& writer) {
+                  size_t rows, const RowCoder& coder, const TensorWriter& writer) {
   thread_local Buffer<uint8_t> code_buffer;
   thread_local Matrix weights;
   const size_t codes_per_row = module.codes_per_row(config);
   const std::span<uint8_t> codes = code_buffer.scratch(rows * codes_per_row);
   Matrix scales(rows, module.scales_per_row(config));
 
-  // A Conv1D's outputs are columns, which are cheaper to read many at a time.
-  const size_t rows_at_once = module.transposed ? rows : 1;
-  weights.reshape(rows_at_once, module.in_features);
-  for (size_t row = 0; row < rows; ++row) {
-    if (row % rows_at_once == 0) source.read_outputs(first_row + row, weights.values());
-    const std::span<const float> values = weights.row(row % rows_at_once);
-    encode_row(values, codes.subspan(row * codes_per_row, codes_per_row), scales.row(row));
-    if (!all_finite(scales.row(row))) fail_row(source, first_row + row, values);
+  for (size_t first = 0; first < rows; first += coder.rows_at_once) {
+    const size_t count = std::min(coder.rows_at_once, rows - first);
+    weights.reshape(count, module.in_features);
+    source.read_outputs(first_row + first, weights.values());
+    coder.encode(weights, {&codes[first * codes_per_row], count, codes_per_row},
+                 scales.view().slice_rows(first, count));
+    for (size_t row = 0; row < count; ++row) {
+      if (!all_finite(scales.row(first + row))) fail_row(source, first_row + first + row, weights.row(row));
+    }
   }
   writer.write(module.codes_name(), packed_bytes(first_row * codes_per_row, module.bits),
                pack_indices(codes, module.bits));
   writer.write_floats(module.scales_name(), first_row * scales.columns(), scales.values());
 }
 
-void encode_rows(const Module& source, const PackedModule& module, const Config& config, EncodeRow encode_row,
-                 const EncodeContext& context) {
+void encode_rows(const Module& source, const PackedModule& module, const Config& config,
+                 const RowCoder& coder, const EncodeContext& context) {
   // A large matrix gives its pages back as it goes.
   constexpr size_t kChunksPerRelease = 128;
-  const size_t chunk_rows = round_up(rows_per_chunk(source), kIndicesPerWord);
+  const size_t chunk_rows = round_up(std::max(rows_per_chunk(source), coder.rows_at_once), kIndicesPerWord);
   const size_t slab_rows = kChunksPerRelease * chunk_rows;
   for (size_t slab = 0; slab < module.out_features; slab += slab_rows) {
     if (slab > 0) source.weight->release();
     context.runtime.pool.for_each_run(
         std::min(slab_rows, module.out_features - slab), chunk_rows, [&](size_t first, size_t rows) {
-          encode_chunk(source, module, config, slab + first, rows, encode_row, context.writer);
+          encode_chunk(source, module, config, slab + first, rows, coder, context.writer);
         });
   }
 }
@@ -77,6 +83,7 @@ class OrbitEncoder final : public Encoder {
         bases_(manifest_.config),
         plan_{describe_modules(manifest_.modules, manifest_.config), std::move(selection.sources),
               std::move(selection.casts)} {
+    if (wants_gptq(recipe.options)) plan_.calibration = Calibration::Hessian;
     if (is_artifact_) plan_artifact(plan_, source);
   }
 
@@ -85,14 +92,29 @@ class OrbitEncoder final : public Encoder {
   ModuleOutcome encode(size_t index, const EncodeContext& context) override {
     const PackedModule& module = manifest_.modules[index];
     const Config& config = manifest_.config;
+    const Module& source = plan_.sources[index];
+    const auto encode_each_row = [&](const auto& encode_row) {
+      const auto encode = [&](ConstFloats rows, MatrixView<uint8_t> codes, Floats scales) {
+        for (size_t i = 0; i < rows.rows; ++i) encode_row(rows.row(i), codes.row(i), scales.row(i));
+      };
+      // A Conv1D's outputs are columns, which are cheaper to read many at a time.
+      encode_rows(source, module, config, {module.transposed ? rows_per_chunk(source) : 1, encode}, context);
+    };
+
     if (module.storage == Storage::AdaLn) {
-      const auto encode_row = [](auto... row_and_results) { encode_adaln_row(row_and_results...); };
-      encode_rows(plan_.sources[index], module, config, encode_row, context);
-    } else {
+      encode_each_row(encode_adaln_row);
+    } else if (plan_.calibration == Calibration::None) {
       const RowEncoder encoder(module, config, bases_, context.runtime.isa);
-      const auto encode_row = [&](std::span<const float> row, std::span<uint8_t> indices,
-                                  std::span<float> length) { length[0] = encoder.encode(row, indices); };
-      encode_rows(plan_.sources[index], module, config, encode_row, context);
+      encode_each_row([&](std::span<const float> row, std::span<uint8_t> indices, std::span<float> length) {
+        length[0] = encoder.encode(row, indices);
+      });
+    } else {
+      const GptqEncoder encoder(module, bases_, *context.statistics, context.runtime);
+      const auto encode = [&](ConstFloats rows, MatrixView<uint8_t> indices, Floats norms) {
+        encoder.encode(rows, indices, {norms.data, norms.rows});
+      };
+      encode_rows(source, module, config, {kGptqRows, encode}, context);
+      return {.notes = encoder.notes()};
     }
     return {};
   }

@@ -1,5 +1,6 @@
 #include "formats/orbitquant/orbitquant.h"
 
+#include "formats/gptq.h"
 #include "formats/orbitquant/manifest.h"
 
 namespace bitfold::orbitquant {
@@ -9,6 +10,7 @@ std::vector<OptionSpec> method_options() {
   std::vector<OptionSpec> options = config_options();
   options.push_back(
       {"--layout", "NAME", "pretrained (default), or artifact for upstream's orbitquant-v1 files too"});
+  options.push_back(rounding_option());
   return options;
 }
 

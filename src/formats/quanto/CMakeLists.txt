@@ -1,6 +1,15 @@
 target_sources(bitfold PRIVATE
+  contents.cpp
   encoder.cpp
+  gptq.cpp
+  layout.cpp
+  linear.cpp
   map.cpp
+  module_writer.cpp
+  optimizers.cpp
   quanto.cpp
-  reader.cpp)
+  reader.cpp
+  selection.cpp
+  shapes.cpp
+  stored_module.cpp)
 bitfold_kernel_sources(kernels.cpp)

@@ -1,85 +1,104 @@
 #include <algorithm>
-#include <cmath>
+
+#include <fmt/core.h>
 
 #include "base/json.h"
-#include "formats/quanto/kernels.h"
-#include "formats/quanto/map.h"
+#include "formats/gptq.h"
+#include "formats/quanto/optimizers.h"
 #include "formats/quanto/quanto.h"
+#include "formats/quanto/selection.h"
+#include "formats/quanto/shapes.h"
 
 namespace bitfold::quanto {
 namespace {
 
-void require_supported(const Recipe& recipe) {
-  if (!recipe.preset.empty()) {
-    Options{{"--method", "quanto:" + recipe.preset}}.choice("--method", {"quanto:qint8"});
+enum class Rounding { Nearest, Hqq, Gptq };
+
+/// Upstream has one optimizer for the 8-bit types and two for the others. In a mix, each serves its own.
+Rounding choose_rounding(const Options& options, const std::vector<Selected>& selection) {
+  const std::optional<std::string> optimizer = options.choice("--optimizer", {"absmax", "max", "hqq"});
+  if (wants_gptq(options)) {
+    if (optimizer)
+      options.fail("--optimizer", "--rounding gptq chooses its own scales", "leave one of them out");
+    return Rounding::Gptq;
   }
-  recipe.options.choice("--weights", {"qint8"});
-  recipe.options.choice("--activations", {"none"});
-  recipe.options.choice("--optimizer", {"absmax"});
-  if (recipe.like) require_supported(*parse_map(*recipe.like), recipe.like->origin());
+  if (!optimizer) return Rounding::Nearest;
+  const bool is_affine = optimizer != "absmax";
+  const auto serves = [&](const Selected& module) {
+    return module.setting.weights->is_affine() == is_affine;
+  };
+  if (std::ranges::none_of(selection, serves)) {
+    options.fail("--optimizer",
+                 is_affine ? "that is for qint4 and qint2 weights" : "that is for 8-bit weights",
+                 "leave it out, or change --weights");
+  }
+  return optimizer == "hqq" ? Rounding::Hqq : Rounding::Nearest;
 }
 
-bool wants_head(const Recipe& recipe) {
-  if (recipe.options.has("--quantize-head")) return true;
-  const auto is_head = [](const MapEntry& entry) { return names_head(entry.module); };
-  return recipe.like && std::ranges::any_of(*parse_map(*recipe.like), is_head);
+/// Upstream's moving average of each batch's largest magnitude, in codes.
+float calibrated_scale(std::span<const float> peaks, const QType& type, DType dtype) {
+  constexpr float kMomentum = 0.9F;
+  float peak = peaks.front();
+  for (const float next : peaks.subspan(1)) peak = kMomentum * peak + (1 - kMomentum) * next;
+  // Upstream divides by the scale, so it must not vanish in float16.
+  constexpr float kLeastScale = 0x1p-24F;
+  return round_to_dtype(dtype, std::max(peak / type.largest_code, kLeastScale));
 }
 
-std::vector<TensorSpec> tensors_of(const Module& module) {
-  const Tensor& weight = module.weight->expect_dense_float();
-  std::vector<TensorSpec> tensors = {{module.name + kCodesSuffix, DType::I8, weight.shape},
-                                     {module.name + kScalesSuffix, weight.dtype, scale_shape(weight.shape)}};
-  for (const char* suffix : kActivationScaleSuffixes) {
-    tensors.push_back({module.name + suffix, weight.dtype, {}});
-  }
-  return tensors;
+void write_activation_scales(const ModuleWriter& module, const QType* type) {
+  const std::string& name = module.source.name;
+  const auto write = [&](const char* suffix, float scale) {
+    module.context.writer.write_floats(name + suffix, 0, {&scale, 1});
+  };
+  const InputStatistics* seen = module.context.statistics;
+  write(kInputScaleSuffix, type != nullptr ? calibrated_scale(seen->peaks.inputs, *type, module.dtype) : 1);
+  write(kOutputScaleSuffix,
+        type != nullptr ? calibrated_scale(seen->peaks.outputs.at(name), *type, module.dtype) : 1);
 }
 
 class QuantoEncoder final : public Encoder {
  public:
   QuantoEncoder(const Checkpoint& source, const Recipe& recipe) : source_(source) {
-    require_supported(recipe);
-    const bool head = wants_head(recipe);
-    const auto upstream_takes = [&](const Module& module) {
-      return module.kind == ModuleKind::Linear || module.kind == ModuleKind::Conv2d ||
-             (module.kind == ModuleKind::Head && head);
-    };
+    const std::vector<Selected> selection = make_selection(source, recipe);
+    rounding_ = choose_rounding(recipe.options, selection);
     plan_.description.method = format().info().name;
-    for (Module module : select_modules(source, recipe, upstream_takes)) {
-      if (module.kind == ModuleKind::Conv1D)
-        module.kind = ModuleKind::Linear;  // the format cannot say "transposed"
-      map_.push_back({module.name});
-      plan_.add(module, map_.back().scheme(), tensors_of(module));
+    for (const auto& [module, setting] : selection) {
+      const Layout layout(*setting.weights, module.weight->expect_dense_float().shape);
+      map_.push_back({module.name, setting});
+      plan_.add(module, setting.scheme(), layout.tensors(module.name, module.weight->dtype));
+      if (setting.activations != nullptr) plan_.calibration = Calibration::Norms;
+      if (layout.type.is_affine() &&
+          infer_shape(source, module.name, layout.codes_shape(), layout.scales_shape()) != layout.shape) {
+        unrecorded_shapes_[module.name] = layout.shape;
+      }
     }
+    if (rounding_ == Rounding::Gptq) plan_.calibration = Calibration::Hessian;
   }
 
   const Plan& plan() const override { return plan_; }
 
   ModuleOutcome encode(size_t index, const EncodeContext& context) override {
-    const Module& module = plan_.sources[index];
-    const size_t columns = module.in_features();
-    std::vector<float> scales(module.out_features());
-    context.runtime.pool.for_each_run(scales.size(), rows_per_chunk(module), [&](size_t first, size_t count) {
-      thread_local Buffer<int8_t> code_buffer;
-      const std::span<int8_t> codes = code_buffer.scratch(count * columns);
-      std::vector<float> weights(columns);
-      for (size_t row = first; row < first + count; ++row) {
-        module.read_outputs(row, weights);
-        scales[row] = quanto_kernels(context.runtime.isa)
-                          .quantize_int8(weights, module.weight->dtype, &codes[(row - first) * columns]);
-        if (std::isnan(scales[row])) module.weight->fail_not_finite(row);
-      }
-      context.writer.write(module.name + kCodesSuffix, first * columns, codes);
-    });
-    context.writer.write_floats(module.name + kScalesSuffix, 0, scales);
-    for (const char* suffix : kActivationScaleSuffixes) {
-      context.writer.write_floats(module.name + suffix, 0, std::array{1.0F});
+    const Setting& setting = map_[index].setting;
+    const ModuleWriter module(plan_.sources[index], *setting.weights, context);
+    ModuleOutcome outcome;
+    if (rounding_ == Rounding::Gptq) {
+      outcome.notes = encode_gptq(module);
+    } else if (rounding_ == Rounding::Hqq && setting.weights->is_affine()) {
+      encode_hqq(module);
+    } else {
+      encode_nearest(module);
     }
-    return {};
+    write_activation_scales(module, setting.activations);
+    if (module.visits_int4_kernel() && module.layout.rows % 16 != 0) {
+      outcome.notes.emplace_back(
+          "On a CPU, upstream cannot load bfloat16 qint4 weights unless 16 divides the number of outputs.");
+    }
+    return outcome;
   }
 
   void finish(const fs::path& folder) override {
     for (const char* name : kMapFiles) write_json(folder / name, map_to_json(map_));
+    if (!unrecorded_shapes_.empty()) write_json(folder / kShapesFile, unrecorded_shapes_);
     if (!source_.config()) return;
     const Json config = config_for_upstream(source_.config()->value());
     if (config != source_.config()->value()) write_json(folder / "config.json", config);
@@ -99,8 +118,10 @@ class QuantoEncoder final : public Encoder {
   }
 
   const Checkpoint& source_;
+  Rounding rounding_;
   Plan plan_;
-  std::vector<MapEntry> map_;
+  Map map_;
+  Json unrecorded_shapes_ = Json::object();
 };
 
 }  // namespace

@@ -1,6 +1,8 @@
 #include "formats/quanto/quanto.h"
 
-#include "formats/quanto/map.h"
+#include "formats/gptq.h"
+#include "formats/quanto/reader.h"
+#include "formats/quanto/shapes.h"
 
 namespace bitfold::quanto {
 namespace {
@@ -10,30 +12,27 @@ class Quanto final : public Format {
   const MethodInfo& info() const override {
     static const MethodInfo info = {
         .name = "quanto",
-        .summary = "optimum-quanto: int8 weights with one scale a row",
-        .presets = {"qint8"},
-        .options = {{"--weights", "TYPE", "Weight type: qint8"},
-                    {"--activations", "TYPE", "Activation type: none"},
-                    {"--optimizer", "NAME", "How scales are chosen: absmax"},
-                    {"--quantize-head", "", "Quantize the output head too"}},
-        .own_files = {kMapFiles.begin(), kMapFiles.end()},
+        .summary = "optimum-quanto: int8 or float8 by rows, int4 or int2 by groups",
+        .presets = {"qint8", "qint4", "qint2", "qfloat8"},
+        .options = {{"--weights", "TYPE",
+                     "qint8, qint4, qint2, qfloat8 (e4m3fn), qfloat8_e4m3fnuz or qfloat8_e5m2"},
+                    {"--activations", "TYPE", "none (default), or an 8-bit type, which calibrates"},
+                    {"--optimizer", "NAME", "absmax at 8 bits; max (default) or hqq below"},
+                    {"--quantize-head", "", "Quantize the output head too"},
+                    rounding_option()},
+        .own_files = {kMapFiles[0], kMapFiles[1], kShapesFile},
     };
     return info;
   }
 
   std::unique_ptr<Reader> open(const Checkpoint& checkpoint) const override {
-    return quanto::open(checkpoint);
+    std::optional<Contents> contents = find_contents(checkpoint);
+    return contents ? std::make_unique<QuantoReader>(checkpoint, std::move(*contents)) : nullptr;
   }
 
   std::optional<Description> describe(const JsonView& manifest) const override {
-    const auto entries = parse_map(manifest);
-    if (!entries) return std::nullopt;
-    Description description{.method = info().name,
-                            .notes = {"A quanto map holds no shapes, so the sizes are unknown."}};
-    for (const MapEntry& entry : *entries) {
-      description.modules.push_back({.name = entry.module, .scheme = entry.scheme()});
-    }
-    return description;
+    const std::optional<Map> map = parse_map(manifest);
+    return map ? std::optional(describe_map(*map)) : std::nullopt;
   }
 
   std::unique_ptr<Encoder> plan(const Checkpoint& source, const Recipe& recipe) const override {

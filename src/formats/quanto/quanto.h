@@ -7,7 +7,6 @@ namespace bitfold::quanto {
 
 const Format& format();
 
-std::unique_ptr<Reader> open(const Checkpoint& checkpoint);
 std::unique_ptr<Encoder> plan(const Checkpoint& source, const Recipe& recipe);
 
 }  // namespace bitfold::quanto

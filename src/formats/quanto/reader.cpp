@@ -1,134 +1,106 @@
+#include "formats/quanto/reader.h"
+
 #include <algorithm>
-#include <cmath>
 
 #include <fmt/core.h>
 
-#include "base/json.h"
-#include "formats/quanto/map.h"
+#include "bitfold/error.h"
+#include "formats/quanto/linear.h"
 #include "formats/quanto/quanto.h"
-#include "kernels/integer_linear.h"
+#include "formats/quanto/shapes.h"
 
 namespace bitfold::quanto {
 namespace {
 
-std::optional<JsonView> find_map(const Checkpoint& checkpoint) {
-  for (const char* name : kMapFiles) {
-    std::optional<JsonView> json = checkpoint.side_json(name);
-    if (json && parse_map(*json)) return json;
+bool has_weights(const MapEntry& entry) { return entry.setting.weights != nullptr; }
+
+/// With no modules yet.
+Description start_description(const Map& map) {
+  Description description{.method = format().info().name};
+  if (const size_t norms = map.size() - std::ranges::count_if(map, has_weights); norms > 0) {
+    description.notes.push_back(fmt::format(
+        "{} modules in the map, such as LayerNorms, keep dense weights and round only activations.", norms));
   }
-  return std::nullopt;
+  return description;
 }
-
-/// For weights whose map was renamed or left behind. An input scale other than 1 betrays quantized
-/// activations.
-std::optional<JsonView> infer_map(const Checkpoint& checkpoint) {
-  std::vector<MapEntry> entries;
-  for (const Tensor& tensor : checkpoint.tensors()) {
-    if (!tensor.name.ends_with(kScalesSuffix)) continue;
-    MapEntry entry{tensor.name.substr(0, tensor.name.size() - std::string_view(kScalesSuffix).size())};
-    const Tensor* codes = checkpoint.find(entry.module + kCodesSuffix);
-    const Tensor* input_scale = checkpoint.find(entry.module + kActivationScaleSuffixes[0]);
-    if (codes == nullptr || codes->dtype != DType::I8) entry.weights = "of a type other than qint8";
-    if (input_scale != nullptr && input_scale->floats() != std::vector{1.0F}) entry.activations = "quantized";
-    entries.push_back(entry);
-  }
-  if (entries.empty()) return std::nullopt;
-  std::ranges::sort(entries, precedes_in_model, &MapEntry::module);
-  return JsonView::parse(dump_json(map_to_json(entries)), checkpoint.path().string());
-}
-
-class QuantoReader final : public Reader {
- public:
-  QuantoReader(const Checkpoint& checkpoint, JsonView map) : checkpoint_(checkpoint), map_(std::move(map)) {
-    const std::vector<MapEntry> entries = *parse_map(map_);
-    require_supported(entries, map_.origin());
-    description_.method = format().info().name;
-    size_t unfrozen = 0;
-    for (const MapEntry& entry : entries) {
-      if (checkpoint.find(entry.module + ".weight") != nullptr) {
-        ++unfrozen;
-      } else {
-        description_.modules.push_back(describe(entry));
-      }
-    }
-    if (unfrozen > 0) {
-      description_.notes.push_back(
-          fmt::format("{} modules in the map were saved before freeze(), and run as dense.", unfrozen));
-    }
-  }
-
-  const Description& description() const override { return description_; }
-  JsonView manifest() const override { return map_; }
-
-  void decode(const CompressedModule& module, size_t first_row, Floats rows) const override {
-    const std::vector<float> scales = read_scales(module, first_row, rows.rows);
-    const auto* codes = reinterpret_cast<const int8_t*>(codes_of(module.name).row_data(first_row));
-    for (size_t row = 0; row < rows.rows; ++row) {
-      for (float& weight : rows.row(row)) weight = scales[row] * static_cast<float>(*codes++);
-    }
-  }
-
-  LinearPtr tuned_linear(std::span<const Projection> projections, Runtime& runtime) const override {
-    std::vector<IntegerMatrix> matrices;
-    for (const auto& [module, bias] : projections) {
-      const Tensor& stored = codes_of(module.name);
-      const auto read_row = [&](size_t row, std::span<uint8_t> codes) {
-        to_int8_codes(stored.row_data(row), codes);
-      };
-      matrices.emplace_back(module.in_features(), int8_alphabet(), read_row,
-                            read_scales(module, 0, module.out_features()), bias, runtime);
-      stored.release();
-    }
-    return integer_linear(std::move(matrices), fine_rounding(runtime.isa), runtime);
-  }
-
- private:
-  const Tensor& codes_of(const std::string& module) const { return checkpoint_.at(module + kCodesSuffix); }
-
-  CompressedModule describe(const MapEntry& entry) const {
-    const Tensor& codes = codes_of(entry.module).expect_dtype(DType::I8);
-    if (codes.shape.size() < 2 || codes.elements() == 0) {
-      codes.fail("is not a matrix", "save the model again");
-    }
-    const Tensor& scales = checkpoint_.at(entry.module + kScalesSuffix)
-                               .expect_dense_float()
-                               .expect_shape(scale_shape(codes.shape));
-    CompressedModule module{.name = entry.module,
-                            .scheme = entry.scheme(),
-                            .dense_shape = codes.shape,
-                            .tensors = {codes, scales}};
-    for (const char* suffix : kActivationScaleSuffixes) {
-      if (const Tensor* unused = checkpoint_.find(entry.module + suffix)) module.tensors.push_back(*unused);
-    }
-    return module;
-  }
-
-  std::vector<float> read_scales(const CompressedModule& module, size_t first_row, size_t count) const {
-    const Tensor& stored = checkpoint_.at(module.name + kScalesSuffix);
-    std::vector<float> scales(count);
-    stored.read_rows(first_row, scales);
-    for (size_t i = 0; i < count; ++i) {
-      if (!std::isfinite(scales[i])) stored.fail_not_finite(first_row + i);
-    }
-    return scales;
-  }
-
-  const Checkpoint& checkpoint_;
-  JsonView map_;
-  Description description_;
-};
 
 }  // namespace
 
-std::unique_ptr<Reader> open(const Checkpoint& checkpoint) {
-  const auto is_scale = [](const Tensor& tensor) { return tensor.name.ends_with(kScalesSuffix); };
-  std::optional<JsonView> map = find_map(checkpoint);
-  // A map beside a lone file of dense weights belongs to some other file.
-  if (!fs::is_directory(checkpoint.path()) && std::ranges::none_of(checkpoint.tensors(), is_scale)) {
-    return nullptr;
+QuantoReader::QuantoReader(const Checkpoint& checkpoint, Contents contents)
+    : checkpoint_(checkpoint), contents_(std::move(contents)) {
+  const Map map = *parse_map(contents_.map);
+  description_ = start_description(map);
+  size_t unfrozen = 0;
+  size_t shapeless = 0;
+  std::vector<TensorSpec> spare_scales;
+  for (const MapEntry& entry : map) {
+    if (!has_weights(entry) || checkpoint.find(entry.module + ".weight") != nullptr) {
+      unfrozen += has_weights(entry) ? 1 : 0;
+      std::ranges::copy(activation_tensors(checkpoint, entry.module), std::back_inserter(spare_scales));
+      continue;
+    }
+    const auto open = [&] { modules_.try_emplace(entry.module, checkpoint, entry, contents_); };
+    if (!checkpoint.passes(entry.module, open)) continue;
+    const StoredModule& module = modules_.at(entry.module);
+    description_.modules.push_back(module.describe());
+    shapeless += module.knows_shape() ? 0 : 1;
   }
-  if (!map) map = infer_map(checkpoint);
-  return map ? std::make_unique<QuantoReader>(checkpoint, std::move(*map)) : nullptr;
+  // The scales of dense modules are the format's too: they count as overhead, and an export drops them.
+  if (!modules_.empty())
+    std::ranges::copy(spare_scales, std::back_inserter(description_.modules.back().tensors));
+
+  std::vector<std::string>& notes = description_.notes;
+  if (unfrozen > 0) {
+    notes.push_back(
+        fmt::format("{} modules in the map were saved before freeze(), and run as dense.", unfrozen));
+  }
+  if (shapeless > 0) {
+    notes.push_back(fmt::format(
+        "{} modules do not record their shape, and are shown with a row for each group. An export needs {}.",
+        shapeless, kShapesFile));
+  }
+  if (contents_.lacks_activation_type) {
+    notes.emplace_back("Activations were quantized, but only the missing map says to which type.");
+  }
+}
+
+void QuantoReader::decode(const CompressedModule& module, size_t first_row, Floats rows) const {
+  const StoredModule& stored = modules_.at(module.name);
+  stored.require_shape();
+  for (size_t row = 0; row < rows.rows; ++row) stored.decode(first_row + row, rows.row(row));
+}
+
+const StoredModule& QuantoReader::runnable(const CompressedModule& module) const {
+  if (contents_.lacks_activation_type) {
+    throw Error(checkpoint_.path().string(),
+                "its activations are quantized, and the map that gives their type is missing",
+                fmt::format("restore {}, or run a `bitfold export`", kMapFiles[1]));
+  }
+  const StoredModule& stored = modules_.at(module.name);
+  stored.require_shape();
+  return stored;
+}
+
+LinearPtr QuantoReader::exact_linear(const Projection& projection, Runtime& runtime) const {
+  const Operand operand{runnable(projection.module), projection.bias};
+  return with_activations({&operand, 1}, Reader::exact_linear(projection, runtime), runtime);
+}
+
+LinearPtr QuantoReader::tuned_linear(std::span<const Projection> projections, Runtime& runtime) const {
+  std::vector<Operand> operands;
+  operands.reserve(projections.size());
+  for (const auto& [module, bias] : projections) operands.push_back({runnable(module), bias});
+  return quanto::tuned_linear(operands, runtime);
+}
+
+Description describe_map(const Map& map) {
+  Description description = start_description(map);
+  description.notes.emplace_back("A quanto map holds no shapes, so the sizes are unknown.");
+  for (const MapEntry& entry : map) {
+    if (has_weights(entry))
+      description.modules.push_back({.name = entry.module, .scheme = entry.setting.scheme()});
+  }
+  return description;
 }
 
 }  // namespace bitfold::quanto

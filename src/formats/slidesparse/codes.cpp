@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <cmath>
 #include <limits>
 
 #include "base/float16.h"
+#include "kernels/float8.h"
 
 namespace bitfold::slidesparse {
 namespace {
@@ -27,43 +27,6 @@ constexpr auto kCodeTypes = std::to_array<CodeType>({
 });
 
 const CodeType& code_type(DType dtype) { return *std::ranges::find(kCodeTypes, dtype, &CodeType::dtype); }
-
-/// Both 8-bit floats are the top bits of a half: E5M2 as it stands, and E4M3 with a shorter exponent.
-struct Float8 {
-  int mantissa_bits;
-  float smallest_normal;
-  float per_half;  ///< the value, over that of the half with the same exponent and mantissa fields
-
-  static constexpr Float8 of(DType dtype) {
-    return dtype == DType::F8_E4M3 ? Float8{3, 0x1p-6F, 256} : Float8{2, 0x1p-14F, 1};
-  }
-
-  float value(uint32_t code) const {
-    const auto half = static_cast<uint16_t>((code & 0x80) << 8 | (code & 0x7F) << (10 - mantissa_bits));
-    return (code & 0x7F) == 0x7F ? std::numeric_limits<float>::quiet_NaN()
-                                 : static_cast<float>(Float16{half}) * per_half;
-  }
-
-  /// Of a value that the type holds.
-  std::byte code(float value) const {
-    const uint32_t half = Float16::from(value / per_half).bits;
-    return static_cast<std::byte>((half & 0x8000) >> 8 | (half & 0x7FFF) >> (10 - mantissa_bits));
-  }
-
-  /// Adds a power of two whose neighbours are one step of this type apart, so that the sum does the rounding.
-  float nearest(float value) const {
-    const float size = std::abs(value);
-    const uint32_t exponent = std::bit_cast<uint32_t>(std::max(size, smallest_normal)) & 0x7F800000;
-    const auto shift = std::bit_cast<float>(exponent + ((23 - mantissa_bits) << 23));
-    return std::copysign(size + shift - shift, value);
-  }
-};
-
-std::array<float, 256> float8_values(DType dtype) {
-  std::array<float, 256> values{};
-  for (uint32_t code = 0; code < values.size(); ++code) values[code] = Float8::of(dtype).value(code);
-  return values;
-}
 
 template <class Round>
 void round_within(float lowest, float highest, std::span<float> values, Round round) {
@@ -95,8 +58,7 @@ void widen_codes(DType dtype, const std::byte* codes, std::span<float> values) {
     for (size_t i = 0; i < values.size(); ++i) values[i] = static_cast<int8_t>(codes[i]);
     return;
   }
-  static const std::array tables = {float8_values(DType::F8_E4M3), float8_values(DType::F8_E5M2)};
-  const std::array<float, 256>& table = tables[dtype == DType::F8_E4M3 ? 0 : 1];
+  const std::span<const float, 256> table = float8_values(dtype);
   for (size_t i = 0; i < values.size(); ++i) values[i] = table[static_cast<uint8_t>(codes[i])];
 }
 
@@ -122,7 +84,7 @@ void narrow_to_codes(DType dtype, std::span<float> values, std::byte* codes) {
     return;
   }
   const Float8 type = Float8::of(dtype);
-  for (size_t i = 0; i < values.size(); ++i) codes[i] = type.code(values[i]);
+  for (size_t i = 0; i < values.size(); ++i) codes[i] = std::byte{type.code(values[i])};
 }
 
 MagnitudeRange magnitude_range(DType dtype, ConstBytes codes) {

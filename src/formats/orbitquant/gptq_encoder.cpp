@@ -1,0 +1,95 @@
+#include "formats/orbitquant/gptq_encoder.h"
+
+#include <array>
+#include <cmath>
+
+#include "base/round_to_dtype.h"
+#include "formats/gptq.h"
+#include "kernels/linear_algebra.h"
+
+namespace bitfold::orbitquant {
+namespace {
+
+/// Rotation spreads the outliers' energy over all inputs, so each input is damped by its own before that, and
+/// afterwards only as much as float32 needs.
+constexpr float kDamping = 0.01F;
+constexpr float kRotatedDamping = 1e-4F;
+
+/// What each trial multiplies a row's norm by. Feedback widens the spread that the codebook was made for.
+constexpr std::array kStretches = {1.0F, 1.06F, 1.12F, 1.19F, 1.27F};
+
+}  // namespace
+
+GptqEncoder::GptqEncoder(const PackedModule& module, const Bases& bases, const InputStatistics& statistics,
+                         Runtime& runtime)
+    : runtime_(runtime),
+      kernels_(orbit_kernels(runtime.isa)),
+      rotation_(bases.rotation(module.in_features)),
+      codebook_(bases.codebook(module.in_features, module.bits)),
+      quantizer_(codebook_, runtime.isa),
+      hessian_(rotated_hessian(statistics)),
+      feedback_(hessian_, statistics.tokens, kRotatedDamping, runtime) {}
+
+Matrix GptqEncoder::rotate(ConstFloats rows) const {
+  Matrix rotated(rows.rows, rows.columns);
+  runtime_.pool.for_each(rows.rows,
+                         [&](size_t row) { rotation_->apply(kernels_, rows.row(row), rotated.row(row)); });
+  return rotated;
+}
+
+Matrix GptqEncoder::rotated_hessian(const InputStatistics& statistics) const {
+  Matrix hessian = transposed(statistics.hessian);
+  for (size_t i = 0; i < hessian.rows(); ++i) hessian.row(i)[i] *= 1 + kDamping;
+  hessian = rotate(hessian);
+  hessian = transposed(hessian);
+  return rotate(hessian);
+}
+
+void GptqEncoder::encode(ConstFloats rows, MatrixView<uint8_t> indices, std::span<float> norms) const {
+  Matrix gains(kStretches.size(), rows.rows);
+  for (size_t row = 0; row < rows.rows; ++row) {
+    const float norm = kernels_.norm(rows.row(row));
+    for (size_t trial = 0; trial < kStretches.size(); ++trial) {
+      gains.row(trial)[row] = round_to_dtype(DType::BF16, norm * kStretches[trial]);
+    }
+  }
+
+  std::vector<float> directions(rows.rows);
+  const auto round = [&](size_t trial, size_t /*column*/, std::span<float> values, uint8_t* codes) {
+    const float* gain = gains.row(trial).data();
+    // A row of zeros has no gain, and any index will do.
+#pragma omp simd
+    for (size_t i = 0; i < values.size(); ++i)
+      directions[i] = values[i] / (gain[i] + std::numeric_limits<float>::min());
+    quantizer_.apply(directions, codes);
+    for (size_t i = 0; i < values.size(); ++i) values[i] -= gain[i] * codebook_.centroids[codes[i]];
+  };
+  const Matrix rotated = rotate(rows);
+  const std::vector<size_t> kept = round_best_of(kStretches.size(), feedback_, rotated, round, indices);
+  for (size_t row = 0; row < rows.rows; ++row) norms[row] = gains.row(kept[row])[row];
+  correct_gains(rotated, indices, norms);
+}
+
+/// The gain g that makes (w - g q) H (w - g q)ᵀ least is w H qᵀ / q H qᵀ.
+void GptqEncoder::correct_gains(ConstFloats rotated, MatrixView<const uint8_t> indices,
+                                std::span<float> norms) const {
+  Matrix rounded(rotated.rows, rotated.columns);
+  for (size_t row = 0; row < rotated.rows; ++row) {
+    for (size_t i = 0; i < rotated.columns; ++i)
+      rounded.row(row)[i] = codebook_.centroids[indices.row(row)[i]];
+  }
+  Matrix weighted(rotated.rows, rotated.columns);
+  add_product(rounded, hessian_, 1, weighted, runtime_);
+  for (size_t row = 0; row < rotated.rows; ++row) {
+    double with_weights = 0;
+    double with_itself = 0;
+    for (size_t i = 0; i < rotated.columns; ++i) {
+      with_weights += double{weighted.row(row)[i]} * rotated.row(row)[i];
+      with_itself += double{weighted.row(row)[i]} * rounded.row(row)[i];
+    }
+    if (std::isfinite(norms[row]) && with_weights > 0 && with_itself > 0)
+      norms[row] = static_cast<float>(with_weights / with_itself);
+  }
+}
+
+}  // namespace bitfold::orbitquant

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "formats/encoder.h"
+#include "formats/error_feedback.h"
+#include "formats/orbitquant/bases.h"
+#include "formats/orbitquant/packed_module.h"
+#include "formats/orbitquant/quantizer.h"
+
+namespace bitfold::orbitquant {
+
+/// Error feedback in the rotated basis. What is stored as a row's norm is then whichever gain suits its
+/// indices best.
+class GptqEncoder {
+ public:
+  GptqEncoder(const PackedModule& module, const Bases& bases, const InputStatistics& statistics,
+              Runtime& runtime);
+
+  const std::vector<std::string>& notes() const { return feedback_.notes(); }
+
+  /// A row's norm is not finite if one of its weights is not. It is called from several threads at once.
+  void encode(ConstFloats rows, MatrixView<uint8_t> indices, std::span<float> norms) const;
+
+ private:
+  Matrix rotate(ConstFloats rows) const;
+  Matrix rotated_hessian(const InputStatistics& statistics) const;
+  void correct_gains(ConstFloats rotated, MatrixView<const uint8_t> indices, std::span<float> norms) const;
+
+  Runtime& runtime_;
+  const OrbitKernels& kernels_;
+  std::shared_ptr<const Rotation> rotation_;
+  const Codebook& codebook_;
+  Quantizer quantizer_;
+  Matrix hessian_;
+  ErrorFeedback feedback_;
+};
+
+}  // namespace bitfold::orbitquant

@@ -1,0 +1,153 @@
+#include "formats/quanto/linear.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "formats/quanto/kernels.h"
+#include "kernels/dense_linear.h"
+#include "kernels/integer_linear.h"
+#include "kernels/vector_kernels.h"
+
+namespace bitfold::quanto {
+namespace {
+
+/// qint8 activations, whose codes go into the integer product as they are.
+class StaticRounding final : public InputRounding {
+ public:
+  StaticRounding(float scale, Isa isa) : scale_(scale), isa_(isa) {}
+
+  int largest_code() const override { return 128; }
+
+  float round(std::span<const float> token, std::span<int16_t> codes) const override {
+    quanto_kernels(isa_).quantize_activations(token, scale_, codes.data());
+    const float total = vector_kernels(isa_).magnitudes(token).total;
+    return std::isnan(total) ? total : scale_;
+  }
+
+ private:
+  float scale_;
+  Isa isa_;
+};
+
+class RoundedLinear final : public Linear {
+ public:
+  enum class Input { Rounded, LeftToProduct };
+
+  RoundedLinear(std::span<const Operand> operands, Input input, LinearPtr product, Runtime& runtime)
+      : Linear(product->in_features(), product->out_features()),
+        input_(input),
+        product_(std::move(product)),
+        runtime_(runtime) {
+    parts_.reserve(operands.size());
+    for (const Operand& operand : operands) {
+      parts_.push_back({operand.module.layout().rows, *operand.module.activation_scales()});
+    }
+  }
+
+  void apply(ConstFloats x, Floats y) const override {
+    product_->apply(input_ == Input::Rounded ? round_input(x) : x, y);
+    runtime_.pool.for_each(y.rows, [&](size_t token) {
+      float* outputs = y.row(token).data();
+      for (const auto& [width, scales] : parts_) {
+        kernels().round_activations({outputs, width}, scales.output, scales.type->dtype, outputs);
+        outputs += width;
+      }
+    });
+  }
+
+ private:
+  struct Part {
+    size_t width;
+    ActivationScales scales;
+  };
+
+  const QuantoKernels& kernels() const { return quanto_kernels(runtime_.isa); }
+
+  /// The result lives until this thread's next call.
+  ConstFloats round_input(ConstFloats x) const {
+    thread_local Matrix buffer;
+    buffer.reshape(x.rows, x.columns);
+    const Floats rounded = buffer;
+    const ActivationScales& scales = parts_.front().scales;
+    runtime_.pool.for_each(x.rows, [&](size_t token) {
+      kernels().round_activations(x.row(token), scales.input, scales.type->dtype, rounded.row(token).data());
+    });
+    return rounded;
+  }
+
+  std::vector<Part> parts_;
+  Input input_;
+  LinearPtr product_;
+  Runtime& runtime_;
+};
+
+LinearPtr int8_product(std::span<const Operand> operands, std::unique_ptr<const InputRounding> rounding,
+                       Runtime& runtime) {
+  std::vector<IntegerMatrix> matrices;
+  matrices.reserve(operands.size());
+  for (const Operand& operand : operands) {
+    const StoredModule& module = operand.module;
+    const auto read_row = [&](size_t row, std::span<uint8_t> codes) {
+      module.read_codes(row, codes);
+      to_int8_codes(std::as_bytes(codes).data(), codes);
+    };
+    matrices.emplace_back(module.layout().columns, int8_alphabet(), read_row, module.scales(), operand.bias,
+                          runtime);
+    module.release();
+  }
+  return integer_linear(std::move(matrices), std::move(rounding), runtime);
+}
+
+LinearPtr decoded_product(std::span<const Operand> operands, Runtime& runtime) {
+  std::vector<LinearPtr> parts;
+  for (const Operand& operand : operands) {
+    Matrix weights(operand.module.layout().rows, operand.module.layout().columns);
+    runtime.pool.for_each(weights.rows(), [&](size_t row) { operand.module.decode(row, weights.row(row)); });
+    parts.push_back(dense_linear(std::move(weights), operand.bias, runtime));
+  }
+  return side_by_side(std::move(parts));
+}
+
+bool can_fuse(const StoredModule& left, const StoredModule& right) {
+  const auto key = [](const StoredModule& module) {
+    const ActivationScales scales = module.activation_scales().value_or(ActivationScales{});
+    return std::tuple(&module.layout().type, module.group_columns(), scales.type, scales.input);
+  };
+  return key(left) == key(right);
+}
+
+LinearPtr fused_linear(std::span<const Operand> operands, Runtime& runtime) {
+  const StoredModule& first = operands.front().module;
+  const QType& weights = first.layout().type;
+  if (weights.dtype != DType::I8)
+    return with_activations(operands, decoded_product(operands, runtime), runtime);
+
+  const std::optional<ActivationScales> scales = first.activation_scales();
+  if (!scales || scales->type->is_float8()) {
+    return with_activations(operands, int8_product(operands, fine_rounding(runtime.isa), runtime), runtime);
+  }
+  return std::make_unique<RoundedLinear>(
+      operands, RoundedLinear::Input::LeftToProduct,
+      int8_product(operands, std::make_unique<StaticRounding>(scales->input, runtime.isa), runtime), runtime);
+}
+
+}  // namespace
+
+LinearPtr with_activations(std::span<const Operand> operands, LinearPtr product, Runtime& runtime) {
+  if (!operands.front().module.activation_scales()) return product;
+  return std::make_unique<RoundedLinear>(operands, RoundedLinear::Input::Rounded, std::move(product),
+                                         runtime);
+}
+
+LinearPtr tuned_linear(std::span<const Operand> operands, Runtime& runtime) {
+  std::vector<LinearPtr> parts;
+  while (!operands.empty()) {
+    size_t count = 1;
+    while (count < operands.size() && can_fuse(operands.front().module, operands[count].module)) ++count;
+    parts.push_back(fused_linear(operands.first(count), runtime));
+    operands = operands.subspan(count);
+  }
+  return side_by_side(std::move(parts));
+}
+
+}  // namespace bitfold::quanto

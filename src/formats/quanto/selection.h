@@ -1,0 +1,21 @@
+#pragma once
+
+#include <vector>
+
+#include "formats/quanto/map.h"
+#include "formats/recipe.h"
+
+namespace bitfold::quanto {
+
+struct Selected {
+  Module source;
+  Setting setting;
+};
+
+/// The modules that a recipe quantizes, in the model's order.
+///
+/// A map whose modules share one setting applies to any model. One with several needs matching names, with or
+/// without "model." in front, and leaves the modules that it does not list dense.
+std::vector<Selected> make_selection(const Checkpoint& source, const Recipe& recipe);
+
+}  // namespace bitfold::quanto

@@ -1,0 +1,192 @@
+#include "formats/quanto/stored_module.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include <fmt/core.h>
+
+#include "formats/quanto/shapes.h"
+#include "kernels/float8.h"
+
+namespace bitfold::quanto {
+namespace {
+
+const Tensor& expect_matrix(const Tensor& tensor) {
+  if (tensor.shape.size() < 2 || tensor.elements() == 0)
+    tensor.fail("is not a matrix", "save the model again");
+  return tensor;
+}
+
+const Tensor& codes_of(const Checkpoint& checkpoint, const MapEntry& entry) {
+  const QType& type = *entry.setting.weights;
+  const Tensor& codes = checkpoint.at(entry.module + (type.is_affine() ? kPackedCodesSuffix : kCodesSuffix));
+  return expect_matrix(codes.expect_dtype(type.dtype));
+}
+
+const Tensor& shifts_of(const Checkpoint& checkpoint, const std::string& module) {
+  const Tensor* zero_points = checkpoint.find(module + kZeroPointsSuffix);
+  const Tensor& shifts = zero_points != nullptr ? *zero_points : checkpoint.at(module + kShiftsSuffix);
+  return shifts.dtype == DType::I8 || shifts.dtype == DType::U8 ? shifts : shifts.expect_dense_float();
+}
+
+const Tensor& expect_scalar(const Tensor& tensor) {
+  return tensor.elements() == 1 ? tensor.expect_dense_float() : tensor.expect_shape({});
+}
+
+float read_activation_scale(const Tensor& tensor) {
+  const float scale = tensor.floats().front();
+  if (!std::isfinite(scale)) tensor.fail_not_finite(0);
+  return scale;
+}
+
+}  // namespace
+
+StoredModule::StoredModule(const Checkpoint& checkpoint, const MapEntry& entry, const Contents& contents)
+    : checkpoint_(checkpoint),
+      name_(entry.module),
+      setting_(entry.setting),
+      codes_(codes_of(checkpoint, entry)),
+      scales_(checkpoint.at(name_ + kScalesSuffix).expect_dense_float()),
+      layout_(*setting_.weights, [&] {
+        if (!setting_.weights->is_affine()) return codes_.shape;
+        if (contents.shapes.contains(name_)) return contents.shapes.at(name_);
+        const std::optional<Shape> shape =
+            infer_shape(checkpoint, name_, codes_.shape, expect_matrix(scales_).shape);
+        knows_shape_ = shape.has_value();
+        return shape.value_or(Shape{scales_.rows(), codes_.columns()});
+      }()) {
+  codes_.expect_shape(layout_.codes_shape());
+  scales_.expect_shape(layout_.scales_shape());
+  if (layout_.type.is_affine()) shifts_ = &shifts_of(checkpoint, name_).expect_shape(scales_.shape);
+  if (setting_.activations == nullptr) return;
+  for (const char* suffix : {kInputScaleSuffix, kOutputScaleSuffix})
+    expect_scalar(checkpoint.at(name_ + suffix));
+}
+
+CompressedModule StoredModule::describe() const {
+  CompressedModule module{
+      .name = name_, .scheme = setting_.scheme(), .dense_shape = layout_.shape, .tensors = {codes_, scales_}};
+  if (shifts_ != nullptr) module.tensors.push_back(*shifts_);
+  std::ranges::copy(activation_tensors(checkpoint_, name_), std::back_inserter(module.tensors));
+  return module;
+}
+
+void StoredModule::require_shape() const {
+  if (knows_shape_) return;
+  codes_.fail(
+      "does not record the shape of its weight",
+      fmt::format(R"(give it in {} beside the weights, as {{"{}": [outputs, inputs]}})", kShapesFile, name_));
+}
+
+void StoredModule::read_codes(size_t row, std::span<uint8_t> codes) const {
+  const QType& type = layout_.type;
+  if (!type.is_affine()) {
+    std::memcpy(codes.data(), codes_.row_data(row), codes.size());
+    if (!type.is_float8() || all_finite(type.dtype, codes)) return;
+    // Upstream stores 0 / 0 for the zeros of a row whose scale is zero.
+    float scale = 0;
+    read_scales(row, {&scale, 1});
+    if (scale != 0) codes_.fail_not_finite(row);
+    std::ranges::fill(codes, 0);
+    return;
+  }
+  const size_t plane_size = layout_.packed_rows() * layout_.group_columns;
+  const auto mask = static_cast<uint8_t>(type.largest_code);
+  for (size_t first = row * layout_.columns; !codes.empty();) {
+    const size_t count = std::min(codes.size(), plane_size - first % plane_size);
+    const auto* packed = reinterpret_cast<const uint8_t*>(codes_.data) + first % plane_size;
+    const size_t low_bit = first / plane_size * type.bits & 7;
+    uint8_t* target = codes.data();
+#pragma omp simd
+    for (size_t i = 0; i < count; ++i) target[i] = packed[i] >> low_bit & mask;
+    first += count;
+    codes = codes.subspan(count);
+  }
+}
+
+void StoredModule::read_group_values(const Tensor& stored, size_t first_row, std::span<float> values) const {
+  const size_t first = first_row * groups_per_row();
+  const std::span<float> distinct = values.first(std::min(values.size(), stored.elements()));
+  const std::byte* data = stored.data + first * dtype_size(stored.dtype);
+  if (is_dense_float(stored.dtype)) {
+    widen(stored.dtype, data, distinct);
+  } else {
+    std::transform(data, data + distinct.size(), distinct.begin(), [&](std::byte bits) -> float {
+      return stored.dtype == DType::I8 ? float(std::to_integer<int8_t>(bits))
+                                       : float(std::to_integer<uint8_t>(bits));
+    });
+  }
+  for (size_t i = 0; i < distinct.size(); ++i) {
+    if (!std::isfinite(values[i])) stored.fail_not_finite(first + i);
+  }
+  // Those of the last axis repeat along the others.
+  for (size_t i = distinct.size(); i < values.size(); ++i) values[i] = values[i - distinct.size()];
+}
+
+void StoredModule::read_scales(size_t first_row, std::span<float> scales) const {
+  read_group_values(scales_, first_row, scales);
+}
+
+void StoredModule::read_shifts(size_t first_row, std::span<float> shifts) const {
+  if (shifts_ == nullptr) return std::fill(shifts.begin(), shifts.end(), 0.0F);
+  read_group_values(*shifts_, first_row, shifts);
+  if (is_dense_float(shifts_->dtype)) return;
+  std::vector<float> scales(shifts.size());
+  read_scales(first_row, scales);
+  for (size_t i = 0; i < shifts.size(); ++i) shifts[i] *= scales[i];
+}
+
+std::vector<float> StoredModule::scales() const {
+  std::vector<float> scales(layout_.rows * groups_per_row());
+  read_scales(0, scales);
+  return scales;
+}
+
+void StoredModule::decode(size_t row, std::span<float> weights) const {
+  std::vector<uint8_t> codes(layout_.columns);
+  std::vector<float> scales(groups_per_row());
+  std::vector<float> shifts(groups_per_row());
+  read_codes(row, codes);
+  read_scales(row, scales);
+  read_shifts(row, shifts);
+
+  const size_t width = group_columns();
+  const auto decode_with = [&](auto value_of) {
+    for (size_t group = 0; group < scales.size(); ++group) {
+      const float scale = scales[group];
+      const float shift = shifts[group];
+#pragma omp simd
+      for (size_t i = group * width; i < (group + 1) * width; ++i)
+        weights[i] = scale * value_of(codes[i]) - shift;
+    }
+  };
+  if (layout_.type.is_float8()) {
+    decode_with([values = float8_values(layout_.type.dtype)](uint8_t code) { return values[code]; });
+  } else {
+    decode_with([](uint8_t code) { return static_cast<float>(static_cast<int8_t>(code)); });
+  }
+}
+
+std::optional<ActivationScales> StoredModule::activation_scales() const {
+  if (setting_.activations == nullptr) return std::nullopt;
+  return ActivationScales{setting_.activations,
+                          read_activation_scale(checkpoint_.at(name_ + kInputScaleSuffix)),
+                          read_activation_scale(checkpoint_.at(name_ + kOutputScaleSuffix))};
+}
+
+void StoredModule::release() const {
+  for (const Tensor* tensor : {&codes_, &scales_, shifts_}) {
+    if (tensor != nullptr) tensor->release();
+  }
+}
+
+std::vector<TensorSpec> activation_tensors(const Checkpoint& checkpoint, const std::string& module) {
+  std::vector<TensorSpec> tensors;
+  for (const char* suffix : {kInputScaleSuffix, kOutputScaleSuffix}) {
+    if (const Tensor* scale = checkpoint.find(module + suffix)) tensors.push_back(*scale);
+  }
+  return tensors;
+}
+
+}  // namespace bitfold::quanto

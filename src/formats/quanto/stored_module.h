@@ -1,0 +1,74 @@
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "formats/description.h"
+#include "formats/quanto/contents.h"
+#include "formats/quanto/layout.h"
+
+namespace bitfold::quanto {
+
+/// A module rounds x to `scale * code(x / scale)` on its way in and on its way out.
+struct ActivationScales {
+  const QType* type;
+  float input;
+  float output;
+};
+
+/// One quantized module of a checkpoint, whichever release wrote it. A weight is `scale * code - shift`.
+///
+/// Making one checks names, types and shapes. Reading throws at a value that is not finite, and may be done
+/// from several threads at once.
+class StoredModule {
+ public:
+  /// `entry` has a weight type.
+  StoredModule(const Checkpoint& checkpoint, const MapEntry& entry, const Contents& contents);
+
+  const std::string& name() const { return name_; }
+  const Layout& layout() const { return layout_; }
+  CompressedModule describe() const;
+
+  /// If not, `layout()` has a row for each group.
+  bool knows_shape() const { return knows_shape_; }
+  void require_shape() const;
+
+  /// How many neighbours in a row share a scale and a shift.
+  size_t group_columns() const { return layout_.scales_last_axis() ? 1 : layout_.group_columns; }
+  size_t groups_per_row() const { return layout_.columns / group_columns(); }
+
+  /// A byte for each column: the bits of an int8 or of a float8, or an unsigned code of 4 or 2 bits.
+  void read_codes(size_t row, std::span<uint8_t> codes) const;
+  /// Both fill whole rows of `groups_per_row()`, from `first_row` on. At 8 bits the shifts are zero.
+  void read_scales(size_t first_row, std::span<float> scales) const;
+  void read_shifts(size_t first_row, std::span<float> shifts) const;
+  /// One for each group of each row.
+  std::vector<float> scales() const;
+
+  /// The definition of one row's weights.
+  void decode(size_t row, std::span<float> weights) const;
+
+  /// Nothing if activations stay in float.
+  std::optional<ActivationScales> activation_scales() const;
+
+  /// Call once the codes have been copied.
+  void release() const;
+
+ private:
+  void read_group_values(const Tensor& stored, size_t first_row, std::span<float> values) const;
+
+  const Checkpoint& checkpoint_;
+  std::string name_;
+  Setting setting_;
+  const Tensor& codes_;
+  const Tensor& scales_;
+  /// Floats, or integer zero-points. Null at 8 bits.
+  const Tensor* shifts_ = nullptr;
+  bool knows_shape_ = true;
+  Layout layout_;
+};
+
+/// The activation scales that the checkpoint has for this module, used or not.
+std::vector<TensorSpec> activation_tensors(const Checkpoint& checkpoint, const std::string& module);
+
+}  // namespace bitfold::quanto
