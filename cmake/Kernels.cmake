@@ -2,9 +2,13 @@
 
 set(BITFOLD_ISAS portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  list(APPEND BITFOLD_ISAS avx2)
+  list(APPEND BITFOLD_ISAS avx2 avx512)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  list(APPEND BITFOLD_ISAS neon)
 endif()
 set(BITFOLD_FLAGS_avx2 -mavx2 -mfma -mf16c)
+set(BITFOLD_FLAGS_avx512 ${BITFOLD_FLAGS_avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni)
+set(BITFOLD_FLAGS_neon -march=armv8.2-a+dotprod)
 
 foreach(isa IN LISTS BITFOLD_ISAS)
   add_library(bitfold_${isa} OBJECT)

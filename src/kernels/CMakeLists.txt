@@ -3,6 +3,7 @@ target_sources(bitfold PRIVATE
   dense_linear.cpp
   device_matrix.cpp
   float8.cpp
+  grouped_linear.cpp
   input_rounding.cpp
   integer_linear.cpp
   integer_matrix.cpp
@@ -12,6 +13,8 @@ target_sources(bitfold PRIVATE
 bitfold_kernel_sources(
   attention_kernels.cpp
   float_kernels.cpp
+  grouped_kernels.cpp
   integer_kernels.cpp
+  two_of_four_kernels.cpp
   vector_kernels.cpp)
 target_link_libraries(bitfold PRIVATE ${CMAKE_DL_LIBS})

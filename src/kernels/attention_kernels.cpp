@@ -9,10 +9,14 @@
 namespace bitfold::BITFOLD_ISA {
 namespace {
 
-constexpr size_t kTileQueries = kAccumulators / 2;
+// A tile spans no more than the 32 elements that a value is padded to.
+constexpr size_t kWidestTile = std::min<size_t>(4, 32 / kLanes);
+constexpr size_t kTileQueries = tile_rows(kWidestTile * 6 <= kAccumulators ? kWidestTile : 2);
 
 /// Fewer queries take a wider tile, to keep enough sums in flight.
-constexpr size_t tile_vectors(size_t queries) { return queries * 4 <= kAccumulators ? 4 : 2; }
+constexpr size_t tile_vectors(size_t queries) {
+  return queries * kWidestTile <= kAccumulators ? kWidestTile : 2;
+}
 
 template <class T>
 T* page_at(const HeadCache& cache, size_t position) {

@@ -78,7 +78,7 @@ template <size_t Tokens>
 }
 
 void multiply_panels(const float* panels, ConstFloats x, float factor, ConstFloats addend, Floats y) {
-  for_each_tile<kAccumulators / kPanelVectors>(x.rows, [&](size_t token, auto tokens) {
+  for_each_tile<tile_rows(kPanelVectors)>(x.rows, [&](size_t token, auto tokens) {
     for (size_t first = 0; first < y.columns; first += kPanelRows) {
       const size_t width = std::min(kPanelRows, y.columns - first);
       multiply_panel<tokens>(panels + first * x.columns, x.slice_rows(token, tokens), factor,

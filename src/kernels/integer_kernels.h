@@ -3,7 +3,8 @@
 //
 // A panel is a run of 64-byte lines. Bytes 4r to 4r + 3 of a line belong to row r, and hold four neighbouring
 // columns. Narrower codes stack such groups in bit planes: plane p of a line holds the p-th group of four. A
-// code stands for an unsigned byte, which is the weight plus the matrix's `offset`.
+// code stands for a byte, which is the weight plus the matrix's `offset`. The byte is unsigned, except where
+// the instruction set multiplies `ByteProducts::SignedWeights`.
 #pragma once
 
 #include <array>
@@ -11,18 +12,20 @@
 
 #include "base/matrix.h"
 #include "kernels/panel.h"
+#include "simd/byte_products.h"
 #include "simd/dispatch.h"
 
 namespace bitfold {
 
 constexpr size_t kGroupColumns = 4;
 constexpr size_t kLineBytes = kPanelRows * kGroupColumns;
-/// Rows are padded with zero activations to a multiple of this, which fills whole lines at every width.
-constexpr size_t kColumnAlignment = 16;
+/// Rows are padded with zero activations to a multiple of this, which fills whole lines and vectors.
+constexpr size_t kColumnAlignment = 32;
 
 enum class Coding {
   Bytes,        ///< 8 bits: the byte itself
   NibbleTable,  ///< 4 bits: an index into `table`
+  Nibbles,      ///< 4 bits: the byte itself, for grouped weights only
   CrumbTable,   ///< 2 bits: an index into `table`
   Crumbs,       ///< 2 bits: the byte itself
   TwoOfFour,    ///< 5 bits: two signed bytes for each group, and which of its columns they are in
@@ -35,13 +38,13 @@ constexpr size_t kSparseBlockColumns = 32;
 
 constexpr size_t code_bits(Coding coding) {
   if (coding == Coding::TwoOfFour) return 5;
-  return coding == Coding::Bytes ? 8 : coding == Coding::NibbleTable ? 4 : 2;
+  return coding == Coding::Bytes ? 8 : coding == Coding::NibbleTable || coding == Coding::Nibbles ? 4 : 2;
 }
 
 /// How activations meet the weights, from the most general to the fastest. All three give the same sums.
 enum class Dot {
   Words,       ///< 16-bit activations
-  Bytes,       ///< 8-bit activations, where two products always fit 16 bits
+  Bytes,       ///< 8-bit activations, where two products always fit 16 bits or are not `Paired`
   SmallBytes,  ///< 8-bit activations, where `kSmallProducts` products always fit 16 bits
 };
 
@@ -70,10 +73,15 @@ struct IntegerTokens {
 };
 
 struct IntegerKernels {
+  ByteProducts byte_products;
+  /// A batch is multiplied by this many rows at once, a multiple of `kPanelRows`.
+  size_t tile_rows;
+
   /// Puts one token's padded codes into the width and order that `dot` reads, and returns their sum.
   int32_t (*arrange)(std::span<const int16_t> codes, Dot dot, uint8_t* operands);
 
-  /// Beyond `kStreamingTokens` tokens, `scratch` holds `activation_bytes` for each padded weight.
+  /// Beyond `kStreamingTokens` tokens, `scratch` holds `activation_bytes` for each padded weight, with
+  /// the rows rounded up to whole tiles.
   void (*multiply)(const IntegerPanels& weights, const IntegerTokens& x, Floats y, uint8_t* scratch);
 
   /// Fills one panel from `kPanelRows` padded rows of codes, one code a byte. Not for `TwoOfFour`.

@@ -2,14 +2,11 @@
 
 #include <algorithm>
 
+#include "kernels/for_each_token.h"
+#include "kernels/row_tasks.h"
+
 namespace bitfold {
 namespace {
-
-size_t total_rows(const std::vector<IntegerMatrix>& matrices) {
-  size_t rows = 0;
-  for (const IntegerMatrix& matrix : matrices) rows += matrix.rows();
-  return rows;
-}
 
 class IntegerLinear final : public Linear {
  public:
@@ -30,24 +27,14 @@ class IntegerLinear final : public Linear {
     const size_t unpacked_row_bytes = padded_columns() * activation_bytes(dot_);
     const size_t panel_bytes =
         x.rows > kStreamingTokens ? kPanelRows * unpacked_row_bytes : matrices_.front().panel_bytes();
-    const size_t task_rows = rows_per_task(out_features(), panel_bytes, x.rows, runtime_.pool.size());
-
-    size_t tasks = 0;
-    for (const IntegerMatrix& matrix : matrices_) tasks += ceil_div(matrix.rows(), task_rows);
-    runtime_.pool.for_each(tasks, [&](size_t task) {
-      const IntegerMatrix* matrix = matrices_.data();
-      size_t first_output = 0;
-      for (; task * task_rows >= matrix->rows(); ++matrix) {
-        task -= ceil_div(matrix->rows(), task_rows);
-        first_output += matrix->rows();
-      }
-      const size_t first_row = task * task_rows;
-      const size_t rows = std::min(task_rows, matrix->rows() - first_row);
+    const size_t task_rows = round_up(
+        rows_per_task(out_features(), panel_bytes, x.rows, runtime_.pool.size()), kernels_.tile_rows);
+    const auto multiply = [&](const IntegerMatrix& matrix, size_t first_row, Floats outputs) {
       thread_local Buffer<uint8_t> unpacked;
-      kernels_.multiply(matrix->panels(first_row, rows), tokens,
-                        y.slice_columns(first_output + first_row, rows),
+      kernels_.multiply(matrix.panels(first_row, outputs.columns), tokens, outputs,
                         unpacked.scratch(task_rows * unpacked_row_bytes).data());
-    });
+    };
+    for_each_row_run(matrices_, task_rows, y, runtime_.pool, multiply);
   }
 
  private:
@@ -58,21 +45,17 @@ class IntegerLinear final : public Linear {
     thread_local Buffer<uint8_t> operand_buffer;
     thread_local Buffer<float> scale_buffer;
     thread_local Buffer<int32_t> sum_buffer;
-    // An odd number of cache lines between tokens keeps a tile's tokens out of each other's cache sets.
-    const size_t stride = (ceil_div(padded_columns() * activation_bytes(dot_), kLineBytes) | 1) * kLineBytes;
+    const size_t stride = token_stride(padded_columns() * activation_bytes(dot_));
     const MatrixView<uint8_t> operands{operand_buffer.scratch(x.rows * stride).data(), x.rows, stride};
     const std::span<float> scales = scale_buffer.scratch(x.rows);
     const std::span<int32_t> sums = sum_buffer.scratch(x.rows);
 
-    constexpr size_t kTokensPerTask = 8;
-    runtime_.pool.for_each_run(x.rows, kTokensPerTask, [&](size_t first, size_t count) {
+    for_each_token(runtime_.pool, x.rows, [&](size_t token) {
       thread_local Buffer<int16_t> code_buffer;
       const std::span<int16_t> codes = code_buffer.scratch(padded_columns());
       std::ranges::fill(codes.subspan(x.columns), 0);
-      for (size_t token = first; token < first + count; ++token) {
-        scales[token] = rounding_->round(x.row(token), codes.first(x.columns));
-        sums[token] = kernels_.arrange(codes, dot_, operands.row(token).data());
-      }
+      scales[token] = rounding_->round(x.row(token), codes.first(x.columns));
+      sums[token] = kernels_.arrange(codes, dot_, operands.row(token).data());
     });
     return {dot_, operands, scales.data(), sums.data()};
   }

@@ -18,6 +18,11 @@ Coding narrowest_coding(const Alphabet& alphabet) {
   return alphabet.size() <= 16 ? Coding::NibbleTable : Coding::Bytes;
 }
 
+void add_to_each(std::span<uint8_t> bytes, uint8_t term) {
+#pragma omp simd
+  for (size_t i = 0; i < bytes.size(); ++i) bytes[i] += term;
+}
+
 /// Fills one row's part of each line of a panel.
 void pack_two_of_four(std::span<const uint8_t> weights, uint8_t* line) {
   // Words are arranged with a group's even columns first, and these are the places in that order.
@@ -71,23 +76,27 @@ IntegerMatrix::IntegerMatrix(size_t columns, Coding coding, std::vector<float> s
 IntegerMatrix::IntegerMatrix(size_t columns, const Alphabet& alphabet, RowReader read_row,
                              std::vector<float> scales, std::vector<float> bias, Runtime& runtime)
     : IntegerMatrix(columns, narrowest_coding(alphabet), std::move(scales), std::move(bias)) {
-  offset_ = -alphabet.front();
-  largest_byte_ = alphabet.back() - alphabet.front();
+  const IntegerKernels& kernels = integer_kernels(runtime.isa);
+  const bool signed_bytes = kernels.byte_products == ByteProducts::SignedWeights && coding_ != Coding::Crumbs;
+  offset_ = signed_bytes ? 0 : -alphabet.front();
+  largest_paired_byte_ = kernels.byte_products == ByteProducts::Paired ? alphabet.back() + offset_ : 0;
   std::array<uint8_t, 256> byte_of_code{};
   for (size_t code = 0; code < alphabet.size(); ++code) {
     byte_of_code[code] = static_cast<uint8_t>(alphabet[code] + offset_);
   }
   std::copy_n(byte_of_code.begin(), table_.size(), table_.begin());
-  const bool look_up_now = coding_ == Coding::Bytes && !is_consecutive(alphabet);
+  const bool consecutive = is_consecutive(alphabet);
 
   runtime.pool.for_each_run(rows_, kPanelRows, [&](size_t first_row, size_t count) {
     std::vector<uint8_t> padded(kPanelRows * padded_columns());
     const MatrixView<uint8_t> codes{padded.data(), kPanelRows, padded_columns()};
     for (size_t i = 0; i < count; ++i) read_row(first_row + i, codes.row(i).first(columns_));
-    if (look_up_now) {
+    if (coding_ == Coding::Bytes && !consecutive) {
       for (uint8_t& code : padded) code = byte_of_code[code];
+    } else if (coding_ == Coding::Bytes && signed_bytes) {
+      add_to_each(padded, byte_of_code[0]);
     }
-    integer_kernels(runtime.isa).pack_panel(codes, coding_, &lines_[first_row / kPanelRows * panel_bytes()]);
+    kernels.pack_panel(codes, coding_, &lines_[first_row / kPanelRows * panel_bytes()]);
   });
 }
 
@@ -108,7 +117,8 @@ IntegerMatrix IntegerMatrix::two_of_four(size_t columns, RowReader read_row, std
 Dot IntegerMatrix::fastest_dot(int largest_activation) const {
   if (coding_ == Coding::TwoOfFour) return Dot::Words;
   const auto fit_16_bits = [&](size_t products) {
-    return products * largest_byte_ * largest_activation <= size_t{std::numeric_limits<int16_t>::max()};
+    return products * largest_paired_byte_ * largest_activation <=
+           size_t{std::numeric_limits<int16_t>::max()};
   };
   if (largest_activation > std::numeric_limits<int8_t>::max() || !fit_16_bits(2)) return Dot::Words;
   return fit_16_bits(kSmallProducts) ? Dot::SmallBytes : Dot::Bytes;

@@ -54,7 +54,7 @@ class IntegerMatrix {
   size_t columns_;
   Coding coding_;
   int32_t offset_ = 0;
-  int32_t largest_byte_ = 0;
+  int32_t largest_paired_byte_ = 0;  ///< 0 where products are not paired
   std::array<uint8_t, 16> table_{};
   std::vector<float> scales_;
   std::vector<float> bias_;

@@ -6,11 +6,13 @@
 #include <immintrin.h>
 
 #include "base/float16.h"
+#include "simd/byte_products.h"
 
 namespace bitfold::avx2 {
 
 constexpr size_t kVectorBytes = 32;
 constexpr size_t kAccumulators = 12;
+constexpr ByteProducts kByteProducts = ByteProducts::Paired;
 
 }  // namespace bitfold::avx2
 
@@ -50,10 +52,18 @@ inline void store(int8_t* target, I32 values) {
   store_bits(target, _mm_cvtsi128_si64(_mm_packs_epi16(halves, halves)));
 }
 
-inline U32 dot_pairs(I16 a, I16 b) { return as<U32>(_mm256_madd_epi16(as<__m256i>(a), as<__m256i>(b))); }
+inline U32 add_pair_dots(U32 sums, I16 a, I16 b) {
+  // Adding in place keeps a full tile from being shuffled between registers, and spilled.
+  asm("vpaddd %1, %0, %0" : "+x"(sums) : "x"(pinned(_mm256_madd_epi16(as<__m256i>(a), as<__m256i>(b)))));
+  return sums;
+}
 
 inline I16 dot_byte_pairs(U8 unsigned_bytes, U8 signed_bytes) {
   return as<I16>(_mm256_maddubs_epi16(as<__m256i>(unsigned_bytes), as<__m256i>(signed_bytes)));
+}
+
+inline U32 add_byte_dots(U32 sums, U8 weights, U8 signed_bytes) {
+  return add_pair_dots(sums, dot_byte_pairs(weights, signed_bytes), I16{} + 1);
 }
 
 inline U8 load_table(const uint8_t* entries) {

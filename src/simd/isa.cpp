@@ -1,33 +1,71 @@
 #include "simd/isa.h"
 
+#include <algorithm>
+#include <array>
 #include <string>
 
 #include <fmt/core.h>
+#include <sys/auxv.h>
 
 #include "base/strings.h"
 #include "bitfold/error.h"
 
 namespace bitfold {
+namespace {
 
-std::string_view isa_name(Isa isa) { return isa == Isa::Avx2 ? "avx2" : "portable"; }
+struct IsaInfo {
+  Isa isa;
+  std::string_view name;
+  std::string_view needs;
+};
+
+constexpr std::array<IsaInfo, 4> kIsas = {{
+    {Isa::Portable, "portable", "nothing"},
+    {Isa::Avx2, "avx2", "an x86-64 processor with AVX2, FMA and F16C"},
+    {Isa::Avx512, "avx512", "an x86-64 processor with AVX-512 F, BW, DQ, VL and VNNI"},
+    {Isa::Neon, "neon", "a 64-bit Arm processor with the dot-product extension"},
+}};
+
+bool runs_here(Isa isa) {
+#if defined(__x86_64__)
+  const bool avx2 =
+      __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("f16c");
+  if (isa == Isa::Avx2) return avx2;
+  if (isa == Isa::Avx512) {
+#ifdef BITFOLD_AVX512_EMULATION
+    return avx2;
+#else
+    return avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+           __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl") &&
+           __builtin_cpu_supports("avx512vnni");
+#endif
+  }
+#elif defined(__aarch64__)
+  if (isa == Isa::Neon) return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+#endif
+  return isa == Isa::Portable;
+}
+
+}  // namespace
+
+std::string_view isa_name(Isa isa) { return std::ranges::find(kIsas, isa, &IsaInfo::isa)->name; }
 
 std::vector<Isa> available_isas() {
-  std::vector<Isa> isas = {Isa::Portable};
-#ifdef __x86_64__
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("f16c")) {
-    isas.push_back(Isa::Avx2);
+  std::vector<Isa> isas;
+  for (const IsaInfo& info : kIsas) {
+    if (runs_here(info.isa)) isas.push_back(info.isa);
   }
-#endif
   return isas;
 }
 
 Isa require_isa(std::string_view name) {
+  const auto* info = std::ranges::find(kIsas, name, &IsaInfo::name);
+  if (info != kIsas.end() && runs_here(info->isa)) return info->isa;
   std::vector<std::string> names;
-  for (const Isa isa : available_isas()) {
-    if (isa_name(isa) == name) return isa;
-    names.emplace_back(isa_name(isa));
-  }
-  throw Error(fmt::format("--isa {}", name), "this build cannot run that instruction set on this CPU",
+  for (const Isa isa : available_isas()) names.emplace_back(isa_name(isa));
+  throw Error(fmt::format("--isa {}", name),
+              info == kIsas.end() ? "there is no such instruction set"
+                                  : fmt::format("this CPU cannot run it: it needs {}", info->needs),
               "use one of: " + join(names));
 }
 

@@ -5,8 +5,8 @@
 
 namespace bitfold {
 
-/// From slowest to fastest.
-enum class Isa { Portable, Avx2 };
+/// From slowest to fastest, among those that one processor can have.
+enum class Isa { Portable, Avx2, Avx512, Neon };
 
 std::string_view isa_name(Isa isa);
 

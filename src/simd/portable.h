@@ -5,12 +5,14 @@
 #include <cstddef>
 
 #include "base/float16.h"
+#include "simd/byte_products.h"
 
 namespace bitfold::portable {
 
 constexpr size_t kVectorBytes = 16;
 /// How many vectors a tile may keep in registers beside its operands.
 constexpr size_t kAccumulators = 12;
+constexpr ByteProducts kByteProducts = ByteProducts::Paired;
 
 }  // namespace bitfold::portable
 
@@ -58,18 +60,24 @@ inline void store(int8_t* target, I32 values) {
   store_bits(target, __builtin_convertvector(values, Quarters));
 }
 
-/// In each 32-bit lane, the dot product of two pairs of signed 16-bit values.
-inline U32 dot_pairs(I16 a, I16 b) {
+/// Adds, in each 32-bit lane, the dot product of two pairs of signed 16-bit values.
+inline U32 add_pair_dots(U32 sums, I16 a, I16 b) {
   const auto low = [](I16 pairs) { return as<I32>(as<U32>(pairs) << 16) >> 16; };
   const auto high = [](I16 pairs) { return as<I32>(pairs) >> 16; };
-  return as<U32>(low(a) * low(b)) + as<U32>(high(a) * high(b));
+  return sums + as<U32>(low(a) * low(b)) + as<U32>(high(a) * high(b));
 }
 
 /// In each 16-bit lane, the dot product of two unsigned bytes with two signed ones. It must fit 16 bits.
+/// Only where products are `ByteProducts::Paired`.
 inline I16 dot_byte_pairs(U8 unsigned_bytes, U8 signed_bytes) {
   const auto a = as<U16>(unsigned_bytes);
   const auto b = as<U16>(signed_bytes);
   return as<I16>(a & 0xFF) * (as<I16>(b << 8) >> 8) + as<I16>(a >> 8) * (as<I16>(b) >> 8);
+}
+
+/// Adds, in each 32-bit lane, the dot product of four bytes with four, as `kByteProducts` describes.
+inline U32 add_byte_dots(U32 sums, U8 weights, U8 signed_bytes) {
+  return add_pair_dots(sums, dot_byte_pairs(weights, signed_bytes), I16{} + 1);
 }
 
 /// A table of 16 bytes, in the form that `look_up` takes.
@@ -78,6 +86,7 @@ inline U8 load_table(const uint8_t* entries) { return load_bits<U8>(entries); }
 /// Each index is below 16.
 inline U8 look_up(U8 table, U8 indices) {
   U8 entries{};
+#pragma GCC unroll 1  // unrolled inside a tile, it takes a minute to compile
   for (size_t i = 0; i < kVectorBytes; ++i) entries[i] = table[indices[i]];
   return entries;
 }

@@ -4,6 +4,7 @@
 // library code that is too large to inline, so that no function is shared between instruction sets.
 #pragma once
 
+#include <algorithm>
 #include <limits>
 #include <type_traits>
 #include <utility>
@@ -13,6 +14,11 @@
 namespace bitfold::BITFOLD_ISA {
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
+
+/// How many rows of `vectors` sums a tile can keep. Each row also takes a register for its address.
+constexpr size_t tile_rows(size_t vectors) {
+  return std::min<size_t>(kAccumulators / vectors, vectors == 1 ? 12 : 8);
+}
 
 // Loops that the compiler must see through.
 
@@ -30,14 +36,18 @@ template <size_t N, class Body>
   unroll(body, std::make_index_sequence<N>{});
 }
 
-/// Covers [0, count) with calls to `body(first, Constant<size>)`: tiles of `Largest`, then one of the rest.
+/// Covers [0, count) with calls to `body(first, Constant<size>)`: tiles of `Largest`, then of four or fewer.
 template <size_t Largest, class Body>
 inline void for_each_tile(size_t count, const Body& body) {
+  constexpr size_t kLargestRest = std::min<size_t>(Largest - 1, 4);
   size_t first = 0;
   for (; first + Largest <= count; first += Largest) body(first, Constant<Largest>{});
-  unroll<Largest - 1>([&](auto smaller) {
-    if (count - first == smaller + 1) body(first, Constant<smaller + 1>{});
-  });
+  for (size_t rest = 0; first < count; first += rest) {
+    rest = std::min(count - first, kLargestRest);
+    unroll<kLargestRest>([&](auto smaller) {
+      if (rest == smaller + 1) body(first, Constant<smaller + 1>{});
+    });
+  }
 }
 
 /// Covers [0, count) with calls to `body(first, lanes)`. Passing `lanes` on to `load` and `store` makes one

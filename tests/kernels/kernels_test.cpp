@@ -7,6 +7,7 @@
 #include "formats/hessian.h"
 #include "kernels/attention_kernels.h"
 #include "kernels/dense_linear.h"
+#include "kernels/grouped_linear.h"
 #include "kernels/integer_linear.h"
 #include "kernels/linear_algebra.h"
 #include "kernels/vector_kernels.h"
@@ -149,6 +150,71 @@ TEST_P(Kernels, FineRoundingSurvivesOutliersWideRowsAndZeros) {
   for (size_t token = 0; token < 3; ++token) {
     EXPECT_LT(relative_l2(y.view().slice_rows(token, 1), expected.view().slice_rows(token, 1)), 2e-3);
   }
+}
+
+/// Random weights with scales and shifts that `dtype` holds. Row 0 has the largest code throughout.
+GroupedMatrix random_grouped(const GroupedMatrix::Layout& layout, DType dtype, Floats dense,
+                             std::vector<float> bias, std::mt19937& random, Runtime& runtime) {
+  const size_t groups = layout.columns / layout.group_columns;
+  const size_t levels = size_t{1} << layout.bits;
+  Matrix factors = random_matrix(layout.rows, 2 * groups, random);
+  std::vector<std::byte> stored(factors.values().size() * dtype_size(dtype));
+  narrow(dtype, factors.values(), stored.data());
+  widen(dtype, stored.data(), factors.values());
+  std::vector<uint8_t> codes(layout.rows * layout.columns);
+  for (size_t i = 0; i < codes.size(); ++i) {
+    codes[i] = static_cast<uint8_t>(i < layout.columns ? levels - 1 : random() % levels);
+    const float* scale = &factors.row(i / layout.columns)[i % layout.columns / layout.group_columns];
+    dense.data[i] = *scale * static_cast<float>(codes[i]) - scale[groups];
+  }
+  const auto read_row = [&](size_t row, const GroupedMatrix::Row& target) {
+    std::copy_n(&codes[row * layout.columns], layout.columns, target.codes.begin());
+    std::ranges::copy(factors.row(row).first(groups), target.scales.begin());
+    std::ranges::copy(factors.row(row).last(groups), target.shifts.begin());
+  };
+  return {layout, read_row, std::move(bias), runtime};
+}
+
+TEST_P(Kernels, GroupedProductAtEveryWidthAndGroupSize) {
+  std::vector<size_t> widths = {2, 4};
+  if (GroupedMatrix::takes_bytes(runtime.isa)) widths.push_back(8);
+  for (size_t trial = 0; trial < 90; ++trial) {
+    const size_t group = std::array<size_t, 5>{128, 96, 32, up_to(50), 128 + up_to(200)}[trial % 5];
+    const DType dtype = std::array{DType::BF16, DType::F16, DType::F32}[random() % 3];
+    const size_t rows = up_to(40);
+    Matrix weights(2 * rows, group * up_to(3));
+    const std::vector<float> bias = values_of(random_matrix(1, weights.rows(), random));
+    std::vector<GroupedMatrix> matrices;
+    for (const size_t first : {size_t{0}, rows}) {
+      matrices.push_back(random_grouped({rows, weights.columns(), group, widths[random() % widths.size()]},
+                                        dtype, weights.view().slice_rows(first, rows),
+                                        {&bias[first], &bias[first] + rows}, random, runtime));
+    }
+    Matrix x = random_matrix(1 + trial / 5, weights.columns(), random);
+    if (trial % 2 == 0) std::ranges::fill(x.row(0), -3);  // with row 0, the worst case for 16-bit sums
+
+    const Matrix y = apply_guarded(*grouped_linear(std::move(matrices), runtime), x);
+    ASSERT_LT(relative_l2(y, plain_product(x, weights, bias)), 0.025) << "trial " << trial;
+  }
+}
+
+TEST_P(Kernels, AnOutlierCoarsensOnlyItsBlockAndANanIsKept) {
+  const auto read_row = [](size_t /*row*/, const GroupedMatrix::Row& target) {
+    std::ranges::fill(target.codes.first(128), 0);
+    std::ranges::fill(target.codes.subspan(128), 9);
+    target.scales[0] = 1;
+    target.shifts[0] = 0;
+  };
+  std::vector<GroupedMatrix> matrices;
+  matrices.emplace_back(GroupedMatrix::Layout{1, 256, 256, 4}, read_row, std::vector<float>{}, runtime);
+  Matrix x(3, 256);
+  std::ranges::fill(x.row(0), 1);
+  x.row(0)[5] = 1e4;
+  x.row(2)[200] = NAN;
+  const Matrix y = apply_guarded(*grouped_linear(std::move(matrices), runtime), x);
+  EXPECT_NEAR(y.row(0)[0], 128 * 9, 128 * 9 * 0.03);
+  EXPECT_EQ(y.row(1)[0], 0);
+  EXPECT_TRUE(std::isnan(y.row(2)[0]));
 }
 
 TEST_P(Kernels, RowKernelsAtEveryTailLength) {

@@ -4,6 +4,7 @@
 
 #include "formats/slidesparse/slide.h"
 #include "kernels/dense_linear.h"
+#include "kernels/for_each_token.h"
 #include "kernels/integer_linear.h"
 
 namespace bitfold::slidesparse {
@@ -60,15 +61,11 @@ class LiftingLinear final : public Linear {
       : Linear(columns, slid->out_features()), pattern_(pattern), slid_(std::move(slid)), runtime_(runtime) {}
 
   void apply(ConstFloats x, Floats y) const override {
-    constexpr size_t kTokensPerTask = 8;
     thread_local Matrix buffer;
     buffer.reshape(x.rows, slid_->in_features());
     const Floats lifted = buffer;
-    runtime_.pool.for_each_run(x.rows, kTokensPerTask, [&](size_t first, size_t count) {
-      for (size_t token = first; token < first + count; ++token) {
-        lift(pattern_, x.row(token), lifted.row(token));
-      }
-    });
+    for_each_token(runtime_.pool, x.rows,
+                   [&](size_t token) { lift(pattern_, x.row(token), lifted.row(token)); });
     slid_->apply(lifted, y);
   }
 

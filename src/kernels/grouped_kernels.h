@@ -1,0 +1,54 @@
+// The product of float activations and weights of the form `scale * code - shift`, with a scale and a shift
+// for each group of a row's columns. Activations are rounded to 8 bits with a scale for each block of a
+// group, so an outlier coarsens only its neighbours. Panels are laid out as in kernels/integer_kernels.h.
+#pragma once
+
+#include "base/dtype.h"
+#include "kernels/integer_kernels.h"
+
+namespace bitfold {
+
+/// How a row is cut up, on both sides of the product.
+struct Grouping {
+  size_t groups;
+  size_t group_columns;
+  Coding coding;  ///< Crumbs, Nibbles, or, unless the instruction set pairs its byte products, Bytes
+
+  bool operator==(const Grouping&) const = default;
+
+  /// Longer blocks cost less, and shorter ones round better, which only 8-bit weights are fine enough to
+  /// show.
+  constexpr size_t block_columns() const { return coding == Coding::Bytes ? 64 : 128; }
+  constexpr size_t padded_group() const { return round_up(group_columns, kColumnAlignment); }
+  constexpr size_t padded_columns() const { return groups * padded_group(); }
+  constexpr size_t panel_bytes() const { return kPanelRows * padded_columns() * code_bits(coding) / 8; }
+  /// A panel's factors are, group by group, the scales of its rows and then their shifts.
+  constexpr size_t panel_factors() const { return groups * 2 * kPanelRows; }
+  /// A rounded token is its padded codes, then floats: for each group, its blocks' scales and its sum.
+  constexpr size_t token_bytes() const {
+    return padded_columns() + groups * (ceil_div(padded_group(), block_columns()) + 1) * sizeof(float);
+  }
+};
+
+/// Whole panels of one matrix. `bias` is padded like the rows.
+struct GroupedPanels {
+  Grouping grouping;
+  const uint8_t* lines;
+  const std::byte* factors;
+  DType factor_type;
+  const float* bias;
+  size_t rows;
+};
+
+struct GroupedKernels {
+  void (*round)(const float* token, const Grouping& grouping, uint8_t* rounded);
+
+  /// With the rows rounded up to whole tiles, `factors` holds theirs as floats, and beyond `kStreamingTokens`
+  /// tokens, `unpacked` holds a byte for each padded weight.
+  void (*multiply)(const GroupedPanels& weights, MatrixView<const uint8_t> tokens, Floats y, float* factors,
+                   uint8_t* unpacked);
+};
+
+BITFOLD_DECLARE_KERNEL_TABLE(GroupedKernels, grouped_kernels)
+
+}  // namespace bitfold

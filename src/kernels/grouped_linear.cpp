@@ -1,0 +1,144 @@
+#include "kernels/grouped_linear.h"
+
+#include <algorithm>
+#include <bit>
+#include <iterator>
+
+#include "base/float16.h"
+#include "kernels/for_each_token.h"
+#include "kernels/row_tasks.h"
+
+namespace bitfold {
+namespace {
+
+Coding plain_coding(size_t bits) {
+  return bits == 8 ? Coding::Bytes : bits == 4 ? Coding::Nibbles : Coding::Crumbs;
+}
+
+/// Factors are read for every token, so they are kept in 16 bits if that loses nothing.
+DType narrowest_type(std::span<const float> values) {
+  if (std::ranges::all_of(values, [](float value) { return (std::bit_cast<uint32_t>(value) << 16) == 0; })) {
+    return DType::BF16;
+  }
+  const auto is_half = [](float value) { return static_cast<float>(Float16::from(value)) == value; };
+  return std::ranges::all_of(values, is_half) ? DType::F16 : DType::F32;
+}
+
+/// Moves each group of a row to its padded place. Padding meets zero activations, so any code will do there.
+void spread_groups(std::span<uint8_t> codes, const Grouping& grouping) {
+  if (grouping.padded_group() == grouping.group_columns) return;
+  for (size_t group = grouping.groups; group-- > 1;) {
+    const uint8_t* source = &codes[group * grouping.group_columns];
+    std::copy_backward(source, source + grouping.group_columns,
+                       &codes[group * grouping.padded_group()] + grouping.group_columns);
+  }
+}
+
+/// The same weights, with each code 128 lower and stored as a signed byte.
+void make_signed(const GroupedMatrix::Row& row) {
+#pragma omp simd
+  for (size_t i = 0; i < row.codes.size(); ++i) row.codes[i] ^= 0x80;
+  for (size_t group = 0; group < row.scales.size(); ++group) row.shifts[group] -= 128 * row.scales[group];
+}
+
+class GroupedLinear final : public Linear {
+ public:
+  GroupedLinear(std::vector<GroupedMatrix> matrices, Runtime& runtime)
+      : Linear(matrices.front().grouping().groups * matrices.front().grouping().group_columns,
+               total_rows(matrices)),
+        matrices_(std::move(matrices)),
+        runtime_(runtime) {}
+
+  void apply(ConstFloats x, Floats y) const override {
+    const GroupedKernels& kernels = grouped_kernels(runtime_.isa);
+    const Grouping& grouping = matrices_.front().grouping();
+    thread_local Buffer<uint8_t> rounded;
+    const size_t stride = token_stride(grouping.token_bytes());
+    const MatrixView<uint8_t> tokens{rounded.scratch(x.rows * stride).data(), x.rows, stride};
+    for_each_token(runtime_.pool, x.rows, [&](size_t token) {
+      kernels.round(x.row(token).data(), grouping, tokens.row(token).data());
+    });
+
+    const bool unpacks = x.rows > kStreamingTokens;
+    const size_t panel_bytes = unpacks ? kPanelRows * grouping.padded_columns() : grouping.panel_bytes();
+    const size_t task_rows =
+        round_up(rows_per_task(out_features(), panel_bytes, x.rows, runtime_.pool.size()),
+                 integer_kernels(runtime_.isa).tile_rows);
+    const auto multiply = [&](const GroupedMatrix& matrix, size_t first_row, Floats outputs) {
+      thread_local Buffer<float> factors;
+      thread_local Buffer<uint8_t> unpacked;
+      kernels.multiply(matrix.panels(first_row, outputs.columns), tokens, outputs,
+                       factors.scratch(task_rows / kPanelRows * grouping.panel_factors()).data(),
+                       unpacked.scratch(task_rows * grouping.padded_columns()).data());
+    };
+    for_each_row_run(matrices_, task_rows, y, runtime_.pool, multiply);
+  }
+
+ private:
+  std::vector<GroupedMatrix> matrices_;
+  Runtime& runtime_;
+};
+
+}  // namespace
+
+GroupedMatrix::GroupedMatrix(const Layout& layout, RowReader read_row, std::vector<float> bias,
+                             Runtime& runtime)
+    : rows_(layout.rows),
+      grouping_{layout.columns / layout.group_columns, layout.group_columns, plain_coding(layout.bits)},
+      bias_(std::move(bias)),
+      lines_(Buffer<uint8_t>::for_weights(ceil_div(rows_, kPanelRows) * grouping_.panel_bytes())) {
+  bias_.resize(round_up(rows_, kPanelRows));
+  const IntegerKernels& kernels = integer_kernels(runtime.isa);
+  const bool signed_bytes = layout.bits == 8 && kernels.byte_products == ByteProducts::SignedWeights;
+  const size_t groups = grouping_.groups;
+
+  std::vector<float> factors(ceil_div(rows_, kPanelRows) * grouping_.panel_factors());
+  runtime.pool.for_each_run(rows_, kPanelRows, [&](size_t first_row, size_t count) {
+    const size_t panel = first_row / kPanelRows;
+    std::vector<uint8_t> padded(kPanelRows * grouping_.padded_columns());
+    std::vector<float> scales(groups);
+    std::vector<float> shifts(groups);
+    const MatrixView<uint8_t> codes{padded.data(), kPanelRows, grouping_.padded_columns()};
+    const Floats panel_factors{&factors[panel * grouping_.panel_factors()], groups, 2 * kPanelRows};
+    for (size_t i = 0; i < count; ++i) {
+      const Row row{codes.row(i).first(layout.columns), scales, shifts};
+      read_row(first_row + i, row);
+      if (signed_bytes) make_signed(row);
+      spread_groups(codes.row(i), grouping_);
+      for (size_t group = 0; group < groups; ++group) {
+        panel_factors.row(group)[i] = scales[group];
+        panel_factors.row(group)[kPanelRows + i] = shifts[group];
+      }
+    }
+    kernels.pack_panel(codes, grouping_.coding, &lines_[panel * grouping_.panel_bytes()]);
+  });
+
+  factor_type_ = narrowest_type(factors);
+  factors_ = Buffer<std::byte>::for_weights(factors.size() * dtype_size(factor_type_));
+  narrow(factor_type_, factors, factors_.data());
+}
+
+GroupedPanels GroupedMatrix::panels(size_t first_row, size_t count) const {
+  const size_t panel = first_row / kPanelRows;
+  return {grouping_,
+          &lines_[panel * grouping_.panel_bytes()],
+          &factors_[panel * grouping_.panel_factors() * dtype_size(factor_type_)],
+          factor_type_,
+          &bias_[first_row],
+          count};
+}
+
+LinearPtr grouped_linear(std::vector<GroupedMatrix> matrices, Runtime& runtime) {
+  std::vector<LinearPtr> parts;
+  for (auto first = matrices.begin(); first != matrices.end();) {
+    const auto last = std::find_if(first, matrices.end(), [&](const GroupedMatrix& next) {
+      return next.grouping() != first->grouping();
+    });
+    parts.push_back(std::make_unique<GroupedLinear>(
+        std::vector(std::make_move_iterator(first), std::make_move_iterator(last)), runtime));
+    first = last;
+  }
+  return side_by_side(std::move(parts));
+}
+
+}  // namespace bitfold
