@@ -1,5 +1,6 @@
 target_sources(bitfold PRIVATE
   buffer.cpp
+  cgroup.cpp
   dtype.cpp
   error.cpp
   file.cpp

@@ -4,9 +4,6 @@
 #include <atomic>
 #include <chrono>
 #include <exception>
-#include <fstream>
-#include <limits>
-#include <string>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -14,6 +11,7 @@
 #include <sched.h>
 
 #include "base/arithmetic.h"
+#include "base/cgroup.h"
 
 namespace bitfold {
 namespace {
@@ -33,16 +31,6 @@ void relax(unsigned& spins) {
 #endif
 }
 
-size_t cgroup_core_limit() {
-  int64_t quota = 0;
-  int64_t period = 0;
-  if (!(std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period)) {
-    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") >> quota;
-    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_period_us") >> period;
-  }
-  return quota > 0 && period > 0 ? ceil_div(quota, period) : std::numeric_limits<size_t>::max();
-}
-
 }  // namespace
 
 size_t available_cores() {
@@ -50,7 +38,7 @@ size_t available_cores() {
   const size_t cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0
                            ? CPU_COUNT(&allowed)
                            : std::thread::hardware_concurrency();
-  return std::max<size_t>(1, std::min(cores, cgroup_core_limit()));
+  return std::max<size_t>(1, std::min(cores, cgroup_cores("/").value_or(cores)));
 }
 
 // Each thread starts on its own contiguous share of the indices, which keeps its memory reads sequential, and
