@@ -13,15 +13,15 @@ struct Run {
   size_t count;
 };
 
-/// Cuts the batch into runs that stay within one sequence.
-std::vector<Run> cut_into_runs(const Batch& batch, size_t longest) {
+/// Cuts the batch, from `first_token` on, into runs that stay within one sequence.
+std::vector<Run> cut_into_runs(const Batch& batch, size_t first_token, size_t longest) {
   std::vector<Run> runs;
-  size_t start = 0;
+  size_t end = 0;
   for (const Segment& segment : batch.segments) {
-    for (size_t done = 0; done < segment.length; done += longest) {
-      runs.push_back({start + done, std::min(longest, segment.length - done)});
-    }
-    start += segment.length;
+    const size_t start = std::max(end, first_token);
+    end += segment.length;
+    for (size_t first = start; first < end; first += longest)
+      runs.push_back({first, std::min(longest, end - first)});
   }
   return runs;
 }
@@ -36,19 +36,21 @@ Attention::Attention(const DecoderConfig& config, size_t layer, const std::strin
   key_norm_.emplace(weights, module + ".k_norm", config.head_dim, config.norm_epsilon);
 }
 
-void Attention::apply(Batch& batch) const {
+void Attention::apply(Batch& batch, size_t first_wanted) const {
   for (const auto& [sequence, length] : batch.segments) {
     sequence->reserve(layer_, sequence->length() + length);
   }
-  const std::vector<Run> runs =
-      cut_into_runs(batch, ceil_div(kQueriesPerTask, config_.heads / config_.kv_heads));
   // Head by head, so that a thread mostly reads the cache lines that it wrote.
-  for (const auto stage : {&Attention::rotate_and_cache, &Attention::attend}) {
+  const auto for_each_run = [&](size_t first_token, const auto& stage) {
+    const std::vector<Run> runs =
+        cut_into_runs(batch, first_token, ceil_div(kQueriesPerTask, config_.heads / config_.kv_heads));
     runtime_.pool.for_each(config_.kv_heads * runs.size(), [&](size_t task) {
       const Run& run = runs[task % runs.size()];
       (this->*stage)(batch, task / runs.size(), run.first_token, run.count);
     });
-  }
+  };
+  for_each_run(0, &Attention::rotate_and_cache);
+  for_each_run(first_wanted, &Attention::attend);
 }
 
 void Attention::rotate_and_cache(Batch& batch, size_t kv_head, size_t first_token, size_t count) const {

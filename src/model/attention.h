@@ -13,8 +13,9 @@ class Attention {
   /// `module` is the layer's "self_attn".
   Attention(const DecoderConfig& config, size_t layer, const std::string& module, const Weights& weights);
 
-  /// From `batch.qkv`, which it rotates in place, to `batch.attended`.
-  void apply(Batch& batch) const;
+  /// From `batch.qkv`, which it rotates in place, to `batch.attended`. Tokens before `first_wanted` are only
+  /// cached.
+  void apply(Batch& batch, size_t first_wanted) const;
 
  private:
   friend class DeviceStack;

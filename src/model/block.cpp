@@ -32,34 +32,42 @@ Block::Block(const DecoderConfig& config, size_t layer, const Weights& weights, 
   }
 }
 
-void Block::apply(Floats hidden, Batch& batch) const {
-  const VectorKernels& kernels = vector_kernels(runtime_.isa);
-  const auto each_token = [&](FunctionRef<void(size_t)> body) {
-    for_each_token(runtime_.pool, batch.size(), body);
-  };
-
-  each_token([&](size_t token) { attention_norm_.apply(hidden.row(token), batch.normed.row(token)); });
+void Block::apply(Floats hidden, Batch& batch, size_t first_wanted) const {
+  for_each_token(runtime_.pool, batch.size(),
+                 [&](size_t token) { attention_norm_.apply(hidden.row(token), batch.normed.row(token)); });
   qkv_->apply(batch.normed, batch.qkv);
-  attention_.apply(batch);
-  if (attention_sub_norm_) {
-    each_token([&](size_t token) { attention_sub_norm_->apply(batch.attended.row(token)); });
-  }
-  output_->apply(batch.attended, batch.update);
+  attention_.apply(batch, first_wanted);
+  if (first_wanted == batch.size()) return;
+
+  const VectorKernels& kernels = vector_kernels(runtime_.isa);
+  const size_t tokens = batch.size() - first_wanted;
+  const auto each_token = [&](FunctionRef<void(size_t)> body) {
+    for_each_token(runtime_.pool, tokens, body);
+  };
+  const auto wanted = [&](Floats rows) { return rows.slice_rows(first_wanted, tokens); };
+  const Floats stream = wanted(hidden);
+  const Floats attended = wanted(batch.attended);
+  const Floats update = wanted(batch.update);
+  const Floats normed = wanted(batch.normed);
+  const Floats gate_up = wanted(batch.gate_up);
+
+  if (attention_sub_norm_) each_token([&](size_t token) { attention_sub_norm_->apply(attended.row(token)); });
+  output_->apply(attended, update);
 
   each_token([&](size_t token) {
-    kernels.add(hidden.row(token), batch.update.row(token).data());
-    mlp_norm_.apply(hidden.row(token), batch.normed.row(token));
+    kernels.add(stream.row(token), update.row(token).data());
+    mlp_norm_.apply(stream.row(token), normed.row(token));
   });
-  gate_up_->apply(batch.normed, batch.gate_up);
-  const Floats gate = batch.gate_up.view().slice_columns(0, down_->in_features());
-  const Floats up = batch.gate_up.view().slice_columns(gate.columns, gate.columns);
+  gate_up_->apply(normed, gate_up);
+  const Floats gate = gate_up.slice_columns(0, down_->in_features());
+  const Floats up = gate_up.slice_columns(gate.columns, gate.columns);
   const auto apply_gate = activation_ == Activation::Silu ? kernels.silu_gate : kernels.squared_relu_gate;
   each_token([&](size_t token) {
     apply_gate(gate.row(token), up.row(token).data());
     if (mlp_sub_norm_) mlp_sub_norm_->apply(gate.row(token));
   });
-  down_->apply(gate, batch.update);
-  each_token([&](size_t token) { kernels.add(hidden.row(token), batch.update.row(token).data()); });
+  down_->apply(gate, update);
+  each_token([&](size_t token) { kernels.add(stream.row(token), update.row(token).data()); });
 }
 
 }  // namespace bitfold

@@ -12,8 +12,9 @@ class Block {
   /// `config` must outlive the block.
   Block(const DecoderConfig& config, size_t layer, const Weights& weights);
 
-  /// Updates the residual stream, one row for each token of `batch`.
-  void apply(Floats hidden, Batch& batch) const;
+  /// Updates the residual stream, one row for each token of `batch`. Tokens before `first_wanted` only leave
+  /// their keys and values, which is all that a prompt needs of its last block.
+  void apply(Floats hidden, Batch& batch, size_t first_wanted = 0) const;
 
  private:
   friend class DeviceStack;

@@ -45,7 +45,7 @@ void Decoder::require_context(size_t tokens, std::string_view what) const {
               "use fewer tokens");
 }
 
-ConstFloats Decoder::forward(std::span<const Step> steps) {
+ConstFloats Decoder::forward(std::span<const Step> steps, size_t first_wanted) {
   std::vector<Segment> segments;
   for (const auto& [sequence, tokens] : steps) {
     require_context(sequence.length() + tokens.size(), "the text");
@@ -60,37 +60,38 @@ ConstFloats Decoder::forward(std::span<const Step> steps) {
   }
 
   if (device_stack_) {
-    device_stack_->apply(hidden_, batch_, 0);
+    device_stack_->apply(hidden_, batch_, first_wanted);
   } else {
-    for (const Block& block : blocks_) block.apply(hidden_, batch_);
+    for (const Block& block : blocks_)
+      block.apply(hidden_, batch_, &block == &blocks_.back() ? first_wanted : 0);
   }
-  for_each_token(runtime_.pool, batch_.size(), [&](size_t token) {
-    final_norm_.apply(hidden_.row(token));
-    if (!std::isfinite(vector_kernels(runtime_.isa).magnitudes(hidden_.row(token)).total)) {
+  const Floats wanted = hidden_.view().slice_rows(first_wanted, batch_.size() - first_wanted);
+  for_each_token(runtime_.pool, wanted.rows, [&](size_t token) {
+    final_norm_.apply(wanted.row(token));
+    if (!std::isfinite(vector_kernels(runtime_.isa).magnitudes(wanted.row(token)).total)) {
       throw Error(path_, "its output is NaN or infinite, so some of its weights probably are",
                   "download or save the model again");
     }
   });
   for (const auto& [sequence, length] : segments) sequence->set_length(sequence->length() + length);
-  return hidden_;
+  return wanted;
 }
 
 void Decoder::forward(Sequence& sequence, std::span<const Token> tokens,
                       FunctionRef<void(size_t, ConstFloats)> consume) {
   require_context(sequence.length() + tokens.size(), "the text");
-  const size_t batch = device_stack_ ? kDeviceBatchTokens : kBatchTokens;
-  for (size_t first = 0; first < tokens.size(); first += batch) {
-    consume(
-        first,
-        forward(std::array{Step{sequence, tokens.subspan(first, std::min(batch, tokens.size() - first))}}));
+  for (size_t first = 0; first < tokens.size(); first += batch_tokens()) {
+    const Step step{sequence, tokens.subspan(first, std::min(batch_tokens(), tokens.size() - first))};
+    consume(first, forward({&step, 1}));
   }
 }
 
 ConstFloats Decoder::advance(Sequence& sequence, std::span<const Token> tokens) {
-  ConstFloats last;
-  forward(sequence, tokens,
-          [&](size_t, ConstFloats hidden) { last = hidden.slice_rows(hidden.rows - 1, 1); });
-  return last;
+  require_context(sequence.length() + tokens.size(), "the text");
+  for (; tokens.size() > batch_tokens(); tokens = tokens.subspan(batch_tokens())) {
+    forward(std::array{Step{sequence, tokens.first(batch_tokens())}}, batch_tokens());
+  }
+  return forward(std::array{Step{sequence, tokens}}, tokens.size() - 1);
 }
 
 const Linear& Decoder::head() const {

@@ -40,15 +40,15 @@ class Decoder {
   /// Throws if `tokens` would not fit the context. `what` names them: "the prompt".
   void require_context(size_t tokens, std::string_view what) const;
 
-  /// Runs the steps of different sequences as one batch. The final hidden states, one row a token, are valid
-  /// until the next call.
-  ConstFloats forward(std::span<const Step> steps);
+  /// Runs the steps of different sequences as one batch. The final hidden states, one row for each token from
+  /// `first_wanted` on, are valid until the next call.
+  ConstFloats forward(std::span<const Step> steps, size_t first_wanted = 0);
 
   /// Runs any number of tokens, and hands each batch's final hidden states to `consume`.
   void forward(Sequence& sequence, std::span<const Token> tokens,
                FunctionRef<void(size_t first, ConstFloats hidden)> consume);
 
-  /// Runs `tokens`, and returns the last one's final hidden state.
+  /// Runs one or more tokens, and returns the last one's final hidden state.
   ConstFloats advance(Sequence& sequence, std::span<const Token> tokens);
 
   bool has_head() const { return head_ != nullptr; }
@@ -60,6 +60,8 @@ class Decoder {
   void best_logits(ConstFloats hidden, size_t best, std::span<float> logits);
 
  private:
+  size_t batch_tokens() const { return device_stack_ ? kDeviceBatchTokens : kBatchTokens; }
+
   std::string path_;
   DecoderConfig config_;
   Runtime& runtime_;

@@ -6,7 +6,7 @@
 #include <numeric>
 
 #include "kernels/float_kernels.h"
-#include "kernels/integer_linear.h"
+#include "kernels/grouped_linear.h"
 #include "kernels/vector_kernels.h"
 
 namespace bitfold {
@@ -44,36 +44,38 @@ struct ColumnMoments {
 
 LinearPtr rough_copy(const Tensor& head, const ColumnMoments& moments, Runtime& runtime) {
   const VectorKernels& kernels = vector_kernels(runtime.isa);
-  std::vector<float> scales(head.rows());
-  const auto read_row = [&](size_t row, std::span<uint8_t> codes) {
+  std::vector<float> inverse_deviations = moments.deviations;
+  for (float& value : inverse_deviations) value = 1 / value;
+  const auto read_row = [&](size_t row, const GroupedMatrix::Row& target) {
+    const std::span<uint8_t> codes = target.codes;
     thread_local Buffer<float> value_buffer;
     thread_local Buffer<int16_t> level_buffer;
     const std::span<float> values = value_buffer.scratch(codes.size());
     const std::span<int16_t> levels = level_buffer.scratch(codes.size());
     kernels.widen(head.dtype, head.row_data(row), values);
     const float* means = moments.means.data();
-    const float* deviations = moments.deviations.data();
+    const float* factors = inverse_deviations.data();
 #pragma omp simd
-    for (size_t i = 0; i < values.size(); ++i) values[i] = (values[i] - means[i]) / deviations[i];
+    for (size_t i = 0; i < values.size(); ++i) values[i] = (values[i] - means[i]) * factors[i];
     const Magnitudes magnitudes = kernels.magnitudes(values);
     if (!std::isfinite(magnitudes.total)) {
       head.fail("has a NaN or an infinity", "download or save the model again");
     }
-    scales[row] = magnitudes.largest / kLargestCode;
-    kernels.round_scaled(values, 1 / scales[row], kLargestCode, levels.data());
+    target.scales[0] = magnitudes.largest / kLargestCode;
+    target.shifts[0] = target.scales[0] * kLargestCode;
+    kernels.round_scaled(values, 1 / target.scales[0], kLargestCode, levels.data());
 #pragma omp simd
     for (size_t i = 0; i < codes.size(); ++i) codes[i] = static_cast<uint8_t>(levels[i] + kLargestCode);
   };
-  Alphabet alphabet(2 * kLargestCode + 1);
-  std::iota(alphabet.begin(), alphabet.end(), -kLargestCode);
-  std::vector<IntegerMatrix> matrices;
-  matrices.emplace_back(head.columns(), alphabet, read_row, scales, std::vector<float>{}, runtime)
-      .set_scales(scales);
-  return integer_linear(std::move(matrices), fine_rounding(runtime.isa), runtime);
+  std::vector<GroupedMatrix> matrices;
+  matrices.emplace_back(GroupedMatrix::Layout{head.rows(), head.columns(), head.columns(), 4}, read_row,
+                        std::vector<float>{}, runtime);
+  return grouped_linear(std::move(matrices), runtime);
 }
 
 /// The indices of the `count` largest values, in no order.
-std::vector<size_t> indices_of_largest(std::span<const float> values, size_t count) {
+std::vector<size_t> indices_of_largest(std::span<const float> values, size_t count, Isa isa) {
+  constexpr size_t kRun = 32;  // once the threshold has risen, nearly every run is passed over whole
   std::vector<size_t> kept;
   float threshold = -INFINITY;
   const auto prune = [&] {
@@ -82,9 +84,13 @@ std::vector<size_t> indices_of_largest(std::span<const float> values, size_t cou
     threshold = values[*last];
     kept.resize(count);
   };
-  for (size_t i = 0; i < values.size(); ++i) {
-    if (values[i] > threshold) kept.push_back(i);
-    if (kept.size() == 4 * count) prune();
+  for (size_t first = 0; first < values.size(); first += kRun) {
+    const std::span<const float> run = values.subspan(first, std::min(kRun, values.size() - first));
+    if (vector_kernels(isa).largest(run) <= threshold) continue;
+    for (size_t i = 0; i < run.size(); ++i) {
+      if (run[i] > threshold) kept.push_back(first + i);
+    }
+    if (kept.size() >= 2 * count) prune();
   }
   if (kept.size() > count) prune();
   return kept;
@@ -110,7 +116,7 @@ void HeadScreen::best_logits(std::span<const float> hidden, size_t best, std::sp
   std::ranges::transform(hidden, column_deviations_, scaled_hidden_.row(0).begin(), std::multiplies{});
   rough_head_->apply(scaled_hidden_, rough_logits_);
   const std::vector<size_t> shortlist =
-      indices_of_largest(rough_logits_.row(0).first(logits.size()), shortlist_size(best));
+      indices_of_largest(rough_logits_.row(0).first(logits.size()), shortlist_size(best), runtime_.isa);
 
   std::ranges::fill(logits, -INFINITY);
   runtime_.pool.for_each(shortlist.size(), [&](size_t i) {
