@@ -3,6 +3,7 @@ project(bitfold VERSION 0.1.0 LANGUAGES CXX)
 
 option(BITFOLD_TESTS "Build the tests" ON)
 option(BITFOLD_BENCHMARKS "Build the benchmarks" ON)
+option(BITFOLD_MPI "Build bitfold-mpi, which shares a compression among MPI ranks" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)

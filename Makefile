@@ -5,12 +5,19 @@ VENV := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/bitfold/venv
 JOBS := $(shell nproc)
 CXX_FILES = $(shell find bench include src tests -name '*.cpp' -o -name '*.h')
 
-.PHONY: build demo test conformance interop lint format check-all bench-quanto bench-orbitquant clean configure everything python
+.PHONY: build mpi demo test conformance interop lint format check-all bench-quanto bench-orbitquant clean configure everything python
 .NOTPARALLEL:
 
 ## The program, at build/bitfold.
 build: configure
 	cmake --build build --target bitfold-cli
+
+## build/bitfold-mpi, which shares a compression among the ranks of mpirun.
+mpi:
+	@tools/install-packages.sh build
+	@tools/install-packages.sh mpi
+	cmake --preset $(PRESET) --log-level=WARNING -DBITFOLD_MPI=ON
+	cmake --build build --target bitfold-mpi
 
 ## Compresses a real model, and scores, times and runs it.
 demo: build
@@ -25,7 +32,7 @@ conformance: everything python
 	$(VENV)/bin/pytest -q tests/conformance
 
 ## Against the upstream packages, on a real model.
-interop: everything python
+interop: mpi everything python
 	$(VENV)/bin/pytest -q tests/interop
 
 lint: configure python

@@ -7,11 +7,12 @@ case ${1:-} in
     wanted=(ca-certificates cmake g++ ninja-build pkg-config libbenchmark-dev libcli11-dev libcurl4-openssl-dev
       libfmt-dev libgmock-dev libgtest-dev libpcre2-dev libssl-dev libutf8proc-dev nlohmann-json3-dev)
     ;;
+  mpi) wanted=(libopenmpi-dev openmpi-bin) ;;
   cache) wanted=(ccache) ;;
   python) wanted=(python3 python3-dev python3-venv) ;;
   lint) wanted=(clang-format-19 clang-tidy-19) ;;
   *)
-    echo "usage: $0 build|cache|python|lint" >&2
+    echo "usage: $0 build|mpi|cache|python|lint" >&2
     exit 2
     ;;
 esac

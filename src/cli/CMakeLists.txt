@@ -1,13 +1,23 @@
-add_executable(bitfold-cli
+add_library(bitfold_commands STATIC
   checkpoint_commands.cpp
   command.cpp
   console.cpp
   info_command.cpp
-  main.cpp
   model_commands.cpp
+  program.cpp
   summary_report.cpp
   table.cpp)
-set_target_properties(bitfold-cli PROPERTIES OUTPUT_NAME bitfold)
-target_link_libraries(bitfold-cli PRIVATE bitfold CLI11::CLI11)
+target_link_libraries(bitfold_commands PUBLIC bitfold PRIVATE CLI11::CLI11)
 # Parsing arguments takes no time, but optimising the parser does.
-set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(program.cpp PROPERTIES COMPILE_OPTIONS -O0)
+
+add_executable(bitfold-cli main.cpp)
+set_target_properties(bitfold-cli PROPERTIES OUTPUT_NAME bitfold)
+target_link_libraries(bitfold-cli PRIVATE bitfold_commands)
+
+if(BITFOLD_MPI)
+  set(MPI_CXX_SKIP_MPICXX ON)
+  find_package(MPI REQUIRED COMPONENTS CXX)
+  add_executable(bitfold-mpi mpi_main.cpp)
+  target_link_libraries(bitfold-mpi PRIVATE bitfold_commands MPI::MPI_CXX)
+endif()

@@ -59,7 +59,7 @@ void choose_method(const Options& options, Console& console, CompressRequest& re
   }
 }
 
-void run_compress(const Options& options, Console& console) {
+void run_compress(const Options& options, Console& console, Cohort& cohort) {
   CompressRequest request{.destination = destination_of(options), .dry_run = options.has("--dry-run")};
   choose_method(options, console, request);
   request.recipe.options = method_options(options, *request.format);
@@ -71,11 +71,13 @@ void run_compress(const Options& options, Console& console) {
                                    .value_or(CalibrationRequest::kDefaultTokens);
   Runtime runtime(runtime_options(options));
 
-  if (!request.dry_run) request.destination.require_vacant();
+  const bool leads = cohort.rank() == 0;
+  if (leads && !request.dry_run) request.destination.require_vacant();
   request.source =
       locate_model(*options.text("SOURCE"), request.dry_run ? Need::Headers : Need::Weights, console);
   Console::stop_gently_on_interrupt();
-  const CompressResult result = compress(request, runtime, console);
+  const CompressResult result = compress(request, runtime, console, cohort);
+  if (!leads) return;
 
   Json json = summary_json(result.summary);
   json["source_size_bytes"] = result.source_bytes;
@@ -114,7 +116,7 @@ void run_export(const Options& options, Console& console) {
 
 }  // namespace
 
-Command compress_command() {
+Command compress_command(Cohort& cohort) {
   std::vector<OptionGroup> groups = {
       {"Options",
        {model_argument("SOURCE"),
@@ -143,9 +145,12 @@ Command compress_command() {
         {fmt::format("--method {} ({}; presets {})", method.name, method.summary, join(method.presets)),
          method.options});
   }
-  return {"compress", "Compress a checkpoint",
-          "bitfold compress HuggingFaceTB/SmolLM2-135M-Instruct smol-qint8 --method quanto", groups,
-          run_compress};
+  return {"compress",
+          "Compress a checkpoint",
+          "bitfold compress HuggingFaceTB/SmolLM2-135M-Instruct smol-qint8 --method quanto",
+          groups,
+          [&cohort](const Options& options, Console& console) { run_compress(options, console, cohort); },
+          /*shared=*/true};
 }
 
 Command inspect_command() {

@@ -1,11 +1,13 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
 #include "base/json_view.h"
 #include "base/options.h"
 #include "cli/console.h"
+#include "jobs/cohort.h"
 #include "kernels/runtime.h"
 
 namespace bitfold::cli {
@@ -15,17 +17,19 @@ struct OptionGroup {
   std::vector<OptionSpec> options;
 };
 
-/// A command as data, so that the argument parser stays in main.cpp. Every command takes `--json` and
+/// A command as data, so that the argument parser stays in program.cpp. Every command takes `--json` and
 /// `--quiet`.
 struct Command {
   std::string name;
   std::string summary;
   std::string example;
   std::vector<OptionGroup> groups;
-  void (*run)(const Options& options, Console& console);
+  std::function<void(const Options& options, Console& console)> run;
+  /// Whether every process of a cohort runs it, and not the leader alone.
+  bool shared = false;
 };
 
-Command compress_command();
+Command compress_command(Cohort& cohort);
 Command inspect_command();
 Command export_command();
 Command run_command();

@@ -89,6 +89,7 @@ class Compression {
     fs::create_directory(staging.path());
     copy_side_files(source_, staging.path(), format_side_files());
     write_tensors(store, TensorWriter(staging.path(), layout_.shards, layout_.stem));
+    untie_compressed_head(staging.path());
     encoder_->finish(staging.path());
     destination.require_vacant();
     staging.commit();
@@ -131,9 +132,15 @@ class Compression {
   void fill(const ModuleStore& store, Cohort& cohort) {
     if (!plan_.resumable) return;
     cohort.meet();
+    if (cohort.rank() > 0 && !store.belongs_to(identity_of(request_, source_, runtime_))) {
+      throw Error(
+          request_.destination.path.string(),
+          fmt::format("process {} does not see the job that process 0 began there", cohort.rank()),
+          "put SOURCE and OUT on a file system that all share, and give all the same options and --isa");
+    }
     Modules missing = all_modules();
     std::erase_if(missing, [&](size_t module) { return store.has(module); });
-    if (missing.size() < plan_.sources.size()) {
+    if (cohort.rank() == 0 && missing.size() < plan_.sources.size()) {
       reporter_.inform(fmt::format("resuming: {} of {} modules are already done",
                                    plan_.sources.size() - missing.size(), plan_.sources.size()));
     }
@@ -167,6 +174,14 @@ class Compression {
       });
     }
     copy_tensors(layout_.kept, writer, runtime_.pool, reporter_);
+  }
+
+  /// A loader would otherwise put the embedding in the head's place.
+  void untie_compressed_head(const fs::path& folder) const {
+    if (!source_.config() || std::ranges::count(plan_.sources, ModuleKind::Head, &Module::kind) == 0) return;
+    Json config = source_.config()->value();
+    config["tie_word_embeddings"] = false;
+    write_json(folder / "config.json", config);
   }
 
   void encode(const Modules& modules,

@@ -10,14 +10,17 @@ ModuleStore::ModuleStore(const fs::path& output, const Description& description)
     : folder_(hidden_sibling(output, "resume")), description_(description) {}
 
 void ModuleStore::adopt(const std::string& identity) const {
-  const fs::path path = folder_ / "job.txt";
-  if (fs::exists(path) && read_text(path, LineEnds::AsStored) == identity) return;
+  if (belongs_to(identity)) return;
   remove();
-  write_text(path, identity);
+  write_text(identity_path(), identity);
+}
+
+bool ModuleStore::belongs_to(const std::string& identity) const {
+  return fs::exists(identity_path()) && read_text(identity_path(), LineEnds::AsStored) == identity;
 }
 
 void ModuleStore::remove() const {
-  fs::remove(folder_ / "job.txt");  // first, so that a store that is half gone is never adopted
+  fs::remove(identity_path());  // first, so that a store that is half gone is never adopted
   fs::remove_all(folder_);
 }
 

@@ -16,6 +16,7 @@ class ModuleStore {
 
   /// Empties the store, unless it was left by a job with the same `identity`.
   void adopt(const std::string& identity) const;
+  bool belongs_to(const std::string& identity) const;
   void remove() const;
 
   bool has(size_t module) const { return fs::exists(tensors_path(module)); }
@@ -25,6 +26,7 @@ class ModuleStore {
   ModuleOutcome copy_to(size_t module, const TensorWriter& writer) const;
 
  private:
+  fs::path identity_path() const { return folder_ / "job.txt"; }
   fs::path tensors_path(size_t module) const { return folder_ / (std::to_string(module) + ".safetensors"); }
   fs::path outcome_path(size_t module) const { return folder_ / (std::to_string(module) + ".json"); }
 

@@ -107,7 +107,7 @@ Json config_entry(const Layout& layout) {
 
 class VptqEncoder final : public Encoder {
  public:
-  VptqEncoder(const Checkpoint& source, const Recipe& recipe) : source_(source), seed_(recipe.seed) {
+  VptqEncoder(const Checkpoint& source, const Recipe& recipe) : seed_(recipe.seed) {
     plan_.description.method = format().info().name;
     plan_.calibration = Calibration::Hessian;
     plan_.resumable = true;
@@ -138,7 +138,8 @@ class VptqEncoder final : public Encoder {
   void finish(const fs::path& folder) override {
     Json entries = Json::object();
     for (size_t i = 0; i < layouts_.size(); ++i) entries[plan_.sources[i].name] = config_entry(layouts_[i]);
-    Json config = source_.config() ? source_.config()->value() : Json::object();
+    const std::optional<JsonView> copied = JsonView::read_if_present(folder / "config.json");
+    Json config = copied ? copied->value() : Json::object();
     config["quantization_config"] = {{"quant_method", "vptq"}, {"config_for_layers", entries}};
     write_json(folder / "config.json", config);
   }
@@ -167,7 +168,6 @@ class VptqEncoder final : public Encoder {
     }
   }
 
-  const Checkpoint& source_;
   uint64_t seed_;
   Plan plan_;
   /// One for each of the plan's modules.

@@ -1,0 +1,50 @@
+// bitfold-mpi: the same commands, with `compress` shared among the ranks. Modules travel through the file
+// system, so MPI carries only the ranks' numbers, their meetings and the news of a failure.
+#include <chrono>
+#include <thread>
+
+#include <mpi.h>
+
+#include "cli/program.h"
+
+namespace bitfold::cli {
+namespace {
+
+class MpiWorld final : public Cohort {
+ public:
+  MpiWorld() {
+    MPI_Comm_size(MPI_COMM_WORLD, &size_);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank_);
+  }
+
+  size_t size() const override { return size_; }
+  size_t rank() const override { return rank_; }
+
+  /// MPI_Barrier would spin, on a core that a slower rank could use.
+  void meet() override {
+    MPI_Request barrier = MPI_REQUEST_NULL;
+    MPI_Ibarrier(MPI_COMM_WORLD, &barrier);
+    for (int done = 0; MPI_Test(&barrier, &done, MPI_STATUS_IGNORE) == MPI_SUCCESS && done == 0;) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(5));
+    }
+  }
+
+ private:
+  int size_ = 1;
+  int rank_ = 0;
+};
+
+}  // namespace
+}  // namespace bitfold::cli
+
+int main(int argc, char** argv) {
+  int threading = 0;
+  MPI_Init_thread(&argc, &argv, MPI_THREAD_FUNNELED, &threading);
+  bitfold::cli::MpiWorld world;
+  const int status = bitfold::cli::run_program(argc, argv, world);
+  // The others would wait for this rank for ever. What they have finished is kept for the next run.
+  if (status != 0) MPI_Abort(MPI_COMM_WORLD, status);
+  world.meet();
+  MPI_Finalize();
+  return status;
+}
