@@ -17,9 +17,7 @@ namespace {
 
 /// Outputs that one thread sweeps at a time. Every usual vector length divides it.
 constexpr size_t kStripRows = 48;
-constexpr float kDamping = 0.02F;
 constexpr size_t kRehearsalBeam = 3;
-constexpr size_t kFinalBeam = 16;
 constexpr double kCostCeiling = 256;
 
 void round_to(DType dtype, std::span<float> values) {

@@ -14,6 +14,11 @@
 
 namespace bitfold::vptq {
 
+/// Of each input's own energy.
+constexpr float kDamping = 0.02F;
+/// How many centroids the last sweep tries for each vector.
+constexpr size_t kFinalBeam = 16;
+
 struct QuantizedBand : Band {
   Codebooks codebooks;
   /// By vector row, and then by column of the band.

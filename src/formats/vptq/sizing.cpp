@@ -27,9 +27,11 @@ struct Inefficiency {
 constexpr std::array<Inefficiency, 4> kInefficiencies = {
     {{2, 2.1, 4.0}, {4, 1.7, 2.0}, {6, 1.55, 1.75}, {8, 1.45, 1.65}}};
 
-/// What a weight's share of its module's loss costs the model.
+/// KL divergence for each weight, with one kind of projection of SmolLM2-135M quantized at a time.
 double sensitivity(const Module& module) {
-  static const std::map<std::string, double> by_kind = {{"q_proj", 1}};
+  static const std::map<std::string, double> by_kind = {{"q_proj", 0.5},    {"k_proj", 2.5},
+                                                        {"v_proj", 3},      {"o_proj", 0.7},
+                                                        {"gate_proj", 0.6}, {"down_proj", 1.2}};
   const auto known = by_kind.find(last_name_part(module.name));
   return known == by_kind.end() ? 1 : known->second;
 }
@@ -133,7 +135,7 @@ struct Upgrade {
   size_t module = 0;
   size_t candidate = 0;
 
-  /// Of equals, the later module goes first: its errors are the least made up for.
+  /// Of equals, the later module goes first: the last layers' errors cost the most.
   auto operator<=>(const Upgrade&) const = default;
 };
 
