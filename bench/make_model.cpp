@@ -50,13 +50,15 @@ std::vector<TensorSpec> yue2_tensors(ModelShape shape) {
   return tensors;
 }
 
-void make_model(const ModelShape& shape, const fs::path& folder) {
+void make_model(const ModelShape& shape, const fs::path& folder, bool sparse) {
   if (fs::exists(folder)) throw Error(folder.string(), "it already exists", "choose another name");
   Staging staging(folder);
   if (shape.model_type == "yue2") {
     write_random_tensors(staging.path(), yue2_tensors(shape));
     write_text(staging.path() / "config.json",
                R"({"architectures": ["YuE2ForCausalLM"], "model_type": "yue2"})");
+  } else if (sparse) {
+    write_sparse_model(staging.path(), shape);
   } else {
     write_random_model(staging.path(), shape);
   }
@@ -68,12 +70,15 @@ void make_model(const ModelShape& shape, const fs::path& folder) {
 
 int main(int argc, char** argv) try {
   const auto& shapes = bitfold::published_shapes();
-  if (argc != 3 || !shapes.contains(argv[1])) {
-    fmt::print(stderr, "usage: bitfold-make-model SHAPE FOLDER\nshapes:\n");
+  const bool sparse = argc == 4 && argv[3] == std::string("--sparse") && argv[1] != std::string("yue2-3b");
+  if ((argc != 3 && !sparse) || !shapes.contains(argv[1])) {
+    fmt::print(stderr,
+               "usage: bitfold-make-model SHAPE FOLDER [--sparse]\n--sparse writes headers only, for a dry "
+               "run; not for yue2-3b\nshapes:\n");
     for (const auto& [name, shape] : shapes) fmt::print(stderr, "  {}\n", name);
     return 2;
   }
-  bitfold::make_model(shapes.at(argv[1]), argv[2]);
+  bitfold::make_model(shapes.at(argv[1]), argv[2], sparse);
   return 0;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "bitfold-make-model: %s\n", error.what());

@@ -53,6 +53,14 @@ Json config_of(const ModelShape& shape) {
   return config;
 }
 
+TensorWriter create_files(const fs::path& folder, const std::vector<TensorSpec>& tensors) {
+  std::vector<std::vector<TensorSpec>> groups;
+  groups.reserve(tensors.size());
+  for (const TensorSpec& tensor : tensors) groups.push_back({tensor});
+  fs::create_directories(folder);
+  return {folder, pack_shards(groups, "model"), "model"};
+}
+
 }  // namespace
 
 std::vector<TensorSpec> tensors_of(const ModelShape& shape) {
@@ -95,11 +103,7 @@ std::vector<TensorSpec> tensors_of(const ModelShape& shape) {
 }
 
 void write_random_tensors(const fs::path& folder, const std::vector<TensorSpec>& tensors, uint64_t seed) {
-  std::vector<std::vector<TensorSpec>> groups;
-  groups.reserve(tensors.size());
-  for (const TensorSpec& tensor : tensors) groups.push_back({tensor});
-  fs::create_directories(folder);
-  const TensorWriter writer(folder, pack_shards(groups, "model"), "model");
+  const TensorWriter writer = create_files(folder, tensors);
   ThreadPool pool;
   uint64_t key = (seed + 1) << 40;
   for (const TensorSpec& tensor : tensors) {
@@ -110,6 +114,11 @@ void write_random_tensors(const fs::path& folder, const std::vector<TensorSpec>&
 
 void write_random_model(const fs::path& folder, const ModelShape& shape, uint64_t seed) {
   write_random_tensors(folder, tensors_of(shape), seed);
+  write_json(folder / "config.json", config_of(shape));
+}
+
+void write_sparse_model(const fs::path& folder, const ModelShape& shape) {
+  create_files(folder, tensors_of(shape));
   write_json(folder / "config.json", config_of(shape));
 }
 

@@ -35,4 +35,7 @@ void write_random_tensors(const fs::path& folder, const std::vector<TensorSpec>&
 /// The same, with a config.json that transformers accepts.
 void write_random_model(const fs::path& folder, const ModelShape& shape, uint64_t seed = 0);
 
+/// With weights of zero in sparse files, which take no time and no space: for dry runs.
+void write_sparse_model(const fs::path& folder, const ModelShape& shape);
+
 }  // namespace bitfold

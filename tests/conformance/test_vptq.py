@@ -1,6 +1,8 @@
 """VPTQ against checkpoints and outputs that upstream wrote."""
 
 import json
+import subprocess
+from pathlib import Path
 
 import pytest
 from oracle import assert_expected_weights, expected_outputs, load_weights, relative_l2
@@ -51,3 +53,17 @@ def test_a_config_alone_describes_its_checkpoint(bitfold, case):
 def test_the_defining_manifest(bitfold, manifest):
     summary = bitfold.json("inspect", manifest)
     assert (summary["module_count"], round(summary["bits_per_weight"], 2)) == (224, 3.79)
+
+
+def test_the_defining_manifest_plans_its_own_model(bitfold, manifest, tmp_path):
+    make_model = Path(bitfold.path).with_name("bitfold-make-model")
+    subprocess.run([make_model, "llama-3.1-8b", tmp_path / "dense", "--sparse"], check=True)
+    plan = bitfold.json("compress", tmp_path / "dense", tmp_path / "out", "--like", manifest, "--dry-run")
+    assert plan["modules"] == bitfold.json("inspect", manifest)["modules"]
+
+
+@pytest.mark.parametrize(("preset", "most"), [("v8-k256-256", 0.0105), ("v4-k256-0", 0.0140)])
+def test_layer_quality(bitfold, shared, preset, most):
+    program = Path(bitfold.path).with_name("bitfold-vptq-quantize")
+    layer = shared / "conformance" / "vptq" / "layer-quality" / "layer.safetensors"
+    assert json.loads(subprocess.check_output([program, preset, layer]))["relative_loss"] <= most
