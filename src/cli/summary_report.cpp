@@ -1,11 +1,14 @@
 #include "cli/summary_report.h"
 
 #include <algorithm>
+#include <cmath>
+#include <set>
 
 #include <fmt/core.h>
 
 #include "base/json.h"
 #include "base/strings.h"
+#include "formats/module_names.h"
 
 namespace bitfold::cli {
 namespace {
@@ -15,36 +18,59 @@ Json or_null(const std::optional<T>& value) {
   return value ? Json(*value) : Json();
 }
 
-/// "layers.3.mlp" and "layers.4.mlp" both give "layers.*.mlp".
-std::string without_numbers(std::string_view name) {
-  std::vector<std::string> parts;
-  for (const std::string_view part : split(name, '.')) parts.emplace_back(parse_integer(part) ? "*" : part);
-  return join(parts, ".");
-}
-
-/// Merges rows that differ only in the numbers of their first cell, a name, and puts a count after that cell.
-std::vector<TableRow> fold(const std::vector<TableRow>& rows) {
-  struct Fold {
-    TableRow pattern;
-    std::string first_name;
-    size_t count;
-  };
-  std::vector<Fold> folds;
-  for (const TableRow& row : rows) {
-    TableRow pattern = row;
-    pattern[0] = without_numbers(row[0]);
-    const auto found = std::ranges::find(folds, pattern, &Fold::pattern);
-    if (found == folds.end()) {
-      folds.push_back({pattern, row[0], 1});
-    } else {
-      ++found->count;
+/// "{0-3,7}".
+std::string layer_ranges(const std::set<int64_t>& layers) {
+  std::vector<std::string> ranges;
+  for (const int64_t layer : layers) {
+    if (!layers.contains(layer - 1)) {
+      ranges.push_back(std::to_string(layer));
+    } else if (!layers.contains(layer + 1)) {
+      ranges.back() += fmt::format("-{}", layer);
     }
   }
+  return "{" + join(ranges, ",") + "}";
+}
+
+/// Rows that differ only in the numbers of their first cell, a name.
+struct Fold {
+  TableRow pattern;
+  std::vector<std::string> names;
+
+  /// Where other layers of the same name differ, it says which these are, if that is brief.
+  std::string name(bool stands_for_all) const {
+    constexpr size_t kLongestRanges = 24;
+    if (names.size() == 1) return names.front();
+    std::string folded = pattern.front();
+    const size_t star = folded.find('*');
+    if (stands_for_all || std::ranges::count(folded, '*') != 1) return folded;
+    std::set<int64_t> layers;
+    for (const std::string& full : names) {
+      layers.insert(parse_integer(split(std::string_view(full).substr(star), '.').front()).value_or(0));
+    }
+    const std::string ranges = layer_ranges(layers);
+    return ranges.size() > kLongestRanges ? folded : folded.replace(star, 1, ranges);
+  }
+};
+
+/// Merges the rows of repeated layers, and puts a count after each name.
+std::vector<TableRow> fold(const std::vector<TableRow>& rows) {
+  std::vector<std::vector<Fold>> namesakes;
+  for (const TableRow& row : rows) {
+    TableRow pattern = row;
+    pattern[0] = without_layer_numbers(row[0]);
+    auto folds = std::ranges::find(namesakes, pattern[0], [](const auto& all) { return all[0].pattern[0]; });
+    if (folds == namesakes.end()) folds = namesakes.emplace(folds);
+    auto found = std::ranges::find(*folds, pattern, &Fold::pattern);
+    if (found == folds->end()) found = folds->insert(found, {pattern});
+    found->names.push_back(row[0]);
+  }
   std::vector<TableRow> folded;
-  for (auto& [row, first_name, count] : folds) {
-    if (count == 1) row[0] = first_name;
-    row.insert(row.begin() + 1, std::to_string(count));
-    folded.push_back(row);
+  for (const std::vector<Fold>& folds : namesakes) {
+    for (const Fold& each : folds) {
+      TableRow& row = folded.emplace_back(each.pattern);
+      row[0] = each.name(folds.size() == 1);
+      row.insert(row.begin() + 1, std::to_string(each.names.size()));
+    }
   }
   return folded;
 }
@@ -67,7 +93,53 @@ std::string module_table(const Summary& summary) {
   }
   rows = fold(rows);
   rows.insert(rows.begin(), {"module", "count", "shape", "stored as", "bits"});
-  return format_table(rows);
+  return format_table(rows, "lrllr");
+}
+
+/// Nothing where a bare manifest does not say.
+std::optional<uint64_t> compressed_bytes(const Description& compressed) {
+  const std::optional<double> bits = compressed.bits_per_weight();
+  if (!bits) return std::nullopt;
+  return std::llround(*bits * static_cast<double>(*compressed.weight_count()) / 8);
+}
+
+/// A bare manifest gives at best an estimate, from the matrices that it tells of.
+std::optional<uint64_t> dense_bytes(const Summary& summary, uint64_t compressed) {
+  if (summary.size_bytes) return *summary.size_bytes - std::min(compressed, *summary.size_bytes);
+  if (summary.dense.empty()) return std::nullopt;
+  uint64_t bytes = 0;
+  for (const DenseModule& module : summary.dense) {
+    if (!module.tied) bytes += TensorSpec{.dtype = module.dtype, .shape = module.shape}.byte_size();
+  }
+  return bytes;
+}
+
+std::vector<TableRow> total_rows(const Summary& summary) {
+  const Description& compressed = summary.compressed;
+  const std::optional<uint64_t> weights = compressed.weight_count();
+  const std::optional<uint64_t> bytes = compressed_bytes(compressed);
+  std::vector<TableRow> totals = {{"method", compressed.method}};
+  if (!compressed.modules.empty()) {
+    totals.push_back({"compressed", fmt::format("{} modules{}{}", compressed.modules.size(),
+                                                weights ? ", " + format_count(*weights) + " weights" : "",
+                                                bytes ? ", in " + format_bytes(*bytes) : "")});
+    totals.push_back({"bits per weight", bits_text(compressed.bits_per_weight()) +
+                                             (bytes ? ", with every scale, codebook and pad counted" : "")});
+  }
+  const std::optional<uint64_t> rest = bytes ? dense_bytes(summary, *bytes) : std::nullopt;
+  if (rest) {
+    const double share = 100 * static_cast<double>(*rest) / static_cast<double>(*rest + *bytes);
+    totals.push_back(
+        {"stays dense", fmt::format("{}, {:.0f}% of the size: {}norms and any biases", format_bytes(*rest),
+                                    share, summary.dense.empty() ? "" : "the dense modules above, ")});
+  }
+  if (summary.size_bytes) {
+    totals.push_back({"size on disk", format_bytes(*summary.size_bytes)});
+  } else if (bytes) {
+    totals.push_back({"size on disk", rest ? "about " + format_bytes(*bytes + *rest)
+                                           : format_bytes(*bytes) + ", and what stays dense"});
+  }
+  return totals;
 }
 
 }  // namespace
@@ -102,14 +174,7 @@ Json summary_json(const Summary& summary) {
 
 std::string summary_text(const Summary& summary, const std::vector<TableRow>& more_totals) {
   const Description& compressed = summary.compressed;
-  std::vector<TableRow> totals = {{"method", compressed.method}};
-  if (!compressed.modules.empty()) {
-    const std::optional<uint64_t> weights = compressed.weight_count();
-    totals.push_back({"compressed", fmt::format("{} modules{}", compressed.modules.size(),
-                                                weights ? ", " + format_count(*weights) + " weights" : "")});
-    totals.push_back({"bits per weight", bits_text(compressed.bits_per_weight())});
-  }
-  if (summary.size_bytes) totals.push_back({"size", format_bytes(*summary.size_bytes)});
+  std::vector<TableRow> totals = total_rows(summary);
   std::ranges::copy(more_totals, std::back_inserter(totals));
 
   std::string text = module_table(summary) + '\n' + format_table(totals);

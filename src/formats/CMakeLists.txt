@@ -3,6 +3,7 @@ target_sources(bitfold PRIVATE
   error_feedback.cpp
   gptq.cpp
   hessian.cpp
+  module_names.cpp
   reader.cpp
   recipe.cpp
   registry.cpp)

@@ -2,23 +2,60 @@
 
 #include <set>
 
+#include "base/strings.h"
 #include "bitfold/error.h"
 #include "formats/registry.h"
 
 namespace bitfold {
 namespace {
 
+/// Copied from a web page's table, each line reads `| "key": 1, | |`. No line of JSON starts with a bar.
+std::string without_table_bars(std::string_view text) {
+  constexpr std::string_view kFrame = "| \t";
+  std::string plain;
+  for (std::string_view line : split(text, '\n')) {
+    if (trim(line).starts_with('|')) {
+      const bool is_rule = line.find_first_not_of("| \t:-") == line.npos;
+      line = is_rule
+                 ? ""
+                 : line.substr(0, line.find_last_not_of(kFrame) + 1).substr(line.find_first_not_of(kFrame));
+    }
+    plain.append(line).push_back('\n');
+  }
+  return plain;
+}
+
+JsonView read_bare_manifest(const fs::path& path) {
+  return JsonView::parse(without_table_bars(read_text(path)), path.string());
+}
+
+/// A manifest that is a language model's config also tells the size of the embedding and the head.
+Summary summarize_manifest(const JsonView& manifest) {
+  Summary summary{.compressed = describe_manifest(manifest)};
+  if (summary.compressed.modules.empty() || !manifest.has("vocab_size") || !manifest.has("hidden_size"))
+    return summary;
+  const Shape shape = {manifest.at("vocab_size").count(), manifest.at("hidden_size").count()};
+  const DType dtype = parse_dense_float(manifest.string_or("dtype", manifest.string_or("torch_dtype", "")))
+                          .value_or(DType::BF16);
+  summary.dense = {{"model.embed_tokens", ModuleKind::Embedding, dtype, shape, false}};
+  if (summary.compressed.find("lm_head") == nullptr) {
+    summary.dense.push_back(
+        {"lm_head", ModuleKind::Head, dtype, shape, manifest.boolean_or("tie_word_embeddings", false)});
+  }
+  return summary;
+}
+
+}  // namespace
+
 // Going by the name spares reading gigabytes of weights as text, only to find that they are not JSON.
-bool is_checkpoint(const fs::path& path) {
+bool names_checkpoint(const fs::path& path) {
   constexpr uint64_t kMaxManifestBytes = 100'000'000;
   return fs::is_directory(path) || path.extension() == ".safetensors" ||
          (fs::is_regular_file(path) && fs::file_size(path) > kMaxManifestBytes);
 }
 
-}  // namespace
-
 Summary inspect(const fs::path& path) {
-  if (!is_checkpoint(path)) return {.compressed = describe_manifest(JsonView::read(path))};
+  if (!names_checkpoint(path)) return summarize_manifest(read_bare_manifest(path));
   const Checkpoint checkpoint(path);
   const std::unique_ptr<Reader> reader = open_reader(checkpoint);
   const Description compressed = reader ? reader->description() : Description{.method = "dense"};
@@ -26,7 +63,7 @@ Summary inspect(const fs::path& path) {
 }
 
 JsonView read_manifest(const fs::path& path) {
-  if (!is_checkpoint(path)) return JsonView::read(path);
+  if (!names_checkpoint(path)) return read_bare_manifest(path);
   const Checkpoint checkpoint(path);
   const std::unique_ptr<Reader> reader = open_reader(checkpoint);
   if (!reader) {

@@ -28,6 +28,9 @@ struct Summary {
   std::optional<uint64_t> size_bytes;
 };
 
+/// As opposed to a bare manifest.
+bool names_checkpoint(const fs::path& path);
+
 /// `path` is a checkpoint or a manifest.
 Summary inspect(const fs::path& path);
 

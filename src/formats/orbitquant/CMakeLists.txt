@@ -9,6 +9,7 @@ target_sources(bitfold PRIVATE
   encoder.cpp
   gptq_encoder.cpp
   inventory.cpp
+  like.cpp
   manifest.cpp
   orbitquant.cpp
   packed_module.cpp

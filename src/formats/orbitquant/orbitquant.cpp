@@ -1,6 +1,7 @@
 #include "formats/orbitquant/orbitquant.h"
 
 #include "formats/gptq.h"
+#include "formats/module_names.h"
 #include "formats/orbitquant/manifest.h"
 
 namespace bitfold::orbitquant {
@@ -34,7 +35,11 @@ class OrbitQuant final : public Format {
   std::optional<Description> describe(const JsonView& json) const override {
     const std::optional<Manifest> manifest = parse_manifest(json);
     if (!manifest) return std::nullopt;
-    return describe_modules(manifest->modules, manifest->config);
+    Description description = describe_modules(manifest->modules, manifest->config);
+    for (const char* key : {"kept_precision", "skipped_modules"}) {
+      if (json.has(key)) note_what_stays_dense(json.at(key).strings(), description);
+    }
+    return description;
   }
 
   std::unique_ptr<Encoder> plan(const Checkpoint& source, const Recipe& recipe) const override {

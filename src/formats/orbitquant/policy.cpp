@@ -143,12 +143,12 @@ bool is_query_or_key(std::string_view module) {
       .has_part("q k q_proj k_proj to_q to_k query key query_proj key_proj add_q_proj add_k_proj");
 }
 
+}  // namespace
+
 bool matches(const std::string& pattern, const std::string& module) {
   return pattern.find_first_of("*?[") == pattern.npos ? contains(module, pattern)
                                                       : glob_match(pattern, module);
 }
-
-}  // namespace
 
 Config with_named_policy(const Config& config, const Checkpoint& checkpoint) {
   if (config.target_policy != "auto") return config;

@@ -18,6 +18,9 @@ struct Verdict {
   std::optional<DType> cast{};
 };
 
+/// A pattern from one of the config's lists: a whole-name glob if it has a wildcard, or else a substring.
+bool matches(const std::string& pattern, const std::string& module);
+
 /// The config with its target policy named: "auto" goes by the class in the model's config.json.
 Config with_named_policy(const Config& config, const Checkpoint& checkpoint);
 

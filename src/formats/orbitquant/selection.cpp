@@ -8,6 +8,7 @@
 #include "base/json.h"
 #include "base/strings.h"
 #include "bitfold/error.h"
+#include "formats/orbitquant/like.h"
 
 namespace bitfold::orbitquant {
 namespace {
@@ -109,7 +110,7 @@ std::map<std::string, DType> casts_of(const Manifest& manifest, const Checkpoint
 
 Selection make_selection(const Checkpoint& source, const Recipe& recipe) {
   std::optional<Config> like;
-  if (recipe.like) like = parse_manifest(*recipe.like)->config;
+  if (recipe.like) like = config_like(*recipe.like, source);
   const Config asked = with_named_policy(config_from(recipe, like), source);
   const std::vector<Module> chosen = select_modules(source, recipe, [&](const Module& module) {
     return multiplies(module) && judge(asked, module.name).storage != Storage::Dense;

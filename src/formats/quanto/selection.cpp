@@ -4,10 +4,9 @@
 #include <map>
 #include <set>
 
-#include <fmt/core.h>
-
 #include "base/strings.h"
 #include "bitfold/error.h"
+#include "formats/module_names.h"
 
 namespace bitfold::quanto {
 namespace {
@@ -40,29 +39,21 @@ Map weighted_entries(const Recipe& recipe) {
 /// By the names that the source gives the modules.
 std::map<std::string, Setting> match_names(const Map& map, const Checkpoint& source,
                                            const std::string& origin) {
-  const std::string prefix = "model.";
   std::set<std::string> names;
   for (const Module& module : classify_modules(source)) names.insert(module.name);
 
   std::map<std::string, Setting> settings;
   std::vector<std::string> unmatched;
   for (const auto& [module, setting] : map) {
-    const std::array spellings = {module, prefix + module,
-                                  module.substr(module.starts_with(prefix) ? prefix.size() : 0)};
-    const auto* name =
-        std::ranges::find_if(spellings, [&](const std::string& text) { return names.contains(text); });
-    if (name == spellings.end()) {
-      unmatched.push_back(module);
-    } else {
+    if (const auto name =
+            known_spelling(module, [&](const std::string& text) { return names.contains(text); })) {
       settings[*name] = setting;
+    } else {
+      unmatched.push_back(module);
     }
   }
-  if (unmatched.empty()) return settings;
-  constexpr size_t kNamesShown = 20;
-  throw Error(origin,
-              fmt::format("it has a setting for each module, and {} of its modules are not in {}: {}",
-                          unmatched.size(), source.path().string(), abridged_list(unmatched, kNamesShown)),
-              "use the model that it was made for, or choose one type with --weights");
+  require_matched(unmatched, origin, source);
+  return settings;
 }
 
 }  // namespace

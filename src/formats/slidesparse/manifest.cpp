@@ -210,6 +210,9 @@ std::optional<Manifest> parse_manifest(const JsonView& json) {
   for (const JsonView& file : json.at("files").items()) {
     manifest.files.push_back(file.at("file").string());
     for (const JsonView& layer : file.at("layers").items()) parse_layer(layer, manifest);
+    if (const std::optional<JsonView> skipped = file.find("skipped")) {
+      std::ranges::copy(skipped->strings(), std::back_inserter(manifest.skipped));
+    }
   }
   std::ranges::sort(manifest.layers, precedes_in_model, &Layer::module);
   return manifest;

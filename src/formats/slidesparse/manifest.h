@@ -28,9 +28,10 @@ struct Layer {
 
 struct Manifest {
   Settings settings;
-  /// Both are empty unless this is a report.
+  /// These are empty unless this is a report.
   std::vector<std::string> files;
   std::vector<Layer> layers;
+  std::vector<std::string> skipped;  ///< the tensors that were copied
   /// The weights went through cuSPARSELt.
   bool opaque = false;
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "formats/module_names.h"
 #include "formats/slidesparse/contents.h"
 #include "formats/slidesparse/module_converter.h"
 
@@ -50,6 +51,7 @@ class SlideSparse final : public Format {
       description.notes.push_back("This file lists no modules. Its scheme is " + manifest->settings.scheme() +
                                   ".");
     }
+    note_what_stays_dense(manifest->skipped, description);
     return description;
   }
 

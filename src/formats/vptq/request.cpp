@@ -7,6 +7,7 @@
 
 #include "base/strings.h"
 #include "bitfold/error.h"
+#include "formats/module_names.h"
 #include "formats/vptq/codebooks.h"
 #include "formats/vptq/config.h"
 
@@ -115,12 +116,7 @@ class Template {
         if (!matched.contains(&layout)) unmatched.push_back(name);
       }
     }
-    if (unmatched.empty()) return;
-    std::ranges::sort(unmatched, precedes_in_model);
-    throw Error(origin_,
-                fmt::format("its settings differ by module, and {} lacks these: {}", source.path().string(),
-                            join(unmatched)),
-                "use a manifest of the same model, or --method vptq");
+    require_matched(unmatched, origin_, source);
   }
 
  private:
@@ -137,9 +133,8 @@ class Template {
   }
 
   const Layout* find(const std::string& module) const {
-    const std::string prefix = "model.";
-    const std::string twin = module.starts_with(prefix) ? module.substr(prefix.size()) : prefix + module;
-    return config_.find(config_.by_name.contains(twin) && !config_.by_name.contains(module) ? twin : module);
+    const auto is_listed = [&](const std::string& name) { return config_.by_name.contains(name); };
+    return config_.find(known_spelling(module, is_listed).value_or(module));
   }
 
   std::string origin_;

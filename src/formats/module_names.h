@@ -1,0 +1,29 @@
+// How the names in a manifest relate to those of a model, and how they are shown.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/function_ref.h"
+#include "checkpoint/checkpoint.h"
+#include "formats/description.h"
+
+namespace bitfold {
+
+/// A bare decoder's names lack the "model." that a whole model's have. This gives `name` if it is known, or
+/// else `name` with that prefix added or taken off, if that is.
+std::optional<std::string> known_spelling(const std::string& name,
+                                          FunctionRef<bool(const std::string&)> is_known);
+
+/// For a manifest with settings for single modules. Throws, listing them, if any are not in the source.
+void require_matched(std::vector<std::string> unmatched, const std::string& manifest,
+                     const Checkpoint& source);
+
+/// "layers.3.mlp" and "layers.4.mlp" both give "layers.*.mlp".
+std::string without_layer_numbers(std::string_view name);
+
+/// Adds a note that lists modules or tensors, with repeated layers folded. Does nothing if there are none.
+void note_what_stays_dense(const std::vector<std::string>& names, Description& description);
+
+}  // namespace bitfold
