@@ -8,6 +8,7 @@ target_sources(bitfold PRIVATE
   json_view.cpp
   options.cpp
   progress.cpp
+  scratch_folder.cpp
   sha256.cpp
   staging.cpp
   strings.cpp

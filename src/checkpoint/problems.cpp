@@ -27,4 +27,9 @@ Problems::State Problems::state_of(std::string_view module) const {
   return found == modules_.end() ? State::Unchecked : found->second;
 }
 
+void fail_extra(const Tensor& tensor) {
+  tensor.fail("is extra: neither the config nor a manifest accounts for it",
+              "check that the weights, the config and any manifest belong to one model");
+}
+
 }  // namespace bitfold

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/function_ref.h"
+#include "checkpoint/tensor.h"
 
 namespace bitfold {
 
@@ -29,5 +30,8 @@ class Problems {
   std::set<std::string> known_;
   std::map<std::string, State, std::less<>> modules_;
 };
+
+/// One wording for whichever check finds it, so that it is listed once.
+[[noreturn]] void fail_extra(const Tensor& tensor);
 
 }  // namespace bitfold

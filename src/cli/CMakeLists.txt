@@ -1,12 +1,18 @@
 add_library(bitfold_commands STATIC
   checkpoint_commands.cpp
   command.cpp
+  compare_chart.cpp
+  compare_command.cpp
+  compare_page.cpp
+  compare_report.cpp
   console.cpp
   info_command.cpp
+  method_options.cpp
   model_commands.cpp
   program.cpp
   summary_report.cpp
-  table.cpp)
+  table.cpp
+  verify_command.cpp)
 target_link_libraries(bitfold_commands PUBLIC bitfold PRIVATE CLI11::CLI11)
 # Parsing arguments takes no time, but optimising the parser does.
 set_source_files_properties(program.cpp PROPERTIES COMPILE_OPTIONS -O0)

@@ -6,7 +6,7 @@
 #include "base/json.h"
 #include "base/strings.h"
 #include "bitfold/error.h"
-#include "cli/command.h"
+#include "cli/method_options.h"
 #include "cli/summary_report.h"
 #include "formats/registry.h"
 #include "jobs/compress.h"
@@ -21,29 +21,8 @@ OptionSpec force_option() { return {"--force", "", "Replace OUT if it exists"}; 
 
 Destination destination_of(const Options& options) { return {*options.text("OUT"), options.has("--force")}; }
 
-/// The options of `format` that were given. One that belongs to another method only is a mistake.
-Options method_options(const Options& options, const Format& format) {
-  Options own;
-  for (const OptionSpec& spec : format.info().options) {
-    for (const std::string& value : options.list(spec.name)) own.add(spec.name, value);
-  }
-  for (const Format* other : all_formats()) {
-    for (const OptionSpec& spec : other->info().options) {
-      if (!options.has(spec.name) || own.has(spec.name)) continue;
-      options.fail(spec.name,
-                   fmt::format("that is an option of {}, not of {}", other->info().name, format.info().name),
-                   "leave it out");
-    }
-  }
-  return own;
-}
-
 void choose_method(const Options& options, Console& console, CompressRequest& request) {
-  if (const auto method = options.text("--method")) {
-    const size_t colon = method->find(':');
-    request.format = &format_named(method->substr(0, colon));
-    if (colon != std::string::npos) request.recipe.preset = method->substr(colon + 1);
-  }
+  if (const auto method = options.text("--method")) request.format = &parse_method(*method, request.recipe);
   if (const auto like = options.text("--like")) {
     request.recipe.like = read_manifest(locate_model(*like, Need::Headers, console));
     const Format& described = format_named(describe_manifest(*request.recipe.like).method);
@@ -62,13 +41,8 @@ void choose_method(const Options& options, Console& console, CompressRequest& re
 void run_compress(const Options& options, Console& console, Cohort& cohort) {
   CompressRequest request{.destination = destination_of(options), .dry_run = options.has("--dry-run")};
   choose_method(options, console, request);
-  request.recipe.options = method_options(options, *request.format);
-  request.recipe.include = options.list("--include");
-  request.recipe.exclude = options.list("--exclude");
-  request.recipe.seed = options.integer("--seed", 0).value_or(0);
-  request.calibration.file = options.text("--calibration");
-  request.calibration.tokens = options.integer("--calibration-tokens", 2, int64_t{1} << 30)
-                                   .value_or(CalibrationRequest::kDefaultTokens);
+  apply_options(options, *request.format, request.recipe);
+  request.calibration = calibration_request(options);
   Runtime runtime(runtime_options(options));
 
   const bool leads = cohort.rank() == 0;
@@ -117,27 +91,17 @@ void run_export(const Options& options, Console& console) {
 }  // namespace
 
 Command compress_command(Cohort& cohort) {
-  std::vector<OptionGroup> groups = {
-      {"Options",
-       {model_argument("SOURCE"),
-        out_argument(),
-        {"--method", "M[:PRESET]", "The method, from those below"},
-        {"--like", "MANIFEST", "Take the method and its options from a manifest or a checkpoint"},
-        {.name = "--include",
-         .value = "GLOB",
-         .help = "Compress only modules whose whole name matches",
-         .repeatable = true},
-        {.name = "--exclude",
-         .value = "GLOB",
-         .help = "Leave modules whose whole name matches dense",
-         .repeatable = true},
-        {"--calibration", "FILE", "Text for methods that calibrate (default: sampled from the model itself)"},
-        {"--calibration-tokens", "N",
-         fmt::format("Tokens to calibrate on (default {})", CalibrationRequest::kDefaultTokens)},
-        {"--seed", "N", "Seed for a method's random choices (default 0)"},
-        {"--dry-run", "", "Read headers only, and print the plan"},
-        force_option()}},
-      machine_options()};
+  std::vector<OptionSpec> general = {
+      model_argument("SOURCE"),
+      out_argument(),
+      {"--method", "M[:PRESET]", "The method, from those below"},
+      {"--like", "MANIFEST", "Take the method and its options from a manifest or a checkpoint"},
+      {"--dry-run", "", "Read headers only, and print the plan"},
+      force_option()};
+  for (const auto& more : {recipe_options(), calibration_options()}) {
+    std::ranges::copy(more, std::back_inserter(general));
+  }
+  std::vector<OptionGroup> groups = {{"Options", general}, machine_options()};
   for (const Format* format : all_formats()) {
     const MethodInfo& method = format->info();
     if (method.presets.empty()) continue;

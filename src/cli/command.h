@@ -31,12 +31,14 @@ struct Command {
 
 Command compress_command(Cohort& cohort);
 Command inspect_command();
+Command verify_command();
 Command export_command();
 Command run_command();
 Command forward_command();
 Command tokenize_command();
 Command eval_command();
 Command bench_command();
+Command compare_command();
 Command info_command();
 
 /// A positional argument that names a model.

@@ -7,7 +7,7 @@
 #include "base/json.h"
 #include "base/strings.h"
 #include "bitfold/error.h"
-#include "cli/command.h"
+#include "cli/method_options.h"
 #include "cli/table.h"
 #include "jobs/benchmark.h"
 #include "jobs/evaluate.h"
@@ -147,14 +147,10 @@ void run_tokenize(const Options& options, Console& console) {
 }
 
 void run_eval(const Options& options, Console& console) {
-  constexpr size_t kDefaultContext = 2048;
-  const std::optional<int64_t> asked_context = options.integer("--context", 2, kMaxTokens);
-  const size_t max_tokens = options.integer("--max-tokens", 2, kMaxTokens).value_or(kMaxTokens);
+  const ScoredText text = scored_text(options);
   LoadedModel model(options, console);
-  const size_t context = asked_context.value_or(std::min(kDefaultContext, model.decoder.context()));
-  model.decoder.require_context(context, "--context");
-  const std::vector<Window> windows =
-      read_windows(*options.text("--text"), Tokenizer(model.folder()), context, max_tokens);
+  const size_t context = text.context_for(model.decoder);
+  const std::vector<Window> windows = text.windows(model.decoder, model.folder());
   std::optional<Decoder> reference;
   if (const auto name = options.text("--reference")) {
     reference.emplace(StoredWeights(locate_model(*name, Need::Weights, console), model.runtime,
@@ -187,12 +183,12 @@ void run_eval(const Options& options, Console& console) {
 void run_bench(const Options& options, Console& console) {
   const std::optional<int64_t> prompt = options.integer("--prompt", 0, kMaxTokens);
   const std::optional<int64_t> generated = options.integer("--generate", 0, kMaxTokens);
-  const size_t repeats = options.integer("--repeats", 1).value_or(3);
+  const std::optional<int64_t> repeats = options.integer("--repeats", 1);
   LoadedModel model(options, console);
-  const size_t context = model.decoder.context();
-  const BenchmarkRequest request{static_cast<size_t>(prompt.value_or(std::min<size_t>(512, context / 2))),
-                                 static_cast<size_t>(generated.value_or(std::min<size_t>(64, context / 4))),
-                                 repeats, default_generation(model.folder(), nullptr).sampling};
+  BenchmarkRequest request = usual_benchmark(model.decoder, model.folder());
+  request.prompt_tokens = prompt.value_or(request.prompt_tokens);
+  request.generated_tokens = generated.value_or(request.generated_tokens);
+  request.repeats = repeats.value_or(request.repeats);
   const Speeds speeds = benchmark(model.decoder, request, console);
 
   const uint64_t peak = peak_resident_bytes();
@@ -266,18 +262,15 @@ Command tokenize_command() {
 }
 
 Command eval_command() {
-  return {
-      "eval",
-      "Measure perplexity, and the distance from a reference model",
-      "bitfold eval smol-qint8 --text LICENSE --reference HuggingFaceTB/SmolLM2-135M-Instruct",
-      {{"Options",
-        {model_argument("MODEL"),
-         {.name = "--text", .value = "FILE", .help = "The text to score", .required = true},
-         {"--reference", "DENSE", "Also report KL divergence from this model, and top-1 agreement with it"},
-         {"--context", "N", "Tokens in a window (default 2048, or the model's limit)"},
-         {"--max-tokens", "N", "Read only the first N tokens of the text"}}},
-       inference_options()},
-      run_eval};
+  std::vector<OptionSpec> options = scored_text_options();
+  options.push_back(model_argument("MODEL"));
+  options.push_back(
+      {"--reference", "DENSE", "Also report KL divergence from this model, and top-1 agreement with it"});
+  return {"eval",
+          "Measure perplexity, and the distance from a reference model",
+          "bitfold eval smol-qint8 --text LICENSE --reference HuggingFaceTB/SmolLM2-135M-Instruct",
+          {{"Options", options}, inference_options()},
+          run_eval};
 }
 
 Command bench_command() {

@@ -7,6 +7,7 @@
 
 #include <fmt/core.h>
 
+#include "base/sha256.h"
 #include "base/strings.h"
 #include "bitfold/error.h"
 
@@ -21,8 +22,8 @@ constexpr uint64_t kLargestSideTensors = 16'000'000;
 constexpr std::array kEntryPoints{"model.safetensors.index.json",
                                   "diffusion_pytorch_model.safetensors.index.json", "model.safetensors",
                                   "diffusion_pytorch_model.safetensors"};
-constexpr std::array kSideFiles{"*.json", "*.jinja", "*.txt",    "*.model",   "*.tiktoken",
-                                "*.py",   "*.md",    "LICENSE*", "SHA256SUMS"};
+constexpr std::array kSideFiles{"*.json", "*.jinja", "*.txt",    "*.model",     "*.tiktoken",
+                                "*.py",   "*.md",    "LICENSE*", kChecksumsFile};
 constexpr std::array kForeignWeights{"*.bin", "*.gguf", "*.onnx", "*.onnx_data", "*.pt",
                                      "*.pth", "*.ckpt", "*.h5",   "*.msgpack"};
 
@@ -87,21 +88,6 @@ Paths weight_paths(const Listing& listing, const fs::path& snapshot) {
   return paths;
 }
 
-/// Each line is "<hash>  <path>", or "<hash> *<path>".
-Paths checksummed_paths(const fs::path& sums) {
-  Paths paths;
-  std::error_code ignored;
-  if (!fs::exists(sums, ignored)) return paths;
-  const std::string text = read_text(sums);
-  for (const std::string_view line : split(text, '\n')) {
-    std::string_view path = trim(line.substr(std::min(line.find(' '), line.size())));
-    if (path.starts_with('*')) path.remove_prefix(1);
-    if (path.starts_with("./")) path.remove_prefix(2);
-    paths.emplace(path);
-  }
-  return paths;
-}
-
 }  // namespace
 
 RepoFiles select_side_files(const Listing& listing) {
@@ -116,7 +102,7 @@ ModelFiles select_model_files(const std::string& repository, const Listing& list
                               const fs::path& snapshot) {
   const Paths weights = weight_paths(listing, snapshot);
   if (weights.empty()) fail_without_weights(repository, listing);
-  const Paths checksummed = checksummed_paths(snapshot / "SHA256SUMS");
+  const Checksums checksummed = read_checksums(snapshot);
   ModelFiles files;
   for (const auto& [path, file] : listing) {
     const bool listed = checksummed.contains(path) && !matches(file, kForeignWeights) && !is_side_file(file);

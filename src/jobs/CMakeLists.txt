@@ -2,6 +2,8 @@ target_sources(bitfold PRIVATE
   benchmark.cpp
   calibrate.cpp
   calibration_text.cpp
+  compare.cpp
+  compare_layers.cpp
   compress.cpp
   corpus.cpp
   destination.cpp
@@ -15,4 +17,7 @@ target_sources(bitfold PRIVATE
   outcomes.cpp
   output_layout.cpp
   saved_statistics.cpp
-  stored_weights.cpp)
+  stored_weights.cpp
+  verify.cpp
+  verify_inventory.cpp
+  verify_source.cpp)

@@ -36,6 +36,13 @@ Speeds time_once(Decoder& decoder, const BenchmarkRequest& request) {
 
 }  // namespace
 
+BenchmarkRequest usual_benchmark(const Decoder& decoder, const fs::path& folder) {
+  return {.prompt_tokens = std::min<size_t>(512, decoder.context() / 2),
+          .generated_tokens = std::min<size_t>(64, decoder.context() / 4),
+          .repeats = 3,
+          .sampling = default_generation(folder, nullptr).sampling};
+}
+
 Speeds benchmark(Decoder& decoder, const BenchmarkRequest& request, Reporter& reporter) {
   decoder.require_context(std::max<size_t>(request.prompt_tokens, 1) + request.generated_tokens,
                           "the benchmark");

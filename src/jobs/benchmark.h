@@ -12,6 +12,9 @@ struct BenchmarkRequest {
   Sampling sampling;
 };
 
+/// 512 tokens and then 64, or what the context holds, chosen as the model's own files say.
+BenchmarkRequest usual_benchmark(const Decoder& decoder, const fs::path& folder);
+
 /// Medians. A phase with no tokens has a speed of 0.
 struct Speeds {
   double prefill_tokens_per_s;

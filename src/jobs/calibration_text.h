@@ -14,6 +14,8 @@ struct CalibrationRequest {
   /// Without one, the model writes its own text.
   std::optional<fs::path> file;
   size_t tokens = kDefaultTokens;
+  /// Text that will be scored, so that the parts of the file that repeat it are passed over.
+  std::span<const Window> held_out{};
 };
 
 /// At most `request.tokens` tokens: windows spread evenly over the file, or sampled from the model with

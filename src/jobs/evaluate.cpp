@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 
+#include <fcntl.h>
 #include <fmt/core.h>
 
 #include "bitfold/error.h"
@@ -58,87 +59,148 @@ Score score_token(std::span<const float> logits, std::span<const float> referenc
           model.favourite() == reference.favourite() ? 1.0 : 0.0};
 }
 
-/// One model's progress through a window.
-class Predictor {
+/// Consecutive tokens of one window.
+struct Passage {
+  std::span<const Token> tokens;
+  bool starts_window;
+  /// How many tokens were scored before these.
+  size_t position;
+};
+
+/// One model's progress through the windows.
+class Reading {
  public:
-  explicit Predictor(Decoder& decoder)
-      : decoder_(decoder), head_(decoder.head()), sequence_(decoder.new_sequence()) {}
+  explicit Reading(Decoder& decoder) : decoder_(decoder), sequence_(decoder.new_sequence()) {}
 
-  void restart() { sequence_.set_length(0); }
-  void read(std::span<const Token> tokens) {
-    hidden_ = decoder_.forward(std::array{Decoder::Step{sequence_, tokens}});
-  }
-
-  /// For some of the tokens last read.
-  ConstFloats logits(size_t first, size_t count) {
-    logits_.reshape(count, head_.out_features());
-    head_.apply(hidden_.slice_rows(first, count), logits_);
-    return logits_;
+  /// The final hidden states.
+  ConstFloats read(const Passage& passage) {
+    if (passage.starts_window) sequence_.set_length(0);
+    return decoder_.forward(std::array{Decoder::Step{sequence_, passage.tokens}});
   }
 
  private:
   Decoder& decoder_;
-  const Linear& head_;
   Sequence sequence_;
-  ConstFloats hidden_;
-  Matrix logits_;
 };
 
-Score score_batch(Predictor& model, std::optional<Predictor>& reference, std::span<const Token> targets,
-                  Runtime& runtime) {
-  Score total;
-  for (size_t first = 0; first < targets.size(); first += kLogitRows) {
-    std::vector<Score> scores(std::min(kLogitRows, targets.size() - first));
-    const ConstFloats logits = model.logits(first, scores.size());
-    const ConstFloats reference_logits = reference ? reference->logits(first, scores.size()) : ConstFloats{};
-    runtime.pool.for_each(scores.size(), [&](size_t i) {
-      scores[i] = score_token(logits.row(i), reference_logits.row(i), targets[first + i],
-                              vector_kernels(runtime.isa));
-    });
-    for (const Score& score : scores) total += score;
+/// Scores hidden states, a few rows of logits at a time.
+class Scorer {
+ public:
+  Scorer(const Decoder& model, const Decoder* reference)
+      : runtime_(model.runtime()),
+        head_(model.head()),
+        reference_head_(reference != nullptr ? &reference->head() : nullptr) {
+    if (reference == nullptr || reference->vocabulary_size() == model.vocabulary_size()) return;
+    throw Error("--reference",
+                fmt::format("it has {} tokens, but the model has {}", reference->vocabulary_size(),
+                            model.vocabulary_size()),
+                "use the model that this one was made from");
   }
-  return total;
-}
 
-}  // namespace
-
-Evaluation evaluate(Decoder& model, Decoder* reference, std::span<const Window> windows, Reporter& reporter) {
-  Predictor predictor(model);
-  std::optional<Predictor> reference_predictor;
-  if (reference != nullptr) {
-    reference_predictor.emplace(*reference);
-    if (reference->vocabulary_size() != model.vocabulary_size()) {
-      throw Error("--reference",
-                  fmt::format("it has {} tokens, but the model has {}", reference->vocabulary_size(),
-                              model.vocabulary_size()),
-                  "use the model that this one was made from");
+  Score score(ConstFloats hidden, ConstFloats reference_hidden, std::span<const Token> targets) {
+    Score total;
+    for (size_t first = 0; first < targets.size(); first += kLogitRows) {
+      std::vector<Score> scores(std::min(kLogitRows, targets.size() - first));
+      const auto apply = [&](const Linear& head, ConstFloats states, Matrix& logits) {
+        logits.reshape(scores.size(), head.out_features());
+        head.apply(states.slice_rows(first, scores.size()), logits);
+      };
+      apply(head_, hidden, logits_);
+      if (reference_head_ != nullptr) apply(*reference_head_, reference_hidden, reference_logits_);
+      runtime_.pool.for_each(scores.size(), [&](size_t i) {
+        scores[i] = score_token(logits_.row(i), reference_logits_.row(i), targets[first + i],
+                                vector_kernels(runtime_.isa));
+      });
+      for (const Score& score : scores) total += score;
     }
+    return total;
   }
 
-  size_t scored = 0;
-  for (const Window& window : windows) scored += window.size() - 1;
-  Progress progress(reporter, "evaluating", scored);
+ private:
+  Runtime& runtime_;
+  const Linear& head_;
+  const Linear* reference_head_;
+  Matrix logits_;
+  Matrix reference_logits_;
+};
+
+/// `reference_states` sees the model's hidden states for each passage, and gives the reference's, if there is
+/// one.
+Evaluation score_windows(Decoder& model, const Decoder* reference, std::span<const Window> windows,
+                         Reporter& reporter,
+                         FunctionRef<ConstFloats(const Passage&, ConstFloats hidden)> reference_states) {
+  Scorer scorer(model, reference);
+  Reading reading(model);
+  size_t tokens = 0;
+  for (const Window& window : windows) tokens += window.size() - 1;
+  Progress progress(reporter, "evaluating", tokens);
   Score total;
+  size_t position = 0;
   for (const std::span<const Token> window : windows) {
     model.embedding().require_known(window);
-    predictor.restart();
-    if (reference_predictor) reference_predictor->restart();
     for (size_t first = 0; first + 1 < window.size(); first += Decoder::kBatchTokens) {
       const size_t count = std::min(Decoder::kBatchTokens, window.size() - 1 - first);
-      predictor.read(window.subspan(first, count));
-      if (reference_predictor) reference_predictor->read(window.subspan(first, count));
-      total += score_batch(predictor, reference_predictor, window.subspan(first + 1, count), model.runtime());
+      const Passage passage{window.subspan(first, count), first == 0, position};
+      const ConstFloats hidden = reading.read(passage);
+      total += scorer.score(hidden, reference_states(passage, hidden), window.subspan(first + 1, count));
+      position += count;
       progress.advance(count);
     }
   }
 
-  const auto mean = [&](double sum) { return sum / static_cast<double>(scored); };
-  Evaluation evaluation{std::exp(mean(total.loss)), scored};
+  const auto mean = [&](double sum) { return sum / static_cast<double>(tokens); };
+  Evaluation evaluation{std::exp(mean(total.loss)), tokens};
   if (reference != nullptr) {
     evaluation.comparison = {std::exp(mean(total.reference_loss)), std::max(0.0, mean(total.kl)),
                              mean(total.agreement)};
   }
   return evaluation;
+}
+
+}  // namespace
+
+size_t ScoredText::context_for(const Decoder& model) const {
+  constexpr size_t kUsualContext = 2048;
+  return context.value_or(std::min(kUsualContext, model.context()));
+}
+
+std::vector<Window> ScoredText::windows(const Decoder& model, const fs::path& folder) const {
+  model.require_context(context_for(model), "--context");
+  return read_windows(file, Tokenizer(folder), context_for(model), max_tokens.value_or(SIZE_MAX));
+}
+
+Evaluation evaluate(Decoder& model, Decoder* reference, std::span<const Window> windows, Reporter& reporter) {
+  std::optional<Reading> reading;
+  if (reference != nullptr) reading.emplace(*reference);
+  return score_windows(model, reference, windows, reporter,
+                       [&](const Passage& passage, ConstFloats /*hidden*/) {
+                         return reading ? reading->read(passage) : ConstFloats{};
+                       });
+}
+
+ReferenceOutputs::ReferenceOutputs(Decoder& reference, std::span<const Window> windows, fs::path file,
+                                   Reporter& reporter)
+    : reference_(reference), windows_(windows), file_(std::move(file)) {
+  const File output(file_, O_WRONLY | O_CREAT | O_TRUNC);
+  own_ =
+      score_windows(reference, nullptr, windows, reporter, [&](const Passage& passage, ConstFloats hidden) {
+        for (size_t row = 0; row < hidden.rows; ++row) {
+          const std::span<const std::byte> bytes = std::as_bytes(hidden.row(row));
+          output.write_at((passage.position + row) * bytes.size(), bytes);
+        }
+        return ConstFloats{};
+      });
+}
+
+Evaluation ReferenceOutputs::score(Decoder& model, Reporter& reporter) const {
+  const MappedFile file(file_);
+  const ConstFloats states{reinterpret_cast<const float*>(file.bytes().data()), own_.tokens,
+                           reference_.config().hidden};
+  return score_windows(model, &reference_, windows_, reporter,
+                       [&](const Passage& passage, ConstFloats /*hidden*/) {
+                         file.release(file.bytes());  // or a long text would come to fill the memory
+                         return states.slice_rows(passage.position, passage.tokens.size());
+                       });
 }
 
 }  // namespace bitfold

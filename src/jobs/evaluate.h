@@ -9,6 +9,18 @@
 
 namespace bitfold {
 
+/// The text to score.
+struct ScoredText {
+  fs::path file;
+  /// Tokens in a window: by default 2048, or the model's limit.
+  std::optional<size_t> context;
+  std::optional<size_t> max_tokens;
+
+  size_t context_for(const Decoder& model) const;
+  /// `folder` holds the tokenizer.
+  std::vector<Window> windows(const Decoder& model, const fs::path& folder) const;
+};
+
 struct Evaluation {
   struct Comparison {
     double reference_perplexity;
@@ -26,5 +38,23 @@ struct Evaluation {
 
 /// `reference` may be null.
 Evaluation evaluate(Decoder& model, Decoder* reference, std::span<const Window> windows, Reporter& reporter);
+
+/// One run of a reference, to score many models against. Logits would take tens of gigabytes, so it keeps the
+/// final hidden states, in a file, and applies the head again. It borrows `reference` and `windows`.
+class ReferenceOutputs {
+ public:
+  ReferenceOutputs(Decoder& reference, std::span<const Window> windows, fs::path file, Reporter& reporter);
+
+  /// The reference's own scores.
+  const Evaluation& own() const { return own_; }
+  /// As `evaluate` would.
+  Evaluation score(Decoder& model, Reporter& reporter) const;
+
+ private:
+  const Decoder& reference_;
+  std::span<const Window> windows_;
+  fs::path file_;
+  Evaluation own_{};
+};
 
 }  // namespace bitfold

@@ -1,4 +1,6 @@
 // The built program, as a script would call it.
+#include <cmath>
+
 #include <gmock/gmock.h>
 #include <sys/wait.h>
 
@@ -11,6 +13,7 @@ namespace {
 
 using testing::AllOf;
 using testing::HasSubstr;
+using testing::Not;
 
 struct Call {
   int status;
@@ -29,8 +32,8 @@ class Cli : public testing::Test {
   Call call(const std::string& arguments, const std::string& before = "true") const {
     const fs::path program = fs::read_symlink("/proc/self/exe").parent_path() / "bitfold";
     const std::string command = "cd '" + folder.path().string() + "' && " + before +
-                                " && HF_HUB_OFFLINE=1 HF_HOME=hub '" + program.string() + "' " + arguments +
-                                " >stdout 2>stderr";
+                                " && TMPDIR=. HF_HUB_OFFLINE=1 HF_HOME=hub '" + program.string() + "' " +
+                                arguments + " >stdout 2>stderr";
     const int status = std::system(command.c_str());
     return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, bytes_of(folder / "stdout"),
             bytes_of(folder / "stderr")};
@@ -103,12 +106,73 @@ TEST_F(Cli, RunForwardTokenizeEvalAndBench) {
   EXPECT_EQ(speeds.at("threads").count(), 3);
 }
 
+TEST_F(Cli, AManifestCopiedFromAWebPageIsARecipe) {
+  json("compress model small --method orbitquant --exclude 'model.layers.1.mlp.up_proj'");
+  const std::string barred =
+      R"(sed 's/^ *\(.*\)/| \1 | |/; 1a | --- | --- |' small/orbitquant_manifest.json >saved.txt)";
+  EXPECT_THAT(call("inspect saved.txt", barred).out,
+              AllOf(HasSubstr("13 modules"), HasSubstr("These stay dense: model.embed_tokens")));
+
+  ModelShape shape = tiny_shape();
+  shape.bare = true;
+  write_tiny_model(folder / "bare", shape);
+  EXPECT_EQ(json("compress bare out --like saved.txt --dry-run").at("module_count").count(), 13);
+  shape.layers = 1;
+  write_tiny_model(folder / "shallow", shape);
+  expect_failure(1, "compress shallow out --like saved.txt", "lacks these: model.layers.1.mlp.up_proj");
+  expect_failure(1, "compress model out --like saved.txt", "model.layers.0.self_attn.q_proj (8 bits)",
+                 R"(sed -i '/"name"/,$ s/"weight_bits": 4/"weight_bits": 8/' saved.txt)");
+}
+
+TEST_F(Cli, VerifyListsProblemsAndThenFails) {
+  json("compress model small --method orbitquant");
+  const JsonView sound = json("verify small --source model");
+  EXPECT_TRUE(sound.at("ok").boolean());
+  EXPECT_EQ(sound.at("layers").items().size(), 14);
+
+  overwrite_value(folder / "small", "model.norm.weight", 0, NAN);
+  overwrite_value(folder / "small", "model.layers.0.mlp.up_proj.row_norms", 0, NAN);
+  const Call damaged = call("verify small --json");
+  EXPECT_EQ(damaged.status, 1);
+  EXPECT_FALSE(JsonView::parse(damaged.out, "").at("ok").boolean());
+  EXPECT_EQ(JsonView::parse(damaged.out, "").at("problems").strings().size(), 2);
+  EXPECT_THAT(call("verify small").out, AllOf(HasSubstr("model.norm.weight"), HasSubstr("row_norms")));
+  expect_failure(1, "verify small/orbitquant_manifest.json", "bitfold inspect");
+}
+
+TEST_F(Cli, CompareTakesOptionsInARowAndKeepsNamesAsText) {
+  // The names reach the page as its title, in a failed row's reason, and in the charts.
+  ModelShape shape = tiny_shape();
+  shape.context = 32;
+  write_tiny_model(folder / "<b>&", shape);
+  std::vector<TensorSpec> tensors = tensors_of(shape);
+  tensors.push_back({"<script>\"x\".weight", DType::BF16, {4, 1}});
+  write_random_tensors(folder / "<b>&", tensors);
+  const JsonView result = json(
+      "compare '<b>&' --text text.txt --html page.html --threads 1 --method orbitquant "
+      "--method 'orbitquant:w4a4 --activation-bits=8 --exclude <script>*'");
+  const std::vector<JsonView> rows = result.at("rows").items();
+  ASSERT_EQ(rows.size(), 3);
+  EXPECT_THAT(rows[1].at("error").string(), HasSubstr("<script>"));
+  EXPECT_TRUE(rows[1].has_null("kl"));
+  EXPECT_GT(rows[2].at("kl").number(), 0);
+  const std::string page = bytes_of(folder / "page.html");
+  EXPECT_THAT(page, AllOf(HasSubstr("<h1>&#60;b&#62;&#38;"), HasSubstr("&#60;script&#62;&#34;x"),
+                          HasSubstr("<polyline")));
+  for (const char* markup : {"<b>", "<script", "src=", "href=", "url("})
+    EXPECT_THAT(page, Not(HasSubstr(markup)));
+
+  expect_failure(2, "compare model --text text.txt --method 'quanto --L 4'", "not an option of quanto");
+  expect_failure(2, "compare model --text text.txt --method 'quanto --weights'", "no value");
+  expect_failure(1, "compare model --text text.txt --html text.txt", "one of the inputs");
+}
+
 TEST_F(Cli, HelpAndInfo) {
   const JsonView info = json("info");
   EXPECT_EQ(info.at("isa").string(), info.at("isas").strings().back());
   EXPECT_THAT(info.at("devices").strings(), testing::Contains("cpu"));
-  for (const std::string command :
-       {"compress", "inspect", "run", "forward", "tokenize", "eval", "bench", "export", "info"}) {
+  for (const std::string command : {"compress", "inspect", "verify", "compare", "run", "forward", "tokenize",
+                                    "eval", "bench", "export", "info"}) {
     EXPECT_THAT(call("--help").out, HasSubstr(command));
     EXPECT_THAT(call(command + " --help").out, HasSubstr("Example:\n  bitfold " + command));
   }

@@ -19,5 +19,6 @@ target_sources(bitfold PRIVATE
   rotated.cpp
   rotation.cpp
   selection.cpp
-  surrogate.cpp)
+  surrogate.cpp
+  verify.cpp)
 bitfold_kernel_sources(kernels.cpp)

@@ -131,8 +131,8 @@ Json manifest_of(Json json, const Manifest& manifest, const Checkpoint& source, 
   return json;
 }
 
-std::map<std::string, std::string> checksums_of(const fs::path& folder) {
-  std::map<std::string, std::string> checksums;
+Checksums checksums_of(const fs::path& folder) {
+  Checksums checksums;
   for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder)) {
     if (entry.is_regular_file()) {
       checksums[entry.path().lexically_relative(folder)] = sha256_of_file(entry.path());
@@ -171,7 +171,7 @@ void write_artifact(const fs::path& folder, const Manifest& manifest, const Base
   write_json(folder / kIndexFile, index_of(heading));
   write_placeholders(folder, manifest.config, provenance);
 
-  std::map<std::string, std::string> checksums = checksums_of(folder);
+  Checksums checksums = checksums_of(folder);
   Json listing = manifest_of(heading, manifest, source, folder);
   for (const char* file :
        {kWeightsFile, kCodebooksFile, kRotationsFile, kConfigFile, kIndexFile, kPromptsFile, kSummaryFile}) {
@@ -182,7 +182,7 @@ void write_artifact(const fs::path& folder, const Manifest& manifest, const Base
   checksums[kManifestFile] = sha256_of_file(folder / kManifestFile);
   std::string lines;
   for (const auto& [file, digest] : checksums) lines += fmt::format("{}  {}\n", digest, file);
-  write_text(folder / "SHA256SUMS", lines);
+  write_text(folder / kChecksumsFile, lines);
 }
 
 }  // namespace bitfold::orbitquant

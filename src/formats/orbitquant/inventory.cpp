@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include <fmt/core.h>
 
@@ -49,8 +50,32 @@ std::optional<size_t> inputs_by_architecture(const Checkpoint& checkpoint, std::
   return inputs > 0 ? std::optional(inputs) : std::nullopt;
 }
 
+/// A module that has lost its indices would otherwise pass for a dense one that has lost its weight.
+void require_indices(const Checkpoint& checkpoint) {
+  const std::string_view suffix = scales_suffix(Storage::Rotated);
+  for (const Tensor& tensor : checkpoint.tensors()) {
+    if (!tensor.name.ends_with(suffix)) continue;
+    const PackedModule module{tensor.name.substr(0, tensor.name.size() - suffix.size())};
+    checkpoint.passes(module.name, [&] { checkpoint.at(module.codes_name()); });
+  }
+}
+
+bool is_measurable(const PackedModule& module, const Checkpoint& checkpoint, const Config& config) {
+  return checkpoint.passes(module.name, [&] {
+    Shapes shapes;
+    for (const std::string& name : {module.codes_name(), module.scales_name()}) {
+      shapes[name] = checkpoint.at(name).shape;
+    }
+    std::vector<PackedModule> alone = {module};
+    measure_modules(alone, shapes, config, checkpoint.path().string());
+  });
+}
+
 void infer_features(std::vector<PackedModule>& modules, const Checkpoint& checkpoint, const Config& config) {
+  require_indices(checkpoint);
   assign_widths(modules, config);
+  std::erase_if(modules,
+                [&](const PackedModule& module) { return !is_measurable(module, checkpoint, config); });
   Shapes shapes;
   for (const Tensor& tensor : checkpoint.tensors()) shapes[tensor.name] = tensor.shape;
   measure_modules(modules, shapes, config, checkpoint.path().string());
@@ -69,9 +94,10 @@ void require_same_modules(const std::vector<PackedModule>& listed, const std::ve
     }
   }
   for (const PackedModule& module : packed) {
-    if (!names.contains(module.codes_name())) {
+    if (names.contains(module.codes_name())) continue;
+    checkpoint.passes(module.name, [&] {
       checkpoint.at(module.codes_name()).fail("is not in the manifest", kMismatchFix);
-    }
+    });
   }
 }
 
@@ -87,10 +113,12 @@ void require_agreement(const Config& config, const Config& other) {
   }
 }
 
-/// The length of the stream has the last word on a rotated module's bits.
-void check_against_tensors(PackedModule& module, const Checkpoint& checkpoint, const Config& config) {
+/// The length of the stream has the last word on a rotated module's bits. Upstream's loader is not so
+/// lenient, so nor is `verify`.
+void check_codes(PackedModule& module, const Checkpoint& checkpoint, const Config& config) {
   const Tensor& codes = checkpoint.at(module.codes_name()).expect_dtype(DType::U8);
-  if (module.storage == Storage::Rotated && codes.shape != module.codes(config).shape) {
+  if (module.storage == Storage::Rotated && codes.shape != module.codes(config).shape &&
+      !checkpoint.is_being_verified()) {
     PackedModule trial = module;
     for (const size_t bits : kWidths) {
       trial.bits = bits;
@@ -98,7 +126,13 @@ void check_against_tensors(PackedModule& module, const Checkpoint& checkpoint, c
     }
   }
   codes.expect_shape(module.codes(config).shape);
-  checkpoint.at(module.scales_name()).expect_dense_float().expect_shape(module.scales(config).shape);
+}
+
+void check_against_tensors(PackedModule& module, const Checkpoint& checkpoint, const Config& config) {
+  checkpoint.passes([&] { check_codes(module, checkpoint, config); });
+  checkpoint.passes([&] {
+    checkpoint.at(module.scales_name()).expect_dense_float().expect_shape(module.scales(config).shape);
+  });
   if (const Tensor* dense = checkpoint.find(module.name + ".weight")) {
     dense->fail("is there beside its packed form", kMismatchFix);
   }
@@ -132,14 +166,24 @@ std::optional<Manifest> take_inventory(const Checkpoint& checkpoint) {
   }
 
   Manifest inventory{with_named_policy(descriptions.front().config, checkpoint), descriptions.back().modules};
-  for (const Manifest& other : descriptions) require_agreement(inventory.config, other.config);
+  for (const Manifest& other : descriptions) {
+    checkpoint.passes([&] { require_agreement(inventory.config, other.config); });
+  }
   if (packed.empty()) {
     throw Error(inventory.config.json.origin(),
                 "it describes OrbitQuant, but none of the weights beside it is packed", kMismatchFix);
   }
-  if (inventory.modules.empty()) infer_features(inventory.modules = packed, checkpoint, inventory.config);
-  require_same_modules(inventory.modules, packed, checkpoint);
-  for (PackedModule& module : inventory.modules) check_against_tensors(module, checkpoint, inventory.config);
+  if (inventory.modules.empty()) {
+    infer_features(inventory.modules = packed, checkpoint, inventory.config);
+  } else {
+    require_same_modules(inventory.modules, packed, checkpoint);
+  }
+  for (PackedModule& module : std::exchange(inventory.modules, {})) {
+    if (checkpoint.passes(module.name,
+                          [&] { check_against_tensors(module, checkpoint, inventory.config); })) {
+      inventory.modules.push_back(std::move(module));
+    }
+  }
   return inventory;
 }
 

@@ -82,12 +82,7 @@ Manifest parse_artifact_schema(const JsonView& json) {
   }
   std::ranges::sort(manifest.modules, precedes_in_model, &PackedModule::name);
 
-  Shapes shapes;
-  for (const auto& [tensor, sizes] : json.at("module_shapes").members()) {
-    Shape& shape = shapes[tensor];
-    for (const JsonView& size : sizes.items()) shape.push_back(size.count());
-  }
-  measure_modules(manifest.modules, shapes, manifest.config, json.origin());
+  measure_modules(manifest.modules, listed_shapes(json), manifest.config, json.origin());
   const auto recorded = members_of(json, "adaln_in_features");
   for (PackedModule& module : manifest.modules) {
     if (recorded.contains(module.name)) module.in_features = recorded.at(module.name).count();
@@ -134,6 +129,15 @@ std::optional<Manifest> parse_manifest(const JsonView& json) {
   }
   if (manifest) require_fitting(manifest->modules, manifest->config, json.origin());
   return manifest;
+}
+
+Shapes listed_shapes(const JsonView& manifest) {
+  Shapes shapes;
+  for (const auto& [tensor, sizes] : manifest.at("module_shapes").members()) {
+    Shape& shape = shapes[tensor];
+    for (const JsonView& size : sizes.items()) shape.push_back(size.count());
+  }
+  return shapes;
 }
 
 void measure_modules(std::vector<PackedModule>& modules, const Shapes& shapes, const Config& config,

@@ -40,6 +40,9 @@ std::optional<Manifest> parse_manifest(const JsonView& json);
 
 using Shapes = std::map<std::string, Shape>;
 
+/// Of every stored tensor, from an artifact's manifest.
+Shapes listed_shapes(const JsonView& manifest);
+
 /// Sets each module's features from its `bits` and the shapes of all stored tensors, which do not record the
 /// number of inputs.
 void measure_modules(std::vector<PackedModule>& modules, const Shapes& shapes, const Config& config,

@@ -6,6 +6,7 @@
 #include "formats/orbitquant/inventory.h"
 #include "formats/orbitquant/orbitquant.h"
 #include "formats/orbitquant/rotated.h"
+#include "formats/orbitquant/verify.h"
 
 namespace bitfold::orbitquant {
 namespace {
@@ -69,6 +70,11 @@ class OrbitReader final : public Reader {
     const StoredModule& stored = modules_.at(projection.module.name);
     if (stored.layout.storage == Storage::AdaLn) return Reader::device_matrices(projection, runtime);
     return {device_matrix({stored, projection.bias}, activations(runtime), bases_)};
+  }
+
+  void verify_manifests(const Checkpoint& checkpoint) const override { verify_artifact(checkpoint); }
+  void verify_module(const CompressedModule& module, const Checkpoint& /*checkpoint*/) const override {
+    verify_scales(modules_.at(module.name));
   }
 
  private:

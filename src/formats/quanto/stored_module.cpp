@@ -18,16 +18,19 @@ const Tensor& expect_matrix(const Tensor& tensor) {
   return tensor;
 }
 
-const Tensor& codes_of(const Checkpoint& checkpoint, const MapEntry& entry) {
-  const QType& type = *entry.setting.weights;
-  const Tensor& codes = checkpoint.at(entry.module + (type.is_affine() ? kPackedCodesSuffix : kCodesSuffix));
-  return expect_matrix(codes.expect_dtype(type.dtype));
-}
-
 const Tensor& shifts_of(const Checkpoint& checkpoint, const std::string& module) {
   const Tensor* zero_points = checkpoint.find(module + kZeroPointsSuffix);
   const Tensor& shifts = zero_points != nullptr ? *zero_points : checkpoint.at(module + kShiftsSuffix);
   return shifts.dtype == DType::I8 || shifts.dtype == DType::U8 ? shifts : shifts.expect_dense_float();
+}
+
+/// The other tensors are looked for first, so that `verify` lists them too if the codes are at fault.
+const Tensor& codes_of(const Checkpoint& checkpoint, const MapEntry& entry) {
+  const QType& type = *entry.setting.weights;
+  checkpoint.passes([&] { checkpoint.at(entry.module + kScalesSuffix).expect_dense_float(); });
+  if (type.is_affine()) checkpoint.passes([&] { shifts_of(checkpoint, entry.module); });
+  const Tensor& codes = checkpoint.at(entry.module + (type.is_affine() ? kPackedCodesSuffix : kCodesSuffix));
+  return expect_matrix(codes.expect_dtype(type.dtype));
 }
 
 const Tensor& expect_scalar(const Tensor& tensor) {
@@ -56,12 +59,15 @@ StoredModule::StoredModule(const Checkpoint& checkpoint, const MapEntry& entry, 
         knows_shape_ = shape.has_value();
         return shape.value_or(Shape{scales_.rows(), codes_.columns()});
       }()) {
-  codes_.expect_shape(layout_.codes_shape());
-  scales_.expect_shape(layout_.scales_shape());
-  if (layout_.type.is_affine()) shifts_ = &shifts_of(checkpoint, name_).expect_shape(scales_.shape);
+  checkpoint.passes([&] { codes_.expect_shape(layout_.codes_shape()); });
+  checkpoint.passes([&] { scales_.expect_shape(layout_.scales_shape()); });
+  if (layout_.type.is_affine()) {
+    checkpoint.passes([&] { shifts_ = &shifts_of(checkpoint, name_).expect_shape(layout_.scales_shape()); });
+  }
   if (setting_.activations == nullptr) return;
-  for (const char* suffix : {kInputScaleSuffix, kOutputScaleSuffix})
-    expect_scalar(checkpoint.at(name_ + suffix));
+  for (const char* suffix : {kInputScaleSuffix, kOutputScaleSuffix}) {
+    checkpoint.passes([&] { expect_scalar(checkpoint.at(name_ + suffix)); });
+  }
 }
 
 CompressedModule StoredModule::describe() const {

@@ -16,5 +16,6 @@ target_sources(bitfold PRIVATE
   sparsegpt.cpp
   stored_matrix.cpp
   ternary.cpp
-  tuned_linear.cpp)
+  tuned_linear.cpp
+  verify.cpp)
 bitfold_kernel_sources(kernels.cpp)

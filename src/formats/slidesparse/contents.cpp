@@ -15,9 +15,17 @@ namespace {
 
 constexpr std::string_view kWeightSuffix = ".weight";
 
-void add(Contents& contents, StoredMatrix matrix, std::string scheme) {
-  contents.description.modules.push_back(matrix.describe(std::move(scheme)));
-  contents.matrices.push_back(std::move(matrix));
+/// Nothing if the module has a problem that `verify` has recorded.
+std::optional<StoredMatrix> checked(const Checkpoint& checkpoint, const std::string& module,
+                                    FunctionRef<StoredMatrix()> open_matrix) {
+  std::optional<StoredMatrix> matrix;
+  return checkpoint.passes(module, [&] { matrix = open_matrix(); }) ? matrix : std::nullopt;
+}
+
+void add(Contents& contents, std::optional<StoredMatrix> matrix, std::string scheme) {
+  if (!matrix) return;
+  contents.description.modules.push_back(matrix->describe(std::move(scheme)));
+  contents.matrices.push_back(std::move(*matrix));
 }
 
 /// Every module with a weight, whatever its rank, in the model's order.
@@ -36,10 +44,11 @@ bool has_scale(const Checkpoint& checkpoint, const std::string& module) {
   return checkpoint.find(module + kScaleSuffix) != nullptr;
 }
 
-void add_dense_codes(Contents& contents, const Checkpoint& checkpoint, const std::string& module) {
-  StoredMatrix matrix = StoredMatrix::unslid(checkpoint, module);
-  const std::string scheme(code_type_name(matrix.dtype()));
-  add(contents, std::move(matrix), scheme);
+/// Adds the module if it has 8-bit weights or a scale, since neither means anything without the other.
+void add_if_scaled(Contents& contents, const Checkpoint& checkpoint, const std::string& module) {
+  if (!has_scale(checkpoint, module) && !is_scaled(checkpoint.at(module + ".weight").dtype)) return;
+  const auto matrix = checked(checkpoint, module, [&] { return StoredMatrix::unslid(checkpoint, module); });
+  if (matrix) add(contents, matrix, std::string(code_type_name(matrix->dtype())));
 }
 
 void read_declared_inputs(const JsonView& quantization, Contents& contents) {
@@ -67,7 +76,7 @@ std::map<std::string, std::optional<size_t>> converted_modules(const Checkpoint&
   std::map<std::string, std::optional<size_t>> modules;
   if (report) {
     for (const Layer& layer : report->layers) {
-      checkpoint.at(layer.module + ".weight");  // throws if a shard is missing
+      checkpoint.passes(layer.module, [&] { checkpoint.at(layer.module + ".weight"); });  // a missing shard
       modules[layer.module] = layer.columns;
     }
     return modules;
@@ -119,13 +128,16 @@ std::optional<Contents> read_slidesparse(const Checkpoint& checkpoint) {
   settings.ternary = report && report->settings.ternary;
   const auto converted = converted_modules(checkpoint, report);
   for (const std::string& module : module_names(checkpoint)) {
-    if (const auto found = converted.find(module); found != converted.end()) {
-      StoredMatrix matrix = converted_matrix(checkpoint, settings, module, found->second);
-      settings.dtype = matrix.dtype();
-      settings.compress = matrix.is_compressed();
-      add(contents, std::move(matrix), settings.scheme());
-    } else if (has_scale(checkpoint, module)) {
-      add_dense_codes(contents, checkpoint, module);
+    const auto open_matrix = [&] {
+      return converted_matrix(checkpoint, settings, module, converted.at(module));
+    };
+    if (!converted.contains(module)) {
+      add_if_scaled(contents, checkpoint, module);
+    } else if (const auto matrix = checked(checkpoint, module, open_matrix)) {
+      settings.dtype = matrix->dtype();
+      settings.compress = matrix->is_compressed();
+      contents.converted.insert(module);
+      add(contents, matrix, settings.scheme());
     }
   }
   return contents;
@@ -165,7 +177,8 @@ std::optional<Contents> read_bitnet(const Checkpoint& checkpoint) {
       if (multiplies && bias != nullptr) {
         bias->fail("is one that autobitlinear scales, which bitfold does not", kUseTransformers);
       }
-      add(contents, StoredMatrix::packed(checkpoint, module.name, !multiplies), "packed ternary");
+      const auto open_matrix = [&] { return StoredMatrix::packed(checkpoint, module.name, !multiplies); };
+      add(contents, checked(checkpoint, module.name, open_matrix), "packed ternary");
     } else if (online && module.kind == ModuleKind::Linear && !is_left_dense(*quantization, module.name)) {
       add(contents, StoredMatrix::master(checkpoint, module.name),
           fmt::format("ternary, from {} masters", code_type_name(module.weight->dtype)));
@@ -181,11 +194,8 @@ std::optional<Contents> read_compressed_tensors(const Checkpoint& checkpoint) {
                                     .notes = {"These are dense 8-bit weights, a source for slidesparse."}},
                     .settings = dense_settings(false)};
   read_declared_inputs(*quantization, contents);
-  for (const std::string& module : module_names(checkpoint)) {
-    if (!has_scale(checkpoint, module)) continue;
-    add_dense_codes(contents, checkpoint, module);
-    contents.settings.dtype = contents.matrices.back().dtype();
-  }
+  for (const std::string& module : module_names(checkpoint)) add_if_scaled(contents, checkpoint, module);
+  if (!contents.matrices.empty()) contents.settings.dtype = contents.matrices.back().dtype();
   return contents;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -17,6 +18,8 @@ struct Contents {
   Description description;
   /// One for each of the description's modules.
   std::vector<StoredMatrix> matrices;
+  /// The modules that SlideSparse converted. Any others are as its source had them.
+  std::set<std::string> converted;
   /// Whether the inputs of 8-bit and ternary weights are rounded to 8 bits, token by token.
   bool rounds_inputs = true;
   /// The conversion that gives a checkpoint of this kind.

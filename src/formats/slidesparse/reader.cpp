@@ -5,6 +5,7 @@
 #include "formats/slidesparse/device.h"
 #include "formats/slidesparse/slidesparse.h"
 #include "formats/slidesparse/tuned_linear.h"
+#include "formats/slidesparse/verify.h"
 
 namespace bitfold::slidesparse {
 namespace {
@@ -47,6 +48,11 @@ class SlideSparseReader final : public Reader {
 
   std::vector<device::Matrix> device_matrices(const Projection& projection, Runtime& runtime) const override {
     return {device_matrix(operand_of(projection, runtime))};
+  }
+
+  void verify_manifests(const Checkpoint& checkpoint) const override { verify_report(contents_, checkpoint); }
+  void verify_module(const CompressedModule& module, const Checkpoint& checkpoint) const override {
+    verify_rows(contents_, *contents_.find(module.name), checkpoint);
   }
 
  private:

@@ -62,6 +62,8 @@ class StoredMatrix {
   /// Call once the weights have been copied.
   void release() const;
 
+  [[noreturn]] void fail_row(size_t row, std::string_view problem) const;
+
  private:
   enum class Layout { Codes, Packed, Master };
   struct LazyFactor;
@@ -75,7 +77,6 @@ class StoredMatrix {
   void unpack_row(size_t row, Bytes codes) const;
   void ternarize_row(size_t row, Bytes codes) const;
   float master_factor() const;
-  [[noreturn]] void fail_row(size_t row, std::string_view problem) const;
 
   std::string name_;
   Layout layout_;

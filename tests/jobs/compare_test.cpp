@@ -1,0 +1,144 @@
+#include "jobs/compare.h"
+
+#include <cstdlib>
+
+#include "base/scratch_folder.h"
+#include "formats/registry.h"
+#include "jobs/compress.h"
+#include "jobs/stored_weights.h"
+#include "support/errors.h"
+#include "support/models.h"
+#include "support/temp_folder.h"
+
+namespace bitfold::test {
+namespace {
+
+std::string random_letters(size_t count, uint32_t seed) {
+  std::mt19937 random(seed);
+  std::string text(count, ' ');
+  for (char& letter : text) letter = static_cast<char>('a' + random() % 26);
+  return text;
+}
+
+class Compare : public testing::Test {
+ protected:
+  Compare() {
+    ModelShape shape = tiny_shape();
+    shape.context = 64;
+    write_tiny_model(request.source, shape);
+    write_text(request.text.file, random_letters(150, 1));
+    write_text(*request.calibration.file, random_letters(2000, 2));
+    fs::create_directory(scratch);
+    setenv("TMPDIR", scratch.c_str(), 1);
+  }
+  ~Compare() override { setenv("TMPDIR", folder.path().parent_path().c_str(), 1); }
+
+  void add(const std::string& method, const Recipe& recipe = {}) {
+    request.candidates.push_back({method, &format_named(method), recipe});
+  }
+
+  const TempFolder folder;
+  const fs::path scratch = folder / "scratch";
+  CompareRequest request{.source = folder / "model",
+                         .text = {folder / "text.txt"},
+                         .calibration = {folder / "calibration.txt", 300}};
+  Runtime runtime{{.threads = 1}};
+};
+
+TEST_F(Compare, EachRowIsWhatCompressAndEvalWouldGive) {
+  add("quanto");
+  add("slidesparse", {.options = {{"--mode", "sparsegpt"}}, .include = {"*.1.*"}});
+  add("orbitquant", {.options = {{"--block-size", "64"}}});
+  add("slidesparse", {.preset = "2:4", .options = {{"--mode", "wanda"}}});
+  const CompareResult result = compare(request, {.threads = 1}, Reporter::silent());
+  EXPECT_TRUE(fs::is_empty(scratch));
+  ASSERT_EQ(result.rows.size(), 5);
+  EXPECT_EQ(result.rows[0].name, "dense");
+  EXPECT_EQ(result.rows[0].measures->bits_per_weight, 16);
+  EXPECT_FALSE(result.rows[3].measures);
+  EXPECT_THAT(result.rows[3].failure, testing::HasSubstr("does not divide"));
+  EXPECT_THAT(result.rows[2].measures->layer_errors, testing::ElementsAre(0, testing::Gt(0.05)));
+
+  Decoder dense(StoredWeights(request.source, runtime));
+  for (const size_t row : {1, 2, 4}) {
+    const Candidate& candidate = request.candidates[row - 1];
+    const fs::path output = folder / std::to_string(row);
+    const CompressResult written =
+        compress({request.source, {output}, candidate.format, candidate.recipe, request.calibration}, runtime,
+                 Reporter::silent());
+    Decoder model(StoredWeights(output, runtime));
+    const Evaluation expected =
+        evaluate(model, &dense, request.text.windows(dense, request.source), Reporter::silent());
+    const Measures& measures = result.rows[row].measures.value();
+    EXPECT_EQ(measures.size_bytes, written.summary.size_bytes);
+    EXPECT_EQ(measures.perplexity, expected.perplexity);
+    EXPECT_EQ(measures.kl, expected.comparison->kl);
+    EXPECT_EQ(measures.top1_agreement, expected.comparison->top1_agreement);
+    EXPECT_EQ(measures.calibrated, row > 1);
+    EXPECT_EQ(result.rows[0].measures->perplexity, expected.comparison->reference_perplexity);
+  }
+}
+
+TEST_F(Compare, CalibrationNeverSeesTheScoredTokens) {
+  const std::string text = read_text(*request.calibration.file);
+  const StoredWeights weights(request.source, runtime);
+  const Tokenizer tokenizer(request.source);
+  std::mt19937 random(3);
+  for (int trial = 0; trial < 20; ++trial) {
+    const size_t first = random() % 1000;
+    const size_t length = 64 + random() % 500;
+    write_text(request.text.file, text.substr(first, length));
+    const std::vector<Window> scored =
+        read_windows(request.text.file, tokenizer, 8 + random() % 50, SIZE_MAX);
+    for (const Window& window :
+         calibration_text(weights, {request.calibration.file, 2000, scored}, 0, Reporter::silent())) {
+      const size_t place = text.find(std::string(window.begin() + 1, window.end()));
+      EXPECT_TRUE(place + window.size() - 1 <= first || place >= first + length) << trial;
+    }
+  }
+
+  request.text.file = *request.calibration.file;
+  add("slidesparse", {.options = {{"--mode", "wanda"}}});
+  EXPECT_THAT([&] { compare(request, {.threads = 1}, Reporter::silent()); }, fails_with("repeats the text"));
+  EXPECT_TRUE(fs::is_empty(scratch));
+}
+
+TEST_F(Compare, AnInterruptIsNoFailedRowAndLeavesNothing) {
+  struct Interrupt {};
+  struct Interrupter : Reporter {
+    void inform(std::string_view /*message*/) override { throw Interrupt{}; }
+  } interrupter;
+  add("quanto");
+  EXPECT_THROW(compare(request, {.threads = 1}, interrupter), Interrupt);
+  EXPECT_TRUE(fs::is_empty(scratch));
+}
+
+TEST_F(Compare, ScratchFoldersOfTheDeadAreRemovedAndThoseOfTheLivingKept) {
+  const ScratchFolder living;
+  write_text(living / "work", "in progress");
+  const fs::path dead = (living / "").parent_path().string() + "-copy";
+  fs::copy(living / "", dead);
+  write_text(scratch / "unrelated/locked", "");
+  const ScratchFolder next;
+  EXPECT_FALSE(fs::exists(dead));
+  EXPECT_TRUE(fs::exists(living / "work"));
+  EXPECT_TRUE(fs::exists(scratch / "unrelated"));
+}
+
+TEST(Unbeaten, ARowFallsOnlyToOneThatIsNoWorseInQuality) {
+  const auto row = [](uint64_t size, double kl, double decode) {
+    return CompareRow{.measures = Measures{.size_bytes = size, .kl = kl, .speeds = {1, decode}}};
+  };
+  std::vector<CompareRow> rows = {row(16, 0, 10),   row(8, 0.01, 20), row(4, 0.2, 30), row(4, 0.3, 31),
+                                  row(12, 0.4, 60), row(2, 0.5, 5),   row(2, 0.5, 5),  {.failure = "none"}};
+  mark_unbeaten(rows);
+  std::string marks;
+  for (const CompareRow& each : std::span(rows).first(7)) {
+    marks += std::string{each.measures->unbeaten_on_size ? 'z' : '-',
+                         each.measures->unbeaten_on_speed ? 'p' : '-', ' '};
+  }
+  EXPECT_EQ(marks, "zp zp zp -- -p z- z- ");
+}
+
+}  // namespace
+}  // namespace bitfold::test
