@@ -120,20 +120,16 @@ class OrbitEncoder final : public Encoder {
   }
 
   void finish(const fs::path& folder) override {
-    if (source_.config()) write_json(folder / "config.json", config_for_upstream(source_.config()->value()));
+    if (source_.config()) {
+      Json config = JsonView::read(folder / "config.json").value();
+      config["quantization_config"] = manifest_.config.json.value();
+      write_json(folder / "config.json", config);
+    }
     if (is_artifact_) return write_artifact(folder, manifest_, bases_, source_);
     write_manifest(folder, manifest_, source_, stopwatch_.seconds());
   }
 
  private:
-  Json config_for_upstream(Json model) const {
-    model["quantization_config"] = manifest_.config.json.value();
-    if (std::ranges::count(plan_.sources, ModuleKind::Head, &Module::kind) > 0) {
-      model["tie_word_embeddings"] = false;
-    }
-    return model;
-  }
-
   const Stopwatch stopwatch_;
   const Checkpoint& source_;
   bool is_artifact_;

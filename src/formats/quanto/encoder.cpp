@@ -100,19 +100,16 @@ class QuantoEncoder final : public Encoder {
     for (const char* name : kMapFiles) write_json(folder / name, map_to_json(map_));
     if (!unrecorded_shapes_.empty()) write_json(folder / kShapesFile, unrecorded_shapes_);
     if (!source_.config()) return;
-    const Json config = config_for_upstream(source_.config()->value());
-    if (config != source_.config()->value()) write_json(folder / "config.json", config);
+    const JsonView copied = JsonView::read(folder / "config.json");
+    const Json config = config_for_upstream(copied.value());
+    if (config != copied.value()) write_json(folder / "config.json", config);
   }
 
  private:
-  /// Upstream's loader builds the model in the config's type, which the scales must have, and then ties the
-  /// head.
+  /// Upstream's loader builds the model in the config's type, which the scales must have.
   Json config_for_upstream(Json config) const {
     for (const char* key : {"dtype", "torch_dtype"}) {
       if (config.contains(key)) config[key] = torch_dtype_name(plan_.sources.front().weight->dtype);
-    }
-    if (std::ranges::count(plan_.sources, ModuleKind::Head, &Module::kind) > 0) {
-      config["tie_word_embeddings"] = false;
     }
     return config;
   }

@@ -54,10 +54,8 @@ class SlideSparseEncoder final : public Encoder {
   }
 
   void finish(const fs::path& folder) override {
-    OutputWeights weights{
-        .dtype = *settings_.dtype,
-        .one_scale = plan_.description.modules.front().tensors.back().elements() == 1,
-        .converts_head = std::ranges::count(plan_.sources, ModuleKind::Head, &Module::kind) > 0};
+    OutputWeights weights{.dtype = *settings_.dtype,
+                          .one_scale = plan_.description.modules.front().tensors.back().elements() == 1};
     for (const Module& module : classify_modules(source_)) {
       const bool is_linear = module.kind == ModuleKind::Linear || module.kind == ModuleKind::Head;
       if (is_linear && plan_.description.find(module.name) == nullptr &&

@@ -80,14 +80,14 @@ std::optional<size_t> configured_columns(const Checkpoint& checkpoint, std::stri
 
 void update_model_config(const fs::path& folder, const Checkpoint& source, const OutputWeights& weights) {
   if (!source.config()) return;
-  Json config = source.config()->value();
+  const JsonView copied = JsonView::read(folder / "config.json");
+  Json config = copied.value();
   if (!is_scaled(weights.dtype)) {
     config.erase(kQuantizationKey);
   } else if (!quantization_config(source, kCompressedTensors)) {
     config[kQuantizationKey] = compressed_tensors_config(weights);
   }
-  if (weights.converts_head) config["tie_word_embeddings"] = false;
-  if (config != source.config()->value()) write_json(folder / "config.json", config);
+  if (config != copied.value()) write_json(folder / "config.json", config);
 }
 
 }  // namespace bitfold::slidesparse

@@ -32,7 +32,6 @@ struct OutputWeights {
   bool one_scale;
   /// The linear modules that stay as they were.
   std::vector<std::string> ignored;
-  bool converts_head;
 };
 
 /// Makes the folder's config.json describe the converted weights, as upstream's runtime expects.
