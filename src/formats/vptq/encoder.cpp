@@ -107,7 +107,7 @@ Json config_entry(const Layout& layout) {
 
 class VptqEncoder final : public Encoder {
  public:
-  VptqEncoder(const Checkpoint& source, const Recipe& recipe) : seed_(recipe.seed) {
+  VptqEncoder(const Checkpoint& source, const Recipe& recipe) : source_(source), seed_(recipe.seed) {
     plan_.description.method = format().info().name;
     plan_.calibration = Calibration::Hessian;
     plan_.resumable = true;
@@ -141,6 +141,11 @@ class VptqEncoder final : public Encoder {
     const std::optional<JsonView> copied = JsonView::read_if_present(folder / "config.json");
     Json config = copied ? copied->value() : Json::object();
     config["quantization_config"] = {{"quant_method", "vptq"}, {"config_for_layers", entries}};
+    // transformers wants an entry for every Linear that is not listed here.
+    for (const Module& module : classify_modules(source_)) {
+      if (module.kind != ModuleKind::Linear || entries.contains(module.name)) continue;
+      config["quantization_config"]["modules_to_not_convert"].push_back(module.name);
+    }
     write_json(folder / "config.json", config);
   }
 
@@ -168,6 +173,7 @@ class VptqEncoder final : public Encoder {
     }
   }
 
+  const Checkpoint& source_;
   uint64_t seed_;
   Plan plan_;
   /// One for each of the plan's modules.
