@@ -3,6 +3,7 @@ target_sources(bitfold PRIVATE
   dense_linear.cpp
   device_matrix.cpp
   float8.cpp
+  float8_linear.cpp
   grouped_linear.cpp
   input_rounding.cpp
   integer_linear.cpp

@@ -37,9 +37,19 @@ void multiply_panels(Source source, const uint8_t* lines, size_t steps, const In
       });
 }
 
-template <Coding kCoding, class D>
+/// `Coding::Floating`, as words. The table holds the powers of two.
+struct Floating : Packed<Coding::Bytes, WordDot> {
+  U8 operand(U8 stored, size_t step) const {
+    const auto powers = as<U16>(look_up(table, stored & 7));
+    const I16 mantissas = as<I16>(step == 0 ? as<U16>(stored) << 8 : as<U16>(stored)) >> 11;
+    return as<U8>(mantissas * as<I16>(step == 0 ? powers & 0xFF : powers >> 8));
+  }
+};
+
+template <Coding kCoding, class D, class Source = Packed<kCoding, D>>
 void multiply_as(const IntegerPanels& weights, const IntegerTokens& x, Floats y, uint8_t* scratch) {
-  const Packed<kCoding, D> source{load_table(weights.table.data())};
+  Source source;
+  source.table = load_table(weights.table.data());
   const size_t steps = weights.padded_columns / kGroupColumns * D::kStepsPerGroup;
   if (y.rows <= kStreamingTokens) {
     return multiply_panels<D, kStreamingTileTokens>(source, weights.lines, steps, weights, x, y);
@@ -61,6 +71,8 @@ void multiply(const IntegerPanels& weights, const IntegerTokens& x, Floats y, ui
   switch (weights.coding) {
     case Coding::Bytes:
       return multiply_coded<Coding::Bytes>(weights, x, y, scratch);
+    case Coding::Floating:
+      return multiply_as<Coding::Floating, WordDot, Floating>(weights, x, y, scratch);
     case Coding::Nibbles:
     case Coding::NibbleTable:
       return multiply_coded<Coding::NibbleTable>(weights, x, y, scratch);

@@ -24,6 +24,7 @@ constexpr size_t kColumnAlignment = 32;
 
 enum class Coding {
   Bytes,        ///< 8 bits: the byte itself
+  Floating,     ///< 8 bits: a signed 5-bit integer above a 3-bit shift to the left, for `Dot::Words` only
   NibbleTable,  ///< 4 bits: an index into `table`
   Nibbles,      ///< 4 bits: the byte itself, for grouped weights only
   CrumbTable,   ///< 2 bits: an index into `table`
@@ -38,7 +39,8 @@ constexpr size_t kSparseBlockColumns = 32;
 
 constexpr size_t code_bits(Coding coding) {
   if (coding == Coding::TwoOfFour) return 5;
-  return coding == Coding::Bytes ? 8 : coding == Coding::NibbleTable || coding == Coding::Nibbles ? 4 : 2;
+  if (coding == Coding::Bytes || coding == Coding::Floating) return 8;
+  return coding == Coding::NibbleTable || coding == Coding::Nibbles ? 4 : 2;
 }
 
 /// How activations meet the weights, from the most general to the fastest. All three give the same sums.

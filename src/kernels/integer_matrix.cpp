@@ -87,17 +87,32 @@ IntegerMatrix::IntegerMatrix(size_t columns, const Alphabet& alphabet, RowReader
   std::copy_n(byte_of_code.begin(), table_.size(), table_.begin());
   const bool consecutive = is_consecutive(alphabet);
 
+  const auto read_bytes = [&](size_t row, std::span<uint8_t> codes) {
+    read_row(row, codes);
+    if (coding_ == Coding::Bytes && !consecutive) {
+      for (uint8_t& code : codes) code = byte_of_code[code];
+    } else if (coding_ == Coding::Bytes && signed_bytes) {
+      add_to_each(codes, byte_of_code[0]);
+    }
+  };
+  pack(read_bytes, runtime);
+}
+
+void IntegerMatrix::pack(RowReader read_row, Runtime& runtime) {
   runtime.pool.for_each_run(rows_, kPanelRows, [&](size_t first_row, size_t count) {
     std::vector<uint8_t> padded(kPanelRows * padded_columns());
     const MatrixView<uint8_t> codes{padded.data(), kPanelRows, padded_columns()};
     for (size_t i = 0; i < count; ++i) read_row(first_row + i, codes.row(i).first(columns_));
-    if (coding_ == Coding::Bytes && !consecutive) {
-      for (uint8_t& code : padded) code = byte_of_code[code];
-    } else if (coding_ == Coding::Bytes && signed_bytes) {
-      add_to_each(padded, byte_of_code[0]);
-    }
-    kernels.pack_panel(codes, coding_, &lines_[first_row / kPanelRows * panel_bytes()]);
+    integer_kernels(runtime.isa).pack_panel(codes, coding_, &lines_[first_row / kPanelRows * panel_bytes()]);
   });
+}
+
+IntegerMatrix IntegerMatrix::floating(size_t columns, RowReader read_row, std::vector<float> scales,
+                                      std::vector<float> bias, Runtime& runtime) {
+  IntegerMatrix matrix(columns, Coding::Floating, std::move(scales), std::move(bias));
+  matrix.table_ = {1, 2, 4, 8, 16, 32, 64, 128};
+  matrix.pack(read_row, runtime);
+  return matrix;
 }
 
 IntegerMatrix IntegerMatrix::two_of_four(size_t columns, RowReader read_row, std::vector<float> scales,
@@ -115,7 +130,7 @@ IntegerMatrix IntegerMatrix::two_of_four(size_t columns, RowReader read_row, std
 }
 
 Dot IntegerMatrix::fastest_dot(int largest_activation) const {
-  if (coding_ == Coding::TwoOfFour) return Dot::Words;
+  if (coding_ == Coding::TwoOfFour || coding_ == Coding::Floating) return Dot::Words;
   const auto fit_16_bits = [&](size_t products) {
     return products * largest_paired_byte_ * largest_activation <=
            size_t{std::numeric_limits<int16_t>::max()};

@@ -33,6 +33,11 @@ class IntegerMatrix {
   static IntegerMatrix two_of_four(size_t columns, RowReader read_row, std::vector<float> scales,
                                    std::vector<float> bias, Runtime& runtime);
 
+  /// `read_row` gives bytes of `Coding::Floating`. These weights reach 1920, so the input's rounding must
+  /// keep their sums within 32 bits.
+  static IntegerMatrix floating(size_t columns, RowReader read_row, std::vector<float> scales,
+                                std::vector<float> bias, Runtime& runtime);
+
   /// For scales that are known only once the rows have been read.
   void set_scales(std::span<const float> scales) { std::ranges::copy(scales, scales_.begin()); }
 
@@ -49,6 +54,7 @@ class IntegerMatrix {
 
  private:
   IntegerMatrix(size_t columns, Coding coding, std::vector<float> scales, std::vector<float> bias);
+  void pack(RowReader read_row, Runtime& runtime);
 
   size_t rows_;
   size_t columns_;
