@@ -35,8 +35,9 @@ std::vector<size_t> round_best_of(size_t trials, const ErrorFeedback& feedback, 
       if (trial > 0 && !(losses[row] < least[row])) continue;
       kept[row] = trial;
       least[row] = losses[row];
-      for (size_t column = 0; column < rows.columns; ++column)
+      for (size_t column = 0; column < rows.columns; ++column) {
         codes.row(row)[column] = tried[column * rows.rows + row];
+      }
     }
   }
   return kept;

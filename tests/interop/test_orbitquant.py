@@ -137,6 +137,7 @@ def tiny_llama(tmp_path):
         ["--exclude", "*.layers.[01].*", "--exclude", "*.5.mlp.up_proj"],
         ["--include", "*.mlp.*", "--include", "lm_head"],
         ["--modules-to-convert", "self_attn,lm_head", "--modules-dtype-dict", "fp32=0.mlp"],
+        ["--rounding", "gptq", "--calibration-tokens", 256],
     ],
 )
 def test_upstream_derives_the_modules_that_were_chosen(bitfold, forward, tiny_llama, choice, tmp_path):

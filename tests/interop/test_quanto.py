@@ -1,6 +1,8 @@
 """quanto against optimum-quanto itself."""
 
 import json
+from functools import partial
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -18,6 +20,7 @@ from optimum.quanto import (
     quantize_weight,
     requantize,
 )
+from optimum.quanto.library.extensions import cpp
 from oracle import assert_same_tensors, load_weights, relative_l2
 from safetensors.torch import load_file, save_file
 from transformers import AutoConfig, AutoModelForCausalLM, LlamaConfig
@@ -26,6 +29,13 @@ PROMPT = [504, 3575, 282, 4649, 314, 7042, 30, 378, 3575, 282, 4908, 314, 5958, 
 
 WEIGHT_TYPES = ["qint8", "qint4", "qint2", "qfloat8_e4m3fn", "qfloat8_e4m3fnuz", "qfloat8_e5m2"]
 DTYPES = [torch.bfloat16, torch.float16, torch.float32]
+
+
+@pytest.fixture(autouse=True)
+def unpack_in_python(monkeypatch):
+    """Upstream's own fallback, in place of an extension that takes over a minute to compile."""
+    fallback = partial(torch.ops.quanto.unpack.default._op_dk, torch._C.DispatchKey.CompositeExplicitAutograd)
+    monkeypatch.setattr(cpp.ext, "_lib", SimpleNamespace(unpack=fallback))
 
 
 def upstream_in_float32(folder):
@@ -134,7 +144,7 @@ def test_any_module_of_any_type_is_bit_exact(bitfold, tmp_path, weights, dtype):
 @pytest.mark.parametrize("weights", ["qint4", "qint2"])
 def test_hqq_finds_upstreams_shifts(bitfold, tmp_path, weights, dtype):
     model = odd_modules(dtype)
-    del model["one_filter"], model["one_output"]
+    del model["conv"], model["one_filter"], model["one_output"]
     ours = compress_modules(bitfold, model, tmp_path, "--weights", weights, "--optimizer", "hqq")
     quantize(model, weights=qtypes[weights], optimizer=HqqOptimizer())
     freeze(model)
@@ -144,6 +154,15 @@ def test_hqq_finds_upstreams_shifts(bitfold, tmp_path, weights, dtype):
             assert relative_l2(ours[name], theirs[name]) < 1e-5, name
             ours[name] = theirs[name]
     assert_same_tensors(ours, theirs)
+
+
+def test_upstreams_hqq_gives_a_convolution_more_shifts_and_we_read_them(bitfold, tmp_path):
+    model = odd_modules(torch.float32)
+    quantize(model, weights=qint4, optimizer=HqqOptimizer(), include="conv")
+    freeze(model)
+    assert model["conv"].weight._shift.shape == (5, 3, 3, 1)
+    save_file(model.state_dict(), tmp_path / "net.safetensors")
+    assert_exports_as(bitfold, tmp_path / "net.safetensors", model, tmp_path)
 
 
 @pytest.mark.parametrize(("suffix", "stored_as"), [("_shift", torch.uint8), ("_zeropoint", torch.int8)])
@@ -164,6 +183,7 @@ def test_integer_zero_points(bitfold, tmp_path, suffix, stored_as):
 @torch.no_grad()
 def test_a_layer_norm_keeps_its_weight_and_loses_its_scales(bitfold, tmp_path):
     model = torch.nn.Sequential(torch.nn.LayerNorm(8), torch.nn.Linear(8, 5))
+    model[0].bias.normal_()
     quantize(model, weights=qint8, activations=qint8)
     with Calibration():
         model(torch.randn(3, 8))

@@ -59,8 +59,9 @@ void GptqEncoder::encode(ConstFloats rows, MatrixView<uint8_t> indices, std::spa
     const float* gain = gains.row(trial).data();
     // A row of zeros has no gain, and any index will do.
 #pragma omp simd
-    for (size_t i = 0; i < values.size(); ++i)
+    for (size_t i = 0; i < values.size(); ++i) {
       directions[i] = values[i] / (gain[i] + std::numeric_limits<float>::min());
+    }
     quantizer_.apply(directions, codes);
     for (size_t i = 0; i < values.size(); ++i) values[i] -= gain[i] * codebook_.centroids[codes[i]];
   };
@@ -75,8 +76,9 @@ void GptqEncoder::correct_gains(ConstFloats rotated, MatrixView<const uint8_t> i
                                 std::span<float> norms) const {
   Matrix rounded(rotated.rows, rotated.columns);
   for (size_t row = 0; row < rotated.rows; ++row) {
-    for (size_t i = 0; i < rotated.columns; ++i)
+    for (size_t i = 0; i < rotated.columns; ++i) {
       rounded.row(row)[i] = codebook_.centroids[indices.row(row)[i]];
+    }
   }
   Matrix weighted(rotated.rows, rotated.columns);
   add_product(rounded, hessian_, 1, weighted, runtime_);
@@ -87,8 +89,9 @@ void GptqEncoder::correct_gains(ConstFloats rotated, MatrixView<const uint8_t> i
       with_weights += double{weighted.row(row)[i]} * rotated.row(row)[i];
       with_itself += double{weighted.row(row)[i]} * rounded.row(row)[i];
     }
-    if (std::isfinite(norms[row]) && with_weights > 0 && with_itself > 0)
+    if (std::isfinite(norms[row]) && with_weights > 0 && with_itself > 0) {
       norms[row] = static_cast<float>(with_weights / with_itself);
+    }
   }
 }
 

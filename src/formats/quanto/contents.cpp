@@ -17,8 +17,9 @@ using Metadata = std::map<std::string, std::string>;
 std::set<std::string> quantized_modules(const Checkpoint& checkpoint) {
   std::set<std::string> modules;
   for (const Tensor& tensor : checkpoint.tensors()) {
-    if (tensor.name.ends_with(kScalesSuffix))
+    if (tensor.name.ends_with(kScalesSuffix)) {
       modules.insert(tensor.name.substr(0, tensor.name.rfind(kScalesSuffix)));
+    }
   }
   return modules;
 }
@@ -67,8 +68,9 @@ Shape read_shape(const JsonView& json) {
   for (const JsonView& axis : json.items()) {
     if (__builtin_mul_overflow(elements, shape.emplace_back(axis.count()), &elements)) elements = 0;
   }
-  if (shape.size() < 2 || elements == 0)
+  if (shape.size() < 2 || elements == 0) {
     json.fail("is not the shape of a weight", "write it as [outputs, inputs]");
+  }
   return shape;
 }
 

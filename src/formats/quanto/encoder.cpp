@@ -18,8 +18,9 @@ enum class Rounding { Nearest, Hqq, Gptq };
 Rounding choose_rounding(const Options& options, const std::vector<Selected>& selection) {
   const std::optional<std::string> optimizer = options.choice("--optimizer", {"absmax", "max", "hqq"});
   if (wants_gptq(options)) {
-    if (optimizer)
+    if (optimizer) {
       options.fail("--optimizer", "--rounding gptq chooses its own scales", "leave one of them out");
+    }
     return Rounding::Gptq;
   }
   if (!optimizer) return Rounding::Nearest;

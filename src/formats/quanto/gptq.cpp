@@ -72,8 +72,9 @@ class GptqRounder {
  private:
   /// An 8-bit row's grid has no shift.
   AffineGrid first_grid(size_t group, std::span<const float> weights) {
-    if (!layout_.type.is_affine())
+    if (!layout_.type.is_affine()) {
       return module_.quantize_row(group, weights, &codes_[group * weights.size()]);
+    }
     const float* costs = &costs_[group % layout_.groups_per_row() * weights.size()];
     return search_clipping(module_, module_.span_group(group, weights), weights, costs);
   }

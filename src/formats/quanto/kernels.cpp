@@ -135,8 +135,9 @@ F32 shrink(F32 errors, float beta) {
   if (max_of_lanes(sizes) < kLeastSurvivor) return F32{};
   const double exponent = round_to<T>(splat(-0.3F))[0];
   F32 powers{};
-  for (size_t lane = 0; lane < kLanes; ++lane)
+  for (size_t lane = 0; lane < kLanes; ++lane) {
     powers[lane] = static_cast<float>(__builtin_pow(sizes[lane], exponent));
+  }
   return with_sign_of(errors, max(round_to<T>(sizes - round_to<T>(round_to<T>(powers) * (1 / beta))), F32{}));
 }
 

@@ -4,7 +4,9 @@
 #include <cmath>
 
 #include "formats/quanto/kernels.h"
-#include "kernels/dense_linear.h"
+#include "kernels/float8_linear.h"
+#include "kernels/for_each_token.h"
+#include "kernels/grouped_linear.h"
 #include "kernels/integer_linear.h"
 #include "kernels/vector_kernels.h"
 
@@ -46,7 +48,7 @@ class RoundedLinear final : public Linear {
 
   void apply(ConstFloats x, Floats y) const override {
     product_->apply(input_ == Input::Rounded ? round_input(x) : x, y);
-    runtime_.pool.for_each(y.rows, [&](size_t token) {
+    for_each_token(runtime_.pool, y.rows, [&](size_t token) {
       float* outputs = y.row(token).data();
       for (const auto& [width, scales] : parts_) {
         kernels().round_activations({outputs, width}, scales.output, scales.type->dtype, outputs);
@@ -69,7 +71,7 @@ class RoundedLinear final : public Linear {
     buffer.reshape(x.rows, x.columns);
     const Floats rounded = buffer;
     const ActivationScales& scales = parts_.front().scales;
-    runtime_.pool.for_each(x.rows, [&](size_t token) {
+    for_each_token(runtime_.pool, x.rows, [&](size_t token) {
       kernels().round_activations(x.row(token), scales.input, scales.type->dtype, rounded.row(token).data());
     });
     return rounded;
@@ -98,14 +100,36 @@ LinearPtr int8_product(std::span<const Operand> operands, std::unique_ptr<const 
   return integer_linear(std::move(matrices), std::move(rounding), runtime);
 }
 
-LinearPtr decoded_product(std::span<const Operand> operands, Runtime& runtime) {
-  std::vector<LinearPtr> parts;
+LinearPtr float8_product(std::span<const Operand> operands, Runtime& runtime) {
+  std::vector<Float8Matrix> matrices;
+  matrices.reserve(operands.size());
   for (const Operand& operand : operands) {
-    Matrix weights(operand.module.layout().rows, operand.module.layout().columns);
-    runtime.pool.for_each(weights.rows(), [&](size_t row) { operand.module.decode(row, weights.row(row)); });
-    parts.push_back(dense_linear(std::move(weights), operand.bias, runtime));
+    const StoredModule& module = operand.module;
+    const auto read_row = [&](size_t row, std::span<uint8_t> codes) { module.read_codes(row, codes); };
+    matrices.emplace_back(module.layout().columns, module.layout().type.dtype, read_row, module.scales(),
+                          operand.bias, runtime);
+    module.release();
   }
-  return side_by_side(std::move(parts));
+  return float8_linear(std::move(matrices), runtime);
+}
+
+LinearPtr grouped_product(std::span<const Operand> operands, Runtime& runtime) {
+  std::vector<GroupedMatrix> matrices;
+  matrices.reserve(operands.size());
+  for (const Operand& operand : operands) {
+    const StoredModule& module = operand.module;
+    const Layout& layout = module.layout();
+    const auto read_row = [&](size_t row, const GroupedMatrix::Row& target) {
+      module.read_codes(row, target.codes);
+      module.read_scales(row, target.scales);
+      module.read_shifts(row, target.shifts);
+    };
+    matrices.emplace_back(
+        GroupedMatrix::Layout{layout.rows, layout.columns, module.group_columns(), layout.type.bits},
+        read_row, operand.bias, runtime);
+    module.release();
+  }
+  return grouped_linear(std::move(matrices), runtime);
 }
 
 bool can_fuse(const StoredModule& left, const StoredModule& right) {
@@ -119,8 +143,8 @@ bool can_fuse(const StoredModule& left, const StoredModule& right) {
 LinearPtr fused_linear(std::span<const Operand> operands, Runtime& runtime) {
   const StoredModule& first = operands.front().module;
   const QType& weights = first.layout().type;
-  if (weights.dtype != DType::I8)
-    return with_activations(operands, decoded_product(operands, runtime), runtime);
+  if (weights.is_affine()) return with_activations(operands, grouped_product(operands, runtime), runtime);
+  if (weights.is_float8()) return with_activations(operands, float8_product(operands, runtime), runtime);
 
   const std::optional<ActivationScales> scales = first.activation_scales();
   if (!scales || scales->type->is_float8()) {

@@ -101,8 +101,9 @@ void encode_hqq(const ModuleWriter& module) {
   std::vector<AffineGrid> grids(module.layout.groups());
   module.context.runtime.pool.for_each_run(
       grids.size(), module.groups_per_task(), [&](size_t first, size_t count) {
-        for (size_t group = first; group < first + count; ++group)
+        for (size_t group = first; group < first + count; ++group) {
           grids[group] = module.span_group(group, module.read_group(group));
+        }
       });
   double beta = 10;
   HqqStep best = hqq_step(module, grids, static_cast<float>(beta));

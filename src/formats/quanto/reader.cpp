@@ -46,8 +46,9 @@ QuantoReader::QuantoReader(const Checkpoint& checkpoint, Contents contents)
     shapeless += module.knows_shape() ? 0 : 1;
   }
   // The scales of dense modules are the format's too: they count as overhead, and an export drops them.
-  if (!description_.modules.empty())
+  if (!description_.modules.empty()) {
     std::ranges::copy(spare_scales, std::back_inserter(description_.modules.back().tensors));
+  }
 
   std::vector<std::string>& notes = description_.notes;
   if (unfrozen > 0) {
@@ -97,8 +98,9 @@ Description describe_map(const Map& map) {
   Description description = start_description(map);
   description.notes.emplace_back("A quanto map holds no shapes, so the sizes are unknown.");
   for (const MapEntry& entry : map) {
-    if (has_weights(entry))
+    if (has_weights(entry)) {
       description.modules.push_back({.name = entry.module, .scheme = entry.setting.scheme()});
+    }
   }
   return description;
 }

@@ -20,8 +20,9 @@ Setting overruled(Setting setting, const Recipe& recipe) {
                        "use one of: " + join(weight_type_names()));
     }
   }
-  if (const auto name = recipe.options.choice("--weights", weight_type_names()))
+  if (const auto name = recipe.options.choice("--weights", weight_type_names())) {
     setting.weights = find_type(*name);
+  }
   if (const auto name = recipe.options.choice("--activations", activation_type_names())) {
     setting.activations = find_type(*name);
   }

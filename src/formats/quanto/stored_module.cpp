@@ -13,8 +13,9 @@ namespace bitfold::quanto {
 namespace {
 
 const Tensor& expect_matrix(const Tensor& tensor) {
-  if (tensor.shape.size() < 2 || tensor.elements() == 0)
+  if (tensor.shape.size() < 2 || tensor.elements() == 0) {
     tensor.fail("is not a matrix", "save the model again");
+  }
   return tensor;
 }
 
@@ -37,9 +38,24 @@ const Tensor& expect_scalar(const Tensor& tensor) {
   return tensor.elements() == 1 ? tensor.expect_dense_float() : tensor.expect_shape({});
 }
 
+/// Of dense floats, or of 8-bit integers.
+void read_finite(const Tensor& stored, size_t first, std::span<float> values) {
+  const std::byte* data = stored.data + first * dtype_size(stored.dtype);
+  if (stored.dtype == DType::I8) {
+    std::copy_n(reinterpret_cast<const int8_t*>(data), values.size(), values.begin());
+  } else if (stored.dtype == DType::U8) {
+    std::copy_n(reinterpret_cast<const uint8_t*>(data), values.size(), values.begin());
+  } else {
+    widen(stored.dtype, data, values);
+  }
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (!std::isfinite(values[i])) stored.fail_not_finite((first + i) / stored.columns());
+  }
+}
+
 float read_activation_scale(const Tensor& tensor) {
-  const float scale = tensor.floats().front();
-  if (!std::isfinite(scale)) tensor.fail_not_finite(0);
+  float scale = 0;
+  read_finite(tensor, 0, {&scale, 1});
   return scale;
 }
 
@@ -51,22 +67,35 @@ StoredModule::StoredModule(const Checkpoint& checkpoint, const MapEntry& entry, 
       setting_(entry.setting),
       codes_(codes_of(checkpoint, entry)),
       scales_(checkpoint.at(name_ + kScalesSuffix).expect_dense_float()),
-      layout_(*setting_.weights, [&] {
-        if (!setting_.weights->is_affine()) return codes_.shape;
-        if (contents.shapes.contains(name_)) return contents.shapes.at(name_);
-        const std::optional<Shape> shape =
-            infer_shape(checkpoint, name_, codes_.shape, expect_matrix(scales_).shape);
-        knows_shape_ = shape.has_value();
-        return shape.value_or(Shape{scales_.rows(), codes_.columns()});
-      }()) {
+      layout_(*setting_.weights, find_shape(contents)),
+      group_columns_(layout_.scales_last_axis() ? 1 : layout_.group_columns) {
   checkpoint.passes([&] { codes_.expect_shape(layout_.codes_shape()); });
   checkpoint.passes([&] { scales_.expect_shape(layout_.scales_shape()); });
-  if (layout_.type.is_affine()) {
-    checkpoint.passes([&] { shifts_ = &shifts_of(checkpoint, name_).expect_shape(layout_.scales_shape()); });
-  }
+  if (layout_.type.is_affine()) checkpoint.passes([&] { open_shifts(); });
   if (setting_.activations == nullptr) return;
   for (const char* suffix : {kInputScaleSuffix, kOutputScaleSuffix}) {
     checkpoint.passes([&] { expect_scalar(checkpoint.at(name_ + suffix)); });
+  }
+}
+
+Shape StoredModule::find_shape(const Contents& contents) {
+  if (!setting_.weights->is_affine()) return codes_.shape;
+  if (contents.shapes.contains(name_)) return contents.shapes.at(name_);
+  const std::optional<Shape> shape =
+      infer_shape(checkpoint_, name_, codes_.shape, expect_matrix(scales_).shape);
+  knows_shape_ = shape.has_value();
+  return shape.value_or(Shape{scales_.rows(), codes_.columns()});
+}
+
+void StoredModule::open_shifts() {
+  shifts_ = &shifts_of(checkpoint_, name_);
+  // Upstream's HQQ gives an ungrouped Conv2d a shift for each row of each kernel.
+  const Shape& shape = layout_.shape;
+  if (shape.size() == 4 && layout_.groups_per_row() == 1 &&
+      shifts_->shape == Shape{shape[0], shape[1], shape[2], 1}) {
+    group_columns_ = std::min(group_columns_, shape[3]);
+  } else {
+    shifts_->expect_shape(layout_.scales_shape());
   }
 }
 
@@ -113,21 +142,14 @@ void StoredModule::read_codes(size_t row, std::span<uint8_t> codes) const {
 
 void StoredModule::read_group_values(const Tensor& stored, size_t first_row, std::span<float> values) const {
   const size_t first = first_row * groups_per_row();
-  const std::span<float> distinct = values.first(std::min(values.size(), stored.elements()));
-  const std::byte* data = stored.data + first * dtype_size(stored.dtype);
-  if (is_dense_float(stored.dtype)) {
-    widen(stored.dtype, data, distinct);
-  } else {
-    std::transform(data, data + distinct.size(), distinct.begin(), [&](std::byte bits) -> float {
-      return stored.dtype == DType::I8 ? float(std::to_integer<int8_t>(bits))
-                                       : float(std::to_integer<uint8_t>(bits));
-    });
+  const size_t repeats = layout_.rows * groups_per_row() / stored.elements();
+  if (repeats == 1) return read_finite(stored, first, values);
+  // A smaller tensor is broadcast, along its last axis or along all the others.
+  const bool along_last_axis = stored.shape.back() == 1;
+  for (size_t i = 0; i < values.size(); ++i) {
+    read_finite(stored, along_last_axis ? (first + i) / repeats : (first + i) % stored.elements(),
+                values.subspan(i, 1));
   }
-  for (size_t i = 0; i < distinct.size(); ++i) {
-    if (!std::isfinite(values[i])) stored.fail_not_finite(first + i);
-  }
-  // Those of the last axis repeat along the others.
-  for (size_t i = distinct.size(); i < values.size(); ++i) values[i] = values[i - distinct.size()];
 }
 
 void StoredModule::read_scales(size_t first_row, std::span<float> scales) const {
@@ -163,8 +185,9 @@ void StoredModule::decode(size_t row, std::span<float> weights) const {
       const float scale = scales[group];
       const float shift = shifts[group];
 #pragma omp simd
-      for (size_t i = group * width; i < (group + 1) * width; ++i)
+      for (size_t i = group * width; i < (group + 1) * width; ++i) {
         weights[i] = scale * value_of(codes[i]) - shift;
+      }
     }
   };
   if (layout_.type.is_float8()) {

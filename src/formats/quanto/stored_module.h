@@ -34,8 +34,8 @@ class StoredModule {
   void require_shape() const;
 
   /// How many neighbours in a row share a scale and a shift.
-  size_t group_columns() const { return layout_.scales_last_axis() ? 1 : layout_.group_columns; }
-  size_t groups_per_row() const { return layout_.columns / group_columns(); }
+  size_t group_columns() const { return group_columns_; }
+  size_t groups_per_row() const { return layout_.columns / group_columns_; }
 
   /// A byte for each column: the bits of an int8 or of a float8, or an unsigned code of 4 or 2 bits.
   void read_codes(size_t row, std::span<uint8_t> codes) const;
@@ -55,6 +55,9 @@ class StoredModule {
   void release() const;
 
  private:
+  /// Sets `knows_shape_`.
+  Shape find_shape(const Contents& contents);
+  void open_shifts();
   void read_group_values(const Tensor& stored, size_t first_row, std::span<float> values) const;
 
   const Checkpoint& checkpoint_;
@@ -66,6 +69,7 @@ class StoredModule {
   const Tensor* shifts_ = nullptr;
   bool knows_shape_ = true;
   Layout layout_;
+  size_t group_columns_;
 };
 
 /// The activation scales that the checkpoint has for this module, used or not.
