@@ -6,10 +6,12 @@
 namespace bitfold {
 namespace {
 
-/// Without branches, so that a loop over codes vectorises.
-bool is_special(const Float8& type, uint8_t code) {
+/// Not zero for an infinity or a NaN. Without branches, so that a loop over codes vectorises.
+uint8_t special_bit(const Float8& type, uint8_t code) {
   const auto magnitude = static_cast<uint8_t>(code & ~Float8::kSign);
-  return type.has_negative_zero ? magnitude > static_cast<uint8_t>(type.largest_code) : code == Float8::kSign;
+  const auto too_large = static_cast<uint8_t>(magnitude > static_cast<uint8_t>(type.largest_code));
+  const auto negative_zero = static_cast<uint8_t>(code == Float8::kSign);
+  return too_large | (negative_zero & static_cast<uint8_t>(!type.has_negative_zero));
 }
 
 std::array<float, 256> tabulate(DType dtype) {
@@ -21,7 +23,9 @@ std::array<float, 256> tabulate(DType dtype) {
     const auto steps = static_cast<float>(magnitude - (binade << type.mantissa_bits));
     const float size = std::ldexp(steps * type.smallest_normal, binade - type.mantissa_bits);
     values[code] = code < Float8::kSign ? size : -size;
-    if (is_special(type, static_cast<uint8_t>(code))) values[code] = std::numeric_limits<float>::quiet_NaN();
+    if (special_bit(type, static_cast<uint8_t>(code)) != 0) {
+      values[code] = std::numeric_limits<float>::quiet_NaN();
+    }
   }
   return values;
 }
@@ -36,9 +40,10 @@ std::span<const float, 256> float8_values(DType dtype) {
 
 bool all_finite(DType dtype, std::span<const uint8_t> codes) {
   const Float8 type = Float8::of(dtype);
+  const uint8_t* data = codes.data();
   uint8_t special = 0;
 #pragma omp simd reduction(| : special)
-  for (size_t i = 0; i < codes.size(); ++i) special |= static_cast<uint8_t>(is_special(type, codes[i]));
+  for (size_t i = 0; i < codes.size(); ++i) special |= special_bit(type, data[i]);
   return special == 0;
 }
 

@@ -45,10 +45,11 @@ std::vector<Recoding> make_recodings(DType dtype) {
 const Recoding& recoding_for(DType dtype, std::span<const uint8_t> row) {
   static const std::array tables = {make_recodings(kFloat8Types[0]), make_recodings(kFloat8Types[1]),
                                     make_recodings(kFloat8Types[2])};
+  const uint8_t* codes = row.data();
   uint8_t largest = 0;
 #pragma omp simd reduction(max : largest)
   for (size_t i = 0; i < row.size(); ++i) {
-    const auto magnitude = static_cast<uint8_t>(row[i] & ~Float8::kSign);
+    const auto magnitude = static_cast<uint8_t>(codes[i] & ~Float8::kSign);
     largest = magnitude > largest ? magnitude : largest;
   }
   return tables[float8_index(dtype)][largest >> Float8::of(dtype).mantissa_bits];
@@ -66,9 +67,10 @@ class LengthRounding final : public InputRounding {
     const float finest =
         std::max(kernels_.magnitudes(token).largest / limit, std::numeric_limits<float>::min());
     const float factor = 1 / finest;
+    const float* values = token.data();
     float squares = 0;
 #pragma omp simd reduction(+ : squares)
-    for (size_t i = 0; i < token.size(); ++i) squares += (token[i] * factor) * (token[i] * factor);
+    for (size_t i = 0; i < token.size(); ++i) squares += (values[i] * factor) * (values[i] * factor);
     // Rounding at most doubles a value, so half of the 31 bits' range is kept back.
     const float scale = finest * std::max(std::sqrt(squares) * longest_row_ / 0x1p30F, 1.0F);
     kernels_.round_scaled(token, 1 / scale, limit, codes.data());

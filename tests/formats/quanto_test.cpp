@@ -78,6 +78,21 @@ TEST(Quanto, AffineCodesFollowTheDefinitionOnEveryInstructionSet) {
   }
 }
 
+TEST(Quanto, Float8CodesSurviveDecodingUnlessTheyAreSpecial) {
+  for (const auto& [dtype, expected] :
+       {std::pair{DType::F8_E4M3, 2}, {DType::F8_E4M3FNUZ, 1}, {DType::F8_E5M2, 8}}) {
+    int special = 0;
+    for (int code = 0; code < 256; ++code) {
+      if (all_finite(dtype, std::vector(40, static_cast<uint8_t>(code)))) {
+        EXPECT_EQ(Float8::of(dtype).code(float8_values(dtype)[code]), code);
+      } else {
+        ++special;
+      }
+    }
+    EXPECT_EQ(special, expected) << dtype_name(dtype);
+  }
+}
+
 TEST(Quanto, Float8ProductsFollowTheirCodesAtAnyMagnitude) {
   constexpr size_t kRows = 37;
   constexpr size_t kColumns = 203;
