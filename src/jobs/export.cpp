@@ -1,12 +1,13 @@
 #include "jobs/export.h"
 
 #include <algorithm>
-#include <set>
+#include <map>
 
 #include "base/json.h"
 #include "base/staging.h"
 #include "checkpoint/side_files.h"
 #include "formats/registry.h"
+#include "jobs/output_layout.h"
 #include "kernels/linear_algebra.h"
 
 namespace bitfold {
@@ -21,19 +22,6 @@ DType own_dtype(const std::vector<const Tensor*>& kept) {
   return std::ranges::max_element(elements, {}, [](const auto& entry) { return entry.second; })->first;
 }
 
-std::vector<const Tensor*> kept_tensors(const Checkpoint& checkpoint,
-                                        const std::vector<CompressedModule>& modules) {
-  std::set<std::string_view> replaced;
-  for (const CompressedModule& module : modules) {
-    for (const TensorSpec& tensor : module.tensors) replaced.insert(tensor.name);
-  }
-  std::vector<const Tensor*> kept;
-  for (const Tensor& tensor : checkpoint.tensors()) {
-    if (!replaced.contains(tensor.name)) kept.push_back(&tensor);
-  }
-  return kept;
-}
-
 std::vector<Shard> plan_shards(const std::vector<const Tensor*>& kept,
                                const std::vector<CompressedModule>& modules, DType dtype,
                                const std::string& stem) {
@@ -45,9 +33,7 @@ std::vector<Shard> plan_shards(const std::vector<const Tensor*>& kept,
   for (const CompressedModule& module : modules) {
     groups.push_back({{module.name + ".weight", dtype, module.dense_shape}});
   }
-  std::ranges::sort(groups, precedes_in_model,
-                    [](const auto& group) -> std::string_view { return group.front().name; });
-  return pack_shards(groups, stem);
+  return pack_in_model_order(std::move(groups), stem);
 }
 
 void write_decoded(const Reader& reader, const CompressedModule& module, const TensorWriter& writer,
@@ -86,7 +72,7 @@ ExportResult export_dense(const fs::path& model, const Destination& destination,
   const std::unique_ptr<Reader> reader = open_reader(checkpoint);
   const std::vector<CompressedModule> modules =
       reader ? reader->description().modules : std::vector<CompressedModule>{};
-  const std::vector<const Tensor*> kept = kept_tensors(checkpoint, modules);
+  const std::vector<const Tensor*> kept = tensors_outside(checkpoint, modules);
   if (!dtype) dtype = own_dtype(kept);
   const std::vector<Shard> shards = plan_shards(kept, modules, *dtype, checkpoint.weights_stem());
   const uint64_t bytes = total_file_bytes(shards);

@@ -8,18 +8,8 @@ namespace bitfold {
 namespace {
 
 std::vector<const Tensor*> kept_tensors(const Checkpoint& source, const Plan& plan, bool headers_only) {
-  std::set<std::string> replaced;
-  for (const CompressedModule& module : plan.description.modules) {
-    replaced.insert(module.name + ".weight");
-    for (const TensorSpec& tensor : module.tensors) replaced.insert(tensor.name);
-  }
-  if (plan.sharding != Sharding::LikeSource) {
-    if (const Tensor* head = find_redundant_head(source, !headers_only)) replaced.insert(head->name);
-  }
-  std::vector<const Tensor*> kept;
-  for (const Tensor& tensor : source.tensors()) {
-    if (!replaced.contains(tensor.name)) kept.push_back(&tensor);
-  }
+  std::vector<const Tensor*> kept = tensors_outside(source, plan.description.modules);
+  if (plan.sharding != Sharding::LikeSource) std::erase(kept, find_redundant_head(source, !headers_only));
   return kept;
 }
 
@@ -52,15 +42,35 @@ std::vector<Shard> plan_shards(const Plan& plan, const std::vector<const Tensor*
     for (const auto& [path, tensors] : files) shards.push_back({path.filename().string(), tensors});
     return shards;
   }
-  std::ranges::sort(groups, precedes_in_model,
-                    [](const Group& group) -> std::string_view { return group.tensors.front().name; });
-  std::vector<std::vector<TensorSpec>> ordered;
-  ordered.reserve(groups.size());
-  for (Group& group : groups) ordered.push_back(std::move(group.tensors));
-  return pack_shards(ordered, stem, plan.sharding == Sharding::OneFile ? UINT64_MAX : kMaxShardBytes);
+  std::vector<std::vector<TensorSpec>> tensors;
+  tensors.reserve(groups.size());
+  for (Group& group : groups) tensors.push_back(std::move(group.tensors));
+  return pack_in_model_order(std::move(tensors), stem,
+                             plan.sharding == Sharding::OneFile ? UINT64_MAX : kMaxShardBytes);
 }
 
 }  // namespace
+
+std::vector<const Tensor*> tensors_outside(const Checkpoint& checkpoint,
+                                           std::span<const CompressedModule> modules) {
+  std::set<std::string> inside;
+  for (const CompressedModule& module : modules) {
+    inside.insert(module.name + ".weight");
+    for (const TensorSpec& tensor : module.tensors) inside.insert(tensor.name);
+  }
+  std::vector<const Tensor*> outside;
+  for (const Tensor& tensor : checkpoint.tensors()) {
+    if (!inside.contains(tensor.name)) outside.push_back(&tensor);
+  }
+  return outside;
+}
+
+std::vector<Shard> pack_in_model_order(std::vector<std::vector<TensorSpec>> groups, const std::string& stem,
+                                       uint64_t max_bytes) {
+  std::ranges::sort(groups, precedes_in_model,
+                    [](const auto& group) -> std::string_view { return group.front().name; });
+  return pack_shards(groups, stem, max_bytes);
+}
 
 OutputLayout::OutputLayout(const Checkpoint& source, const Plan& plan, bool headers_only)
     : kept(kept_tensors(source, plan, headers_only)),

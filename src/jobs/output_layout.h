@@ -7,6 +7,14 @@
 
 namespace bitfold {
 
+/// The tensors of `checkpoint` that are neither a weight of `modules` nor stand in the place of one.
+std::vector<const Tensor*> tensors_outside(const Checkpoint& checkpoint,
+                                           std::span<const CompressedModule> modules);
+
+/// `pack_shards`, with the groups in the model's order.
+std::vector<Shard> pack_in_model_order(std::vector<std::vector<TensorSpec>> groups, const std::string& stem,
+                                       uint64_t max_bytes = kMaxShardBytes);
+
 /// The files that a plan leads to.
 struct OutputLayout {
   /// With `headers_only`, no tensor's data is read.
