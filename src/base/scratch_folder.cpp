@@ -35,8 +35,9 @@ void remove_if_abandoned(const fs::path& folder) {
 fs::path make_folder() {
   const fs::path root = scratch_root();
   std::error_code ignored;
-  for (const fs::directory_entry& entry : fs::directory_iterator(root, ignored))
+  for (const fs::directory_entry& entry : fs::directory_iterator(root, ignored)) {
     remove_if_abandoned(entry.path());
+  }
   std::string pattern = (root / kPrefix).string() + "XXXXXX";
   if (mkdtemp(pattern.data()) == nullptr) {
     throw Error(root.string(), "cannot make a folder for temporary files in it", "set TMPDIR to another");

@@ -57,10 +57,12 @@ void expect_checksum(const fs::path& folder, const fs::path& file, std::string_v
   }
   const fs::path path = folder / file;
   std::error_code ignored;
-  if (!fs::is_regular_file(path, ignored))
+  if (!fs::is_regular_file(path, ignored)) {
     throw Error(path.string(), "it has a checksum, but is missing", kCopyAgain);
-  if (sha256_of_file(path) != digest)
+  }
+  if (sha256_of_file(path) != digest) {
     throw Error(path.string(), "it does not match its SHA-256 checksum", kCopyAgain);
+  }
 }
 
 }  // namespace bitfold

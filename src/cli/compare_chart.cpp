@@ -69,8 +69,9 @@ std::vector<double> spread(std::vector<double> heights, double top, double botto
   }
   heights.clear();
   for (const Run& run : runs) {
-    for (size_t i = 0; i < run.count; ++i)
+    for (size_t i = 0; i < run.count; ++i) {
       heights.push_back(run.start(top, bottom) + kLineHeight * static_cast<double>(i));
+    }
   }
   return heights;
 }

@@ -32,7 +32,7 @@ table { border-collapse: collapse; width: 100%; font-size: 14px; font-variant-nu
 th, td { border-bottom: 1px solid var(--rule); padding: .35em .55em; text-align: left; white-space: nowrap }
 .r { text-align: right }
 .failure { white-space: normal; overflow-wrap: anywhere; color: var(--faint) }
-.name { font: 12px ui-monospace, monospace }
+.name { font: 12px ui-monospace, monospace; white-space: normal }
 svg { display: block; min-width: 720px; font-size: 12px }
 text { fill: var(--faint) }
 text.name, .filled { fill: currentColor }

@@ -75,7 +75,8 @@ std::vector<TableRow> CompareReport::table() const {
 
 std::vector<std::string> CompareReport::captions() const {
   const std::string machine = result.device == Device::Cpu
-                                  ? fmt::format("{} with {} threads", isa_name(result.isa), result.threads)
+                                  ? fmt::format("{} {} thread{}", result.threads, isa_name(result.isa),
+                                                result.threads == 1 ? "" : "s")
                                   : "the GPU";
   std::vector<std::string> captions = {
       fmt::format("Quality is over {} tokens of {}; KL and top-1 are against the first row.",

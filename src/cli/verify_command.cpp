@@ -14,8 +14,9 @@ namespace {
 
 Json verification_json(const Verification& result) {
   Json layers = Json::array();
-  for (const auto& [name, error] : result.errors)
+  for (const auto& [name, error] : result.errors) {
     layers.push_back({{"name", name}, {"relative_error", error}});
+  }
   return {{"ok", result.problems.empty()},
           {"problems", result.problems},
           {"method", result.method ? Json(*result.method) : Json()},
@@ -32,8 +33,9 @@ std::string ranking_text(const std::vector<WeightError>& errors) {
     return fmt::format("{:.2f}%", 100 * error.relative_error);
   };
   std::vector<TableRow> rows = {{"furthest from the source", "relative error"}};
-  for (size_t i = 0; i < std::min(kShown, errors.size()); ++i)
+  for (size_t i = 0; i < std::min(kShown, errors.size()); ++i) {
     rows.push_back({errors[i].name, percent(errors[i])});
+  }
   if (errors.size() > kShown) {
     rows.push_back({fmt::format("the median of all {}, which --json lists", errors.size()),
                     percent(errors[errors.size() / 2])});

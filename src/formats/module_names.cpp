@@ -45,8 +45,9 @@ void note_what_stays_dense(const std::vector<std::string>& names, Description& d
     std::string pattern = without_layer_numbers(name);
     if (std::ranges::count(folded, pattern) == 0) folded.push_back(std::move(pattern));
   }
-  if (!folded.empty())
+  if (!folded.empty()) {
     description.notes.push_back("These stay dense: " + abridged_list(folded, kShown) + ".");
+  }
 }
 
 }  // namespace bitfold

@@ -29,8 +29,9 @@ void drop_overlaps(std::vector<Window>& windows, std::span<const Window> held_ou
   for (const Window& window : held_out) scored += text_of(window);
   const size_t length = std::min({kTellingRun, scored.size(), windows.front().size() - prefix});
   std::unordered_set<std::u32string_view> runs;
-  for (size_t i = 0; i + length <= scored.size(); ++i)
+  for (size_t i = 0; i + length <= scored.size(); ++i) {
     runs.insert(std::u32string_view(scored).substr(i, length));
+  }
 
   std::vector<bool> overlaps(windows.size() + 2);
   for (size_t window = 0; window < windows.size(); ++window) {

@@ -32,8 +32,9 @@ JsonView read_bare_manifest(const fs::path& path) {
 /// A manifest that is a language model's config also tells the size of the embedding and the head.
 Summary summarize_manifest(const JsonView& manifest) {
   Summary summary{.compressed = describe_manifest(manifest)};
-  if (summary.compressed.modules.empty() || !manifest.has("vocab_size") || !manifest.has("hidden_size"))
+  if (summary.compressed.modules.empty() || !manifest.has("vocab_size") || !manifest.has("hidden_size")) {
     return summary;
+  }
   const Shape shape = {manifest.at("vocab_size").count(), manifest.at("hidden_size").count()};
   const DType dtype = parse_dense_float(manifest.string_or("dtype", manifest.string_or("torch_dtype", "")))
                           .value_or(DType::BF16);

@@ -297,8 +297,9 @@ TEST_F(Verify, SlideSparsePatterns) {
 
 TEST_F(Verify, CompressedTensorsAndBitNet) {
   Tensors tensors = compressed("slidesparse", {.preset = "2:2"});
-  for (const char* manifest : {"conversion_report.json", "slidesparse_config.json"})
+  for (const char* manifest : {"conversion_report.json", "slidesparse_config.json"}) {
     fs::remove(model / manifest);
+  }
   EXPECT_EQ(verified().method, "compressed-tensors");
   tensors.remove(projection(0, "q") + ".weight_scale");
   tensors.put_float(projection(0, "k") + ".weight_scale", INFINITY);

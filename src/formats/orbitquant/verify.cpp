@@ -25,8 +25,9 @@ void verify_shapes(const JsonView& manifest, const Checkpoint& checkpoint) {
 void verify_checksums(const JsonView& manifest, const Checkpoint& checkpoint) {
   const Checksums listed = read_checksums(checkpoint.folder());
   checkpoint.passes([&] {
-    if (listed.empty())
+    if (listed.empty()) {
       manifest.fail(fmt::format("describes an artifact, which needs its {}", kChecksumsFile), kCopyAgain);
+    }
   });
   for (const auto& entry : manifest.at("checksums").members()) {
     const auto found = listed.find(entry.first);

@@ -63,8 +63,9 @@ void verify_report(const Contents& contents, const Checkpoint& checkpoint) {
   });
   for (const Layer& layer : report.layers) {
     const StoredMatrix* matrix = contents.find(layer.module);
-    if (matrix != nullptr)
+    if (matrix != nullptr) {
       checkpoint.passes(layer.module, [&] { verify_layer(layer, *matrix, report.settings); });
+    }
   }
   for (const std::string& tensor : report.skipped) checkpoint.passes([&] { checkpoint.at(tensor); });
 }
@@ -73,8 +74,9 @@ void verify_rows(const Contents& contents, const StoredMatrix& matrix, const Che
   checkpoint.passes([&] { matrix.scales(); });
   if (!contents.converted.contains(matrix.name())) return;
   const Settings& settings = contents.settings;
-  if (matrix.slide() || settings.prunes())
+  if (matrix.slide() || settings.prunes()) {
     checkpoint.passes([&] { expect_pattern(matrix, settings.pattern); });
+  }
   if (settings.ternary) checkpoint.passes([&] { expect_ternary(matrix); });
 }
 
