@@ -12,11 +12,10 @@
 namespace bitfold::quanto {
 namespace {
 
-const Tensor& expect_matrix(const Tensor& tensor) {
+void require_matrix(const Tensor& tensor) {
   if (tensor.shape.size() < 2 || tensor.elements() == 0) {
     tensor.fail("is not a matrix", "save the model again");
   }
-  return tensor;
 }
 
 const Tensor& shifts_of(const Checkpoint& checkpoint, const std::string& module) {
@@ -31,7 +30,8 @@ const Tensor& codes_of(const Checkpoint& checkpoint, const MapEntry& entry) {
   checkpoint.passes([&] { checkpoint.at(entry.module + kScalesSuffix).expect_dense_float(); });
   if (type.is_affine()) checkpoint.passes([&] { shifts_of(checkpoint, entry.module); });
   const Tensor& codes = checkpoint.at(entry.module + (type.is_affine() ? kPackedCodesSuffix : kCodesSuffix));
-  return expect_matrix(codes.expect_dtype(type.dtype));
+  require_matrix(codes.expect_dtype(type.dtype));
+  return codes;
 }
 
 const Tensor& expect_scalar(const Tensor& tensor) {
@@ -81,8 +81,8 @@ StoredModule::StoredModule(const Checkpoint& checkpoint, const MapEntry& entry, 
 Shape StoredModule::find_shape(const Contents& contents) {
   if (!setting_.weights->is_affine()) return codes_.shape;
   if (contents.shapes.contains(name_)) return contents.shapes.at(name_);
-  const std::optional<Shape> shape =
-      infer_shape(checkpoint_, name_, codes_.shape, expect_matrix(scales_).shape);
+  require_matrix(scales_);
+  const std::optional<Shape> shape = infer_shape(checkpoint_, name_, codes_.shape, scales_.shape);
   knows_shape_ = shape.has_value();
   return shape.value_or(Shape{scales_.rows(), codes_.columns()});
 }
