@@ -3,14 +3,14 @@
 PRESET ?= release
 VENV := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/bitfold/venv
 JOBS := $(shell nproc)
-CXX_FILES = $(shell find bench include src tests -name '*.cpp' -o -name '*.h')
+CXX_FILES = $(shell find bench include src tests -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: build mpi demo test conformance interop lint format check-all bench-quanto bench-orbitquant clean configure everything python
+.PHONY: build mpi demo test gpu-check conformance interop lint format check-all bench-quanto bench-orbitquant clean configure everything python
 .NOTPARALLEL:
 
-## The program, at build/bitfold.
+## The program, at build/bitfold, and its CUDA back end where nvcc is found.
 build: configure
-	cmake --build build --target bitfold-cli
+	cmake --build build --target bitfold-cli bitfold-back-ends
 
 ## build/bitfold-mpi, which shares a compression among the ranks of mpirun.
 mpi:
@@ -26,6 +26,11 @@ demo: build
 ## Needs no GPU, no Hub, no Python and no reference data.
 test: everything
 	ctest --test-dir build -j $(JOBS) --output-on-failure --progress
+
+## Checks the CUDA back end on this machine's GPU, and times it.
+gpu-check: configure
+	cmake --build build --target bitfold-gpu-check
+	build/bitfold-gpu-check --gtest_brief=1
 
 ## Against the reference data in $BITFOLD_SHARED (default ../shared). Skipped where it is absent.
 conformance: everything python

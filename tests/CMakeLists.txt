@@ -10,7 +10,9 @@ add_dependencies(bitfold-tests bitfold-cli)
 gtest_discover_tests(bitfold-tests DISCOVERY_MODE PRE_TEST)
 
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER test_sources EXCLUDE REGEX /tests/cuda/)
 target_sources(bitfold-tests PRIVATE ${test_sources})
+add_subdirectory(cuda)
 
 add_test(NAME Architecture.Layers
          COMMAND ${CMAKE_COMMAND} -DSOURCES=${PROJECT_SOURCE_DIR}/src -P ${CMAKE_CURRENT_SOURCE_DIR}/check_layers.cmake)

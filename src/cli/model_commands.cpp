@@ -15,6 +15,7 @@
 #include "jobs/generate.h"
 #include "jobs/locate.h"
 #include "jobs/stored_weights.h"
+#include "kernels/device_backend.h"
 
 namespace bitfold::cli {
 namespace {
@@ -34,7 +35,10 @@ struct LoadedModel {
   LoadedModel(const Options& options, Console& console)
       : runtime(inference_runtime_options(options)),
         path(locate_model(*options.text("MODEL"), Need::Weights, console)),
-        decoder(StoredWeights(path, runtime)) {}
+        decoder(StoredWeights(path, runtime)) {
+    if (runtime.backend)
+      console.warn("the CUDA back end has not yet run on a real GPU; `make gpu-check` tests it");
+  }
 
   fs::path folder() const { return model_folder(path); }
 
@@ -191,23 +195,25 @@ void run_bench(const Options& options, Console& console) {
   request.repeats = repeats.value_or(request.repeats);
   const Speeds speeds = benchmark(model.decoder, request, console);
 
+  const device::Backend* backend = model.runtime.backend.get();
   const uint64_t peak = peak_resident_bytes();
-  print_result(
-      options,
-      {{"prefill_tokens_per_s", speeds.prefill_tokens_per_s},
-       {"decode_tokens_per_s", speeds.decode_tokens_per_s},
-       {"prompt_tokens", request.prompt_tokens},
-       {"generated_tokens", request.generated_tokens},
-       {"isa", isa_name(model.runtime.isa)},
-       {"threads", model.runtime.pool.size()},
-       {"peak_rss_bytes", peak}},
-      format_table(
-          {{"prefill",
-            fmt::format("{:.1f} tokens/s ({} tokens)", speeds.prefill_tokens_per_s, request.prompt_tokens)},
-           {"decode",
-            fmt::format("{:.1f} tokens/s ({} tokens)", speeds.decode_tokens_per_s, request.generated_tokens)},
-           {"machine", fmt::format("{}, {} threads", isa_name(model.runtime.isa), model.runtime.pool.size())},
-           {"peak memory", format_bytes(peak)}}));
+  print_result(options,
+               {{"prefill_tokens_per_s", speeds.prefill_tokens_per_s},
+                {"decode_tokens_per_s", speeds.decode_tokens_per_s},
+                {"prompt_tokens", request.prompt_tokens},
+                {"generated_tokens", request.generated_tokens},
+                {"device", backend ? "cuda" : "cpu"},
+                {"isa", isa_name(model.runtime.isa)},
+                {"threads", model.runtime.pool.size()},
+                {"peak_rss_bytes", peak}},
+               format_table({{"prefill", fmt::format("{:.1f} tokens/s ({} tokens)",
+                                                     speeds.prefill_tokens_per_s, request.prompt_tokens)},
+                             {"decode", fmt::format("{:.1f} tokens/s ({} tokens)", speeds.decode_tokens_per_s,
+                                                    request.generated_tokens)},
+                             {"machine", backend ? backend->properties().name
+                                                 : fmt::format("{}, {} threads", isa_name(model.runtime.isa),
+                                                               model.runtime.pool.size())},
+                             {"peak memory", format_bytes(peak)}}));
 }
 
 }  // namespace

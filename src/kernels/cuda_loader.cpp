@@ -15,19 +15,6 @@ namespace {
 constexpr const char* kSubject = "--device cuda";
 constexpr const char* kLibrary = "libbitfold-cuda.so";
 
-class ProgramHost final : public device::Host {
- public:
-  explicit ProgramHost(ThreadPool& pool) : pool_(pool) {}
-
-  [[noreturn]] void fail(const std::string& cause, const std::string& fix) const override {
-    throw Error(kSubject, cause, fix);
-  }
-  void for_each(size_t count, FunctionRef<void(size_t)> task) const override { pool_.for_each(count, task); }
-
- private:
-  ThreadPool& pool_;
-};
-
 fs::path find_library() {
   const fs::path folder = fs::read_symlink("/proc/self/exe").parent_path();
   for (const fs::path& path : {folder / kLibrary, folder.parent_path() / "lib" / kLibrary}) {
@@ -55,6 +42,10 @@ decltype(&bitfold_open_cuda_1) find_entry() {
 }
 
 }  // namespace
+
+void ProgramHost::fail(const std::string& cause, const std::string& fix) const {
+  throw Error(kSubject, cause, fix);
+}
 
 std::shared_ptr<device::Backend> open_cuda(ThreadPool& pool) {
   struct Opened {

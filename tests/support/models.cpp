@@ -39,13 +39,14 @@ void write_tiny_model(const fs::path& folder, const ModelShape& shape) {
 }
 
 void compress_to(const fs::path& source, const fs::path& output, const std::string& method,
-                 const RuntimeOptions& options) {
+                 const RuntimeOptions& options, const Options& method_options) {
   const size_t colon = method.find(':');
   Runtime runtime(options);
   compress({.source = source,
             .destination = {output},
             .format = &format_named(method.substr(0, colon)),
-            .recipe = {.preset = colon == std::string::npos ? "" : method.substr(colon + 1)},
+            .recipe = {.preset = colon == std::string::npos ? "" : method.substr(colon + 1),
+                       .options = method_options},
             .calibration = {.tokens = 256}},
            runtime, Reporter::silent());
 }

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/matrix.h"
+#include "base/options.h"
 #include "kernels/runtime.h"
 #include "random_model.h"
 #include "text/token.h"
@@ -19,7 +20,7 @@ void write_tiny_model(const fs::path& folder, const ModelShape& shape = tiny_sha
 
 /// `method` may have a preset after a colon. Calibration, if any, is short.
 void compress_to(const fs::path& source, const fs::path& output, const std::string& method,
-                 const RuntimeOptions& options = {});
+                 const RuntimeOptions& options = {}, const Options& method_options = {});
 
 std::vector<Token> random_tokens(size_t count);
 

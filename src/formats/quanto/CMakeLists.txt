@@ -1,5 +1,6 @@
 target_sources(bitfold PRIVATE
   contents.cpp
+  device.cpp
   encoder.cpp
   gptq.cpp
   layout.cpp

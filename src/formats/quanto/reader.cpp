@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 
 #include "bitfold/error.h"
+#include "formats/quanto/device.h"
 #include "formats/quanto/linear.h"
 #include "formats/quanto/quanto.h"
 #include "formats/quanto/shapes.h"
@@ -92,6 +93,13 @@ LinearPtr QuantoReader::tuned_linear(std::span<const Projection> projections, Ru
   operands.reserve(projections.size());
   for (const auto& [module, bias] : projections) operands.push_back({runnable(module), bias});
   return quanto::tuned_linear(operands, runtime);
+}
+
+std::vector<device::Matrix> QuantoReader::device_matrices(const Projection& projection,
+                                                          Runtime& runtime) const {
+  const StoredModule& stored = runnable(projection.module);
+  if (stored.layout().scales_last_axis()) return Reader::device_matrices(projection, runtime);
+  return {device_matrix({stored, projection.bias})};
 }
 
 Description describe_map(const Map& map) {

@@ -16,6 +16,7 @@ class QuantoReader final : public Reader {
   void decode(const CompressedModule& module, size_t first_row, Floats rows) const override;
   LinearPtr exact_linear(const Projection& projection, Runtime& runtime) const override;
   LinearPtr tuned_linear(std::span<const Projection> projections, Runtime& runtime) const override;
+  std::vector<device::Matrix> device_matrices(const Projection& projection, Runtime& runtime) const override;
 
   /// Throws unless the checkpoint says all that running this module needs.
   const StoredModule& runnable(const CompressedModule& module) const;

@@ -1,0 +1,286 @@
+// The CUDA back end against the exact path. The same tests run on the stand-in and, in gpu-check, on a GPU.
+#include <cmath>
+
+#include "base/strings.h"
+#include "formats/registry.h"
+#include "jobs/compress.h"
+#include "jobs/stored_weights.h"
+#include "kernels/device_backend.h"
+#include "model/decoder.h"
+#include "support/errors.h"
+#include "support/models.h"
+#include "support/random_vptq.h"
+#include "support/temp_folder.h"
+
+namespace bitfold::test {
+namespace {
+
+constexpr RuntimeOptions kOnGpu = {.threads = 1, .device = Device::Cuda};
+constexpr RuntimeOptions kExact = {.threads = 1, .exact = true};
+
+/// Halves keep 11 bits, and a result meets a few such roundings.
+constexpr double kHalfError = 1e-3;
+/// Where a format rounds, a value may fall on the other side. OrbitQuant's int8 stand-ins cost as much.
+constexpr double kRoundingError = 0.012;
+/// The bound on the default path's logits.
+constexpr double kModelError = 0.03;
+
+/// One token is prepared in the product's kernel. A few take one or more passes, and a batch a library.
+const std::vector<size_t> every_path = {1, 3, 6, 19};
+
+void expect_same_product(const fs::path& model, const LinearSpec& spec, double tolerance,
+                         const std::vector<size_t>& token_counts = every_path,
+                         std::optional<size_t> activation_bits = {}) {
+  Runtime cpu({.threads = 1, .exact = true, .activation_bits = activation_bits});
+  Runtime gpu({.threads = 1, .device = Device::Cuda, .activation_bits = activation_bits});
+  const LinearPtr exact = StoredWeights(model, cpu).linear(spec);
+  const LinearPtr tested = StoredWeights(model, gpu).linear(spec);
+  std::mt19937 random(3);
+  for (const size_t tokens : token_counts) {
+    const Matrix x = random_matrix(tokens, spec.in_features, random);
+    Matrix expected(tokens, exact->out_features());
+    Matrix wider(tokens, exact->out_features() + 1);
+    std::ranges::fill(wider.values(), NAN);
+    const Floats actual = wider.view().slice_columns(0, exact->out_features());
+    exact->apply(x, expected);
+    tested->apply(x, actual);
+    EXPECT_LT(relative_l2(actual, expected), tolerance) << tokens << " tokens of " << spec.in_features;
+    EXPECT_TRUE(std::isnan(wider.values().back()));
+  }
+}
+
+struct Case {
+  std::string method;  ///< empty for dense
+  double tolerance = kHalfError;
+  Options options{};
+  std::optional<size_t> activation_bits{};
+
+  std::string name() const {
+    std::string text = method.empty() ? "dense" : method;
+    for (const std::string& option : options.names()) text += option + *options.text(option);
+    if (activation_bits) text += "_a" + std::to_string(*activation_bits);
+    std::ranges::replace_if(text, [](char c) { return std::isalnum(c) == 0; }, '_');
+    return text;
+  }
+};
+
+void PrintTo(const Case& tested, std::ostream* stream) { *stream << tested.name(); }
+
+class WithCase : public testing::TestWithParam<Case> {
+ protected:
+  fs::path compressed(const fs::path& source) const {
+    if (GetParam().method.empty()) return source;
+    fs::path output = source.string() + " compressed";
+    compress_to(source, output, GetParam().method, {.threads = 1}, GetParam().options);
+    return output;
+  }
+
+  const TempFolder folder;
+};
+
+const auto case_name = [](const auto& test) { return test.param.name(); };
+
+using CudaProduct = WithCase;
+
+INSTANTIATE_TEST_SUITE_P(
+    Cuda, CudaProduct,
+    testing::Values(Case{}, Case{"quanto:qint8"}, Case{"quanto:qint4"}, Case{"quanto:qint2", 2 * kHalfError},
+                    Case{"quanto:qfloat8"}, Case{"quanto", kHalfError, {{"--weights", "qfloat8_e4m3fnuz"}}},
+                    Case{"quanto", kHalfError, {{"--weights", "qfloat8_e5m2"}}},
+                    Case{"orbitquant:w4a4", kRoundingError}, Case{"orbitquant:w4a8", kRoundingError},
+                    Case{"orbitquant:w2a4", kRoundingError}, Case{"orbitquant:w3a3", kRoundingError},
+                    Case{"orbitquant:w6a6", kRoundingError}, Case{"orbitquant:w4a4", kRoundingError, {}, 16},
+                    Case{"slidesparse:2:8"}, Case{"slidesparse:2:6", kHalfError, {}, 16},
+                    Case{"slidesparse:2:2", kHalfError, {{"--bitnet", ""}}},
+                    Case{"slidesparse:2:8", kRoundingError, {{"--output-dtype", "fp8_e4m3"}}},
+                    Case{"slidesparse:2:4", kHalfError, {{"--output-dtype", "f32"}}}),
+    case_name);
+
+// The widths give quanto each size of group, and OrbitQuant each last pass of its transform. The widest is
+// too wide to prepare in the product's kernel.
+TEST_P(CudaProduct, FollowsTheExactPathOnAwkwardShapes) {
+  for (const auto& [rows, columns] :
+       {std::pair<size_t, size_t>{3, 75}, {53, 160}, {21, 192}, {7, 320}, {5, 8320}}) {
+    const fs::path source = folder / std::to_string(columns);
+    write_random_tensors(source, {{"layers.0.mlp.gate_proj.weight", DType::BF16, {rows, columns}},
+                                  {"layers.0.mlp.up_proj.weight", DType::BF16, {2, columns}},
+                                  {"layers.0.mlp.up_proj.bias", DType::BF16, {2}}});
+    expect_same_product(compressed(source),
+                        {columns, {{"layers.0.mlp.gate_proj", rows}, {"layers.0.mlp.up_proj", 2}}},
+                        GetParam().tolerance, every_path, GetParam().activation_bits);
+  }
+}
+
+class Cuda : public testing::Test {
+ protected:
+  /// A model of one matrix.
+  LinearSpec write_matrix(size_t rows, size_t columns, DType dtype = DType::BF16) const {
+    write_random_tensors(source, {{"layers.0.mlp.up_proj.weight", dtype, {rows, columns}}});
+    return {columns, {{"layers.0.mlp.up_proj", rows}}};
+  }
+
+  const TempFolder folder;
+  const fs::path source = folder / "source";
+  const fs::path output = folder / "output";
+};
+
+TEST_F(Cuda, MultipliesMoreRowsThanItHasWarps) {
+  const size_t rows = Runtime(kOnGpu).backend->properties().capability == 0 ? 900 : 40'000;
+  expect_same_product(source, write_matrix(rows, 40, DType::F16), kHalfError, {1, 2});
+}
+
+TEST_F(Cuda, PreparesTokensTooWideForSharedMemory) {
+  const LinearSpec spec = write_matrix(2, 52'224);
+  compress_to(source, output, "orbitquant:w4a4");
+  expect_same_product(output, spec, kRoundingError, {2});
+}
+
+TEST_F(Cuda, SlidWeightsGiveTheSameIntegersOnSparseTensorCores) {
+  if (!Runtime(kOnGpu).backend->has_sparse_product()) GTEST_SKIP() << "cuSPARSELt was not found";
+  const LinearSpec spec = write_matrix(37, 70);
+  for (const std::string pattern : {"2:4", "2:6", "2:8"}) {
+    compress_to(source, folder / pattern, "slidesparse:" + pattern);
+    expect_same_product(folder / pattern, spec, 1e-4, {Decoder::kDeviceBatchTokens - 3});
+  }
+}
+
+TEST_F(Cuda, RoundsActivationsInAndOutAsQuantoDoes) {
+  const ModelShape shape = tiny_shape("qwen2");
+  write_tiny_model(source, shape);
+  const std::string attention = "model.layers.1.self_attn.";
+  const LinearSpec spec = {shape.hidden, {{attention + "k_proj", 40}, {attention + "q_proj", 120}}};
+  for (const auto& [weights, activations] : {std::pair{"qint8", "qint8"},
+                                             {"qint4", "qint8"},
+                                             {"qfloat8", "qint8"},
+                                             {"qint8", "qfloat8_e5m2"},
+                                             {"qint8", "qfloat8_e4m3fnuz"},
+                                             {"qfloat8", "qfloat8"}}) {
+    const fs::path model = folder / weights += activations;
+    SCOPED_TRACE(model.filename());
+    compress_to(source, model, "quanto", {}, {{"--weights", weights}, {"--activations", activations}});
+    expect_same_product(model, spec, contains(activations, "float8") ? kRoundingError : 3 * kHalfError);
+  }
+}
+
+TEST_F(Cuda, VectorCodebooksFollowTheExactPathInEveryLayout) {
+  for (const vptq::Layout& layout : vptq::kLayouts) {
+    SCOPED_TRACE(layout.scheme());
+    vptq::RandomModule module(layout);
+    module.open();
+    expect_same_product(module.folder(), {layout.columns, {{"block.proj", layout.rows}}}, kHalfError);
+  }
+}
+
+TEST_F(Cuda, RunningOutOfMemoryIsAnErrorAndNotTheEnd) {
+  Runtime runtime(kOnGpu);
+  constexpr size_t kColumns = size_t{1} << 22;
+  const device::Matrix too_large{.scheme = {.input = {.features = kColumns}},
+                                 .rows = 2 * runtime.backend->properties().memory_bytes / kColumns};
+  EXPECT_THAT([&] { runtime.backend->linear({&too_large, 1}); },
+              fails_with("--device cuda", "out of memory"));
+  expect_same_product(source, write_matrix(5, 9), kHalfError, {1});
+}
+
+/// Runs a prompt, then a few tokens, then single ones: the last of those are replays of a graph.
+Matrix run_in_steps(const fs::path& model, const std::vector<Token>& tokens, const RuntimeOptions& options) {
+  Runtime runtime(options);
+  Decoder decoder(StoredWeights(model, runtime));
+  Sequence sequence = decoder.new_sequence();
+  Matrix logits(tokens.size(), decoder.vocabulary_size());
+  for (const size_t count : std::vector<size_t>{tokens.size() - 6, 2, 1, 1, 1, 1}) {
+    const size_t first = sequence.length();
+    const ConstFloats hidden =
+        decoder.forward(std::array{Decoder::Step{sequence, std::span(tokens).subspan(first, count)}});
+    decoder.head().apply(hidden, logits.view().slice_rows(first, count));
+  }
+  return logits;
+}
+
+/// Each token on its own, so that one wrong step cannot hide among the others.
+void expect_same_logits(ConstFloats actual, ConstFloats expected, double tolerance) {
+  for (size_t token = 0; token < expected.rows; ++token) {
+    ASSERT_LT(relative_l2(actual.slice_rows(token, 1), expected.slice_rows(token, 1)), tolerance)
+        << "token " << token;
+  }
+}
+
+using CudaModel = WithCase;
+
+// Four-bit activations would turn any difference into a large one, so OrbitQuant's are left unrounded here.
+INSTANTIATE_TEST_SUITE_P(Cuda, CudaModel,
+                         testing::Values(Case{"quanto:qint8", 3 * kHalfError},
+                                         Case{"quanto:qint4", 3 * kHalfError},
+                                         Case{"vptq:v4-k256-256", 3 * kHalfError},
+                                         Case{"orbitquant:w4a4", kModelError, {}, 16},
+                                         Case{"slidesparse:2:8", kModelError}),
+                         case_name);
+
+TEST_P(CudaModel, FollowsTheExactPath) {
+  write_tiny_model(folder / "source", tiny_shape("qwen2"));
+  const fs::path model = compressed(folder / "source");
+  const std::vector<Token> tokens = random_tokens(25);
+  const std::optional<size_t> bits = GetParam().activation_bits;
+  expect_same_logits(run_in_steps(model, tokens, {.device = Device::Cuda, .activation_bits = bits}),
+                     run_model(model, tokens, {.exact = true, .activation_bits = bits}),
+                     GetParam().tolerance);
+}
+
+TEST_F(Cuda, RunsEveryArchitecture) {
+  std::vector<ModelShape> shapes = {tiny_shape("qwen3"), tiny_shape("bitnet"), tiny_shape("mistral"),
+                                    tiny_shape()};
+  shapes[0].head_dim = 128;
+  shapes[0].heads = 2;
+  shapes[0].tied = true;
+  shapes[1].head_dim = 66;
+  shapes[2].more_config = R"({"sliding_window": 5})";
+  shapes[3].heads = 18;
+  shapes[3].kv_heads = 1;
+  const std::vector<Token> tokens = random_tokens(41);
+  for (const ModelShape& shape : shapes) {
+    SCOPED_TRACE(shape.model_type);
+    const fs::path model = folder / shape.model_type;
+    write_tiny_model(model, shape);
+    expect_same_logits(run_in_steps(model, tokens, kOnGpu), run_model(model, tokens, kExact), 5 * kHalfError);
+  }
+}
+
+TEST_F(Cuda, OneStepServesSequencesOfDifferentLengths) {
+  write_tiny_model(source);
+  const std::vector<Token> tokens = random_tokens(260);
+  const auto run = [&](const RuntimeOptions& options) {
+    Runtime runtime(options);
+    Decoder decoder(StoredWeights(source, runtime));
+    Sequence longer = decoder.new_sequence();
+    Sequence shorter = decoder.new_sequence();
+    decoder.advance(longer, std::span(tokens).first(253));
+    decoder.advance(shorter, std::span(tokens).last(9));
+    shorter.set_length(4);
+    // The longer sequence gets its second page between replays.
+    Matrix results(15, decoder.config().hidden);
+    for (size_t step = 0; step < 5; ++step) {
+      const std::span<const Token> next = std::span(tokens).subspan(3 * step, 3);
+      const ConstFloats hidden = decoder.forward(
+          std::array{Decoder::Step{shorter, next.first(2)}, Decoder::Step{longer, next.last(1)}});
+      for (size_t i = 0; i < 3; ++i) std::ranges::copy(hidden.row(i), results.row(3 * step + i).begin());
+    }
+    return results;
+  };
+  expect_same_logits(run(kOnGpu), run(kExact), 3 * kHalfError);
+}
+
+TEST_F(Cuda, RefusesWhatItCannotRun) {
+  ModelShape shape = tiny_shape();
+  shape.head_dim = 130;
+  write_tiny_model(source, shape);
+  EXPECT_THAT([&] { run_model(source, {1}, kOnGpu); }, fails_with("130 wide", "--device cpu"));
+}
+
+TEST_F(Cuda, ReportsWeightsThatAreNotFinite) {
+  write_tiny_model(source);
+  compress_to(source, output, "slidesparse:2:8");
+  overwrite_value(output, "model.layers.0.post_attention_layernorm.weight", 7, NAN);
+  EXPECT_THAT([&] { run_model(output, {1}, kOnGpu); }, fails_with("NaN"));
+}
+
+}  // namespace
+}  // namespace bitfold::test
