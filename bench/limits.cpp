@@ -1,0 +1,59 @@
+// Measures what this machine can do at best, on all of its cores, and prints it as JSON.
+#include <algorithm>
+#include <atomic>
+#include <cstdio>
+
+#include <fmt/core.h>
+
+#include "base/stopwatch.h"
+#include "kernels/runtime.h"
+#include "limit_kernels.h"
+
+namespace bitfold {
+namespace {
+
+/// The best of several trials, in each of which every thread does `work(thread)` and says how much that was.
+double best_rate(ThreadPool& pool, FunctionRef<size_t(size_t thread)> work) {
+  constexpr int kTrials = 15;
+  double best = 0;
+  for (int trial = 0; trial < kTrials; ++trial) {
+    std::atomic<size_t> amount = 0;
+    const Stopwatch stopwatch;
+    pool.for_each(pool.size(), [&](size_t thread) { amount += work(thread); });
+    best = std::max(best, static_cast<double>(amount) / stopwatch.seconds());
+  }
+  return best;
+}
+
+void measure_limits() {
+  constexpr size_t kRounds = size_t{1} << 21;
+  constexpr size_t kMemoryBytes = size_t{1} << 30;  // far beyond any cache
+  Runtime runtime;
+  const LimitKernels& kernels = limit_kernels(runtime.isa);
+
+  const size_t share = kMemoryBytes / runtime.pool.size() / 1024 * 1024;
+  Buffer<uint8_t> memory(kMemoryBytes);
+  runtime.pool.for_each(runtime.pool.size(),
+                        [&](size_t thread) { std::fill_n(&memory[thread * share], share, 1); });
+  const double bytes = best_rate(runtime.pool, [&](size_t thread) {
+    kernels.read({&memory[thread * share], share});
+    return share;
+  });
+  const double int8 = best_rate(runtime.pool, [&](size_t) { return kernels.multiply_bytes(kRounds); });
+  const double float32 = best_rate(runtime.pool, [&](size_t) { return kernels.multiply_floats(kRounds); });
+  fmt::print(R"({{"isa": "{}", "threads": {}, "read_bytes_per_s": {:.4g}, "int8_mac_per_s": {:.4g}, )"
+             R"("float32_mac_per_s": {:.4g}}})"
+             "\n",
+             isa_name(runtime.isa), runtime.pool.size(), bytes, int8, float32);
+}
+
+}  // namespace
+}  // namespace bitfold
+
+int main() try {
+  bitfold::measure_limits();
+  return 0;
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "bitfold-limits: %s\n", error.what());
+  return 1;
+}

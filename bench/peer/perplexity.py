@@ -1,0 +1,49 @@
+"""Prints a GGUF model's perplexity, scored as `bitfold eval` scores: every token of a window but the first.
+
+llama-perplexity scores only the second half of each window, so its figure cannot be set beside ours.
+Usage: perplexity.py MODEL THREADS < WINDOWS.json, with llama-cpp-python's bindings on PYTHONPATH.
+"""
+
+import json
+import math
+import sys
+from typing import Any
+
+import llama_cpp as llama
+import numpy as np
+
+
+def window_loss(context: Any, window: list[int], vocabulary: int) -> float:
+    llama.llama_memory_clear(llama.llama_get_memory(context), True)
+    batch = llama.llama_batch_init(len(window), 0, 1)
+    batch.n_tokens = len(window)
+    for i, token in enumerate(window):
+        batch.token[i], batch.pos[i], batch.n_seq_id[i], batch.logits[i] = token, i, 1, True
+        batch.seq_id[i][0] = 0
+    if llama.llama_decode(context, batch) != 0:
+        raise RuntimeError("llama_decode failed")
+    llama.llama_batch_free(batch)
+
+    logits = np.ctypeslib.as_array(llama.llama_get_logits(context), (len(window), vocabulary))
+    loss = 0.0
+    for row, target in zip(logits, window[1:], strict=False):
+        loss += math.log(np.exp(row - row.max()).sum(dtype=np.float64)) + float(row.max() - row[target])
+    return loss
+
+
+def main() -> None:
+    path, threads = sys.argv[1], int(sys.argv[2])
+    windows: list[list[int]] = json.load(sys.stdin)
+    llama.llama_backend_init()
+    model = llama.llama_model_load_from_file(path.encode(), llama.llama_model_default_params())
+    settings = llama.llama_context_default_params()
+    settings.n_ctx = settings.n_batch = max(map(len, windows))
+    settings.n_threads = settings.n_threads_batch = threads
+    context = llama.llama_init_from_model(model, settings)
+    vocabulary = llama.llama_vocab_n_tokens(llama.llama_model_get_vocab(model))
+    loss = sum(window_loss(context, window, vocabulary) for window in windows)
+    print(math.exp(loss / sum(len(window) - 1 for window in windows)))
+
+
+if __name__ == "__main__":
+    main()
