@@ -1,11 +1,13 @@
 # Short ways into CMake and the scripts in tools/. Every target installs what it lacks.
 
 PRESET ?= release
-VENV := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/bitfold/venv
+CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/bitfold
+VENV := $(CACHE)/venv
 JOBS := $(shell nproc)
 CXX_FILES = $(shell find bench include src tests -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: build mpi demo test gpu-check conformance interop lint format check-all bench-quanto bench-orbitquant clean configure everything python
+.PHONY: build mpi demo test gpu-check conformance interop lint format check-all check-avx512 check-neon
+.PHONY: bench bench-quanto bench-orbitquant clean configure everything python
 .NOTPARALLEL:
 
 ## The program, at build/bitfold, and its CUDA back end where nvcc is found.
@@ -53,11 +55,37 @@ format: python
 	clang-format-19 -i $(CXX_FILES)
 	$(VENV)/bin/ruff format
 
-## What takes too long for CI: the tests under AddressSanitizer and UndefinedBehaviorSanitizer.
-check-all: test conformance interop lint
+## The AVX-512 kernels through SIMDe, on any processor with AVX2. `make test` runs them natively where it can.
+check-avx512: python
+	@tools/install-packages.sh build
+	@tools/install-packages.sh avx512
+	cmake --preset avx512 --log-level=WARNING
+	cmake --build build-avx512
+	ctest --test-dir build-avx512 -j $(JOBS) --output-on-failure
+	BITFOLD_PROGRAM=build-avx512/bitfold $(VENV)/bin/pytest -q tests/conformance
+
+## The NEON kernels, cross-compiled and run under QEMU.
+check-neon: export BITFOLD_SYSROOT = $(CACHE)/sysroot-arm64
+check-neon: export BITFOLD_EMULATOR = qemu-aarch64 -L $(BITFOLD_SYSROOT)
+check-neon: python
+	@tools/install-packages.sh build
+	@tools/install-packages.sh arm64
+	@tools/make-sysroot.sh $(BITFOLD_SYSROOT)
+	cmake --preset arm64 --log-level=WARNING
+	cmake --build build-arm64
+	ctest --test-dir build-arm64 -j $(JOBS) --output-on-failure
+	BITFOLD_PROGRAM=build-arm64/bitfold $(VENV)/bin/pytest -q tests/conformance
+
+## What takes too long for CI: emulated instruction sets, AddressSanitizer and UndefinedBehaviorSanitizer.
+check-all: test conformance interop lint check-avx512 check-neon
 	cmake --preset sanitize
 	cmake --build build-sanitize
 	ctest --test-dir build-sanitize -j $(JOBS) --output-on-failure
+
+## Beside llama.cpp, which it first builds for this machine. `TEXT=file` adds perplexities on a real model.
+bench: everything python
+	@tools/build-peer.sh $(VENV) $(CACHE)/peer
+	$(VENV)/bin/python bench/versus_llama.py $(CACHE)/peer $(if $(TEXT),--text $(TEXT)) $(BENCH_FLAGS)
 
 ## qint8 beside optimum-quanto, on the Qwen3-0.6B shape.
 bench-quanto: everything python
@@ -68,7 +96,7 @@ bench-orbitquant: everything python
 	$(VENV)/bin/python bench/orbitquant_layer.py
 
 clean:
-	rm -rf build build-sanitize
+	rm -rf build build-sanitize build-avx512 build-arm64
 
 configure:
 	@tools/install-packages.sh build

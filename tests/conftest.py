@@ -13,8 +13,13 @@ class Program:
     def __init__(self, path):
         self.path = path
 
+    def sibling(self, name):
+        """Another program of the same build."""
+        return Program(Path(self.path).with_name(name))
+
     def __call__(self, *arguments, status=0):
-        result = subprocess.run([self.path, *map(str, arguments)], capture_output=True, text=True)
+        emulator = os.environ.get("BITFOLD_EMULATOR", "").split()
+        result = subprocess.run([*emulator, self.path, *map(str, arguments)], capture_output=True, text=True)
         assert result.returncode == status, result.stderr
         return result
 

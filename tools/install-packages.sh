@@ -8,11 +8,13 @@ case ${1:-} in
       libfmt-dev libgmock-dev libgtest-dev libpcre2-dev libssl-dev libutf8proc-dev nlohmann-json3-dev)
     ;;
   mpi) wanted=(libopenmpi-dev openmpi-bin) ;;
+  avx512) wanted=(libsimde-dev) ;;
+  arm64) wanted=(g++-aarch64-linux-gnu qemu-user) ;;
   cache) wanted=(ccache) ;;
   python) wanted=(python3 python3-dev python3-venv) ;;
   lint) wanted=(clang-format-19 clang-tidy-19) ;;
   *)
-    echo "usage: $0 build|mpi|cache|python|lint" >&2
+    echo "usage: $0 build|mpi|avx512|arm64|cache|python|lint" >&2
     exit 2
     ;;
 esac

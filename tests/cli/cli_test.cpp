@@ -32,8 +32,8 @@ class Cli : public testing::Test {
   Call call(const std::string& arguments, const std::string& before = "true") const {
     const fs::path program = fs::read_symlink("/proc/self/exe").parent_path() / "bitfold";
     const std::string command = "cd '" + folder.path().string() + "' && " + before +
-                                " && TMPDIR=. HF_HUB_OFFLINE=1 HF_HOME=hub '" + program.string() + "' " +
-                                arguments + " >stdout 2>stderr";
+                                " && TMPDIR=. HF_HUB_OFFLINE=1 HF_HOME=hub $BITFOLD_EMULATOR '" +
+                                program.string() + "' " + arguments + " >stdout 2>stderr";
     const int status = std::system(command.c_str());
     return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, bytes_of(folder / "stdout"),
             bytes_of(folder / "stderr")};

@@ -2,8 +2,6 @@
 
 import json
 import shutil
-import subprocess
-from pathlib import Path
 
 import pytest
 import torch
@@ -66,12 +64,10 @@ def test_writes_the_same_tensors_and_config(bitfold, case, tmp_path):
 
 @pytest.mark.parametrize("path", ["exact", "tuned"])
 def test_layers(bitfold, case, path, tmp_path):
-    program = Path(bitfold.path).with_name("bitfold-apply-layer")
+    apply_layer = bitfold.sibling("bitfold-apply-layer")
     output = tmp_path / "y.safetensors"
     for isa in bitfold.json("info")["isas"]:
-        subprocess.run(
-            [program, case.checkpoint, case.folder / "expected.safetensors", output, isa, path], check=True
-        )
+        apply_layer(case.checkpoint, case.folder / "expected.safetensors", output, isa, path)
         results = load_file(output)
         for module, adaln in case.layers():
             tolerance = case.facts["adaln_rel_l2" if adaln else "layer_rel_l2"] if path == "exact" else 0.01

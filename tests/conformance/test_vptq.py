@@ -1,8 +1,6 @@
 """VPTQ against checkpoints and outputs that upstream wrote."""
 
 import json
-import subprocess
-from pathlib import Path
 
 import pytest
 from oracle import assert_expected_weights, expected_outputs, load_weights, relative_l2
@@ -56,14 +54,12 @@ def test_the_defining_manifest(bitfold, manifest):
 
 
 def test_the_defining_manifest_plans_its_own_model(bitfold, manifest, tmp_path):
-    make_model = Path(bitfold.path).with_name("bitfold-make-model")
-    subprocess.run([make_model, "llama-3.1-8b", tmp_path / "dense", "--sparse"], check=True)
+    bitfold.sibling("bitfold-make-model")("llama-3.1-8b", tmp_path / "dense", "--sparse")
     plan = bitfold.json("compress", tmp_path / "dense", tmp_path / "out", "--like", manifest, "--dry-run")
     assert plan["modules"] == bitfold.json("inspect", manifest)["modules"]
 
 
 @pytest.mark.parametrize(("preset", "most"), [("v8-k256-256", 0.0105), ("v4-k256-0", 0.0140)])
 def test_layer_quality(bitfold, shared, preset, most):
-    program = Path(bitfold.path).with_name("bitfold-vptq-quantize")
     layer = shared / "conformance" / "vptq" / "layer-quality" / "layer.safetensors"
-    assert json.loads(subprocess.check_output([program, preset, layer]))["relative_loss"] <= most
+    assert json.loads(bitfold.sibling("bitfold-vptq-quantize")(preset, layer).stdout)["relative_loss"] <= most
