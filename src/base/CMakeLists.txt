@@ -13,7 +13,8 @@ target_sources(bitfold PRIVATE
   staging.cpp
   strings.cpp
   thread_pool.cpp
-  version.cpp)
+  version.cpp
+  weight_buffer.cpp)
 target_link_libraries(bitfold PRIVATE OpenSSL::Crypto)
 set_source_files_properties(version.cpp TARGET_DIRECTORY bitfold
   PROPERTIES COMPILE_DEFINITIONS BITFOLD_VERSION="${PROJECT_VERSION}")

@@ -9,10 +9,18 @@ namespace bitfold {
 
 enum class Device { Cpu, Cuda };
 
-/// Zeroed host memory that starts on a cache line.
+constexpr size_t kCacheLine = 64;
+constexpr size_t kHugePage = size_t{2} << 20;
+
+/// AddressSanitizer sees overruns only in memory that came from the heap.
+#ifdef __SANITIZE_ADDRESS__
+constexpr bool kMapLargeBuffers = false;
+#else
+constexpr bool kMapLargeBuffers = true;
+#endif
+
+/// Zeroed host memory that starts on a cache line, and if it is large, on a huge page.
 std::shared_ptr<std::byte> allocate(size_t bytes);
-/// The same, from shared runs of huge pages: for weights, which are streamed once for every token.
-std::shared_ptr<std::byte> allocate_weights(size_t bytes);
 
 /// An owned array of plain values, zeroed at first, that knows where it lives.
 template <class T>
@@ -22,7 +30,6 @@ class Buffer {
   explicit Buffer(size_t size) : Buffer(allocate(size * sizeof(T)), size, Device::Cpu) {}
   Buffer(std::shared_ptr<std::byte> memory, size_t size, Device device)
       : memory_(std::move(memory)), size_(size), device_(device) {}
-  static Buffer for_weights(size_t size) { return {allocate_weights(size * sizeof(T)), size, Device::Cpu}; }
 
   Buffer(Buffer&& other) noexcept { *this = std::move(other); }
   Buffer& operator=(Buffer&& other) noexcept {

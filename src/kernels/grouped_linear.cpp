@@ -5,6 +5,7 @@
 #include <iterator>
 
 #include "base/float16.h"
+#include "base/weight_buffer.h"
 #include "kernels/for_each_token.h"
 #include "kernels/row_tasks.h"
 
@@ -86,7 +87,7 @@ GroupedMatrix::GroupedMatrix(const Layout& layout, RowReader read_row, std::vect
     : rows_(layout.rows),
       grouping_{layout.columns / layout.group_columns, layout.group_columns, plain_coding(layout.bits)},
       bias_(std::move(bias)),
-      lines_(Buffer<uint8_t>::for_weights(ceil_div(rows_, kPanelRows) * grouping_.panel_bytes())) {
+      lines_(weight_buffer<uint8_t>(ceil_div(rows_, kPanelRows) * grouping_.panel_bytes(), runtime.pool)) {
   bias_.resize(round_up(rows_, kPanelRows));
   const IntegerKernels& kernels = integer_kernels(runtime.isa);
   const bool signed_bytes = layout.bits == 8 && kernels.byte_products == ByteProducts::SignedWeights;
@@ -114,7 +115,7 @@ GroupedMatrix::GroupedMatrix(const Layout& layout, RowReader read_row, std::vect
   });
 
   factor_type_ = narrowest_type(factors);
-  factors_ = Buffer<std::byte>::for_weights(factors.size() * dtype_size(factor_type_));
+  factors_ = weight_buffer<std::byte>(factors.size() * dtype_size(factor_type_), runtime.pool);
   narrow(factor_type_, factors, factors_.data());
 }
 

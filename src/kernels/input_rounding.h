@@ -18,6 +18,7 @@ class InputRounding {
 
   /// No code is larger in magnitude. Smaller codes allow faster dots.
   virtual int largest_code() const = 0;
+  virtual bool fits_int8() const { return largest_code() <= INT8_MAX; }
 
   /// Returns the scale by which `codes` stand for the token. It is called from several threads at once.
   virtual float round(std::span<const float> token, std::span<int16_t> codes) const = 0;

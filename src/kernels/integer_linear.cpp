@@ -17,6 +17,7 @@ class IntegerLinear final : public Linear {
         rounding_(std::move(rounding)),
         runtime_(runtime),
         kernels_(integer_kernels(runtime.isa)) {
+    if (!rounding_->fits_int8()) dot_ = Dot::Words;
     for (const IntegerMatrix& matrix : matrices_) {
       dot_ = std::min(dot_, matrix.fastest_dot(rounding_->largest_code()));
     }

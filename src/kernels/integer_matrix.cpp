@@ -5,6 +5,8 @@
 #include <limits>
 #include <numeric>
 
+#include "base/weight_buffer.h"
+
 namespace bitfold {
 namespace {
 
@@ -62,20 +64,20 @@ void to_int8_codes(const std::byte* weights, std::span<uint8_t> codes) {
 }
 
 IntegerMatrix::IntegerMatrix(size_t columns, Coding coding, std::vector<float> scales,
-                             std::vector<float> bias)
+                             std::vector<float> bias, ThreadPool& pool)
     : rows_(scales.size()),
       columns_(columns),
       coding_(coding),
       scales_(std::move(scales)),
       bias_(std::move(bias)),
-      lines_(Buffer<uint8_t>::for_weights(ceil_div(rows_, kPanelRows) * panel_bytes())) {
+      lines_(weight_buffer<uint8_t>(ceil_div(rows_, kPanelRows) * panel_bytes(), pool)) {
   scales_.resize(round_up(rows_, kPanelRows));
   bias_.resize(scales_.size());
 }
 
 IntegerMatrix::IntegerMatrix(size_t columns, const Alphabet& alphabet, RowReader read_row,
                              std::vector<float> scales, std::vector<float> bias, Runtime& runtime)
-    : IntegerMatrix(columns, narrowest_coding(alphabet), std::move(scales), std::move(bias)) {
+    : IntegerMatrix(columns, narrowest_coding(alphabet), std::move(scales), std::move(bias), runtime.pool) {
   const IntegerKernels& kernels = integer_kernels(runtime.isa);
   const bool signed_bytes = kernels.byte_products == ByteProducts::SignedWeights && coding_ != Coding::Crumbs;
   offset_ = signed_bytes ? 0 : -alphabet.front();
@@ -109,7 +111,7 @@ void IntegerMatrix::pack(RowReader read_row, Runtime& runtime) {
 
 IntegerMatrix IntegerMatrix::floating(size_t columns, RowReader read_row, std::vector<float> scales,
                                       std::vector<float> bias, Runtime& runtime) {
-  IntegerMatrix matrix(columns, Coding::Floating, std::move(scales), std::move(bias));
+  IntegerMatrix matrix(columns, Coding::Floating, std::move(scales), std::move(bias), runtime.pool);
   matrix.table_ = {1, 2, 4, 8, 16, 32, 64, 128};
   matrix.pack(read_row, runtime);
   return matrix;
@@ -117,7 +119,7 @@ IntegerMatrix IntegerMatrix::floating(size_t columns, RowReader read_row, std::v
 
 IntegerMatrix IntegerMatrix::two_of_four(size_t columns, RowReader read_row, std::vector<float> scales,
                                          std::vector<float> bias, Runtime& runtime) {
-  IntegerMatrix matrix(columns, Coding::TwoOfFour, std::move(scales), std::move(bias));
+  IntegerMatrix matrix(columns, Coding::TwoOfFour, std::move(scales), std::move(bias), runtime.pool);
   runtime.pool.for_each_run(matrix.rows_, kPanelRows, [&](size_t first_row, size_t count) {
     uint8_t* panel = &matrix.lines_[first_row / kPanelRows * matrix.panel_bytes()];
     std::vector<uint8_t> weights(columns);
@@ -135,7 +137,7 @@ Dot IntegerMatrix::fastest_dot(int largest_activation) const {
     return products * largest_paired_byte_ * largest_activation <=
            size_t{std::numeric_limits<int16_t>::max()};
   };
-  if (largest_activation > std::numeric_limits<int8_t>::max() || !fit_16_bits(2)) return Dot::Words;
+  if (!fit_16_bits(2)) return Dot::Words;
   return fit_16_bits(kSmallProducts) ? Dot::SmallBytes : Dot::Bytes;
 }
 

@@ -44,7 +44,7 @@ class IntegerMatrix {
   size_t rows() const { return rows_; }
   size_t columns() const { return columns_; }
 
-  /// The fastest dot that cannot overflow with activations up to this magnitude.
+  /// The fastest dot that cannot overflow with int8 activations up to this magnitude.
   Dot fastest_dot(int largest_activation) const;
 
   /// `first_row` is a multiple of `kPanelRows`.
@@ -53,7 +53,8 @@ class IntegerMatrix {
   size_t padded_columns() const { return round_up(columns_, kColumnAlignment); }
 
  private:
-  IntegerMatrix(size_t columns, Coding coding, std::vector<float> scales, std::vector<float> bias);
+  IntegerMatrix(size_t columns, Coding coding, std::vector<float> scales, std::vector<float> bias,
+                ThreadPool& pool);
   void pack(RowReader read_row, Runtime& runtime);
 
   size_t rows_;

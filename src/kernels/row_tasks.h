@@ -11,7 +11,6 @@ namespace bitfold {
 
 /// An odd number of cache lines between rounded tokens keeps a tile's tokens out of each other's cache sets.
 constexpr size_t token_stride(size_t token_bytes) {
-  constexpr size_t kCacheLine = 64;
   return (ceil_div(token_bytes, kCacheLine) | 1) * kCacheLine;
 }
 

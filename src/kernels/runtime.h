@@ -12,7 +12,7 @@ namespace bitfold {
 namespace device {
 class Backend;
 class Cache;
-struct Matrix;
+struct Matrix;  // NOLINT(bugprone-forward-declaration-namespace): it is not bitfold::Matrix
 }  // namespace device
 
 struct RuntimeOptions {

@@ -8,9 +8,12 @@ Sequence::Sequence(const DecoderConfig& config, const Runtime& runtime)
       pages_(config.layers) {}
 
 void Sequence::reserve(size_t layer, size_t positions) {
-  while (pages_[layer].size() * kPagePositions < positions) {
-    pages_[layer].push_back(memory_.emplace_back(kv_heads_ * head_bytes()).data());
-  }
+  const size_t wanted = ceil_div(positions, kPagePositions);
+  if (wanted <= pages_[layer].size()) return;
+  // In one piece, which for a prompt is large enough to get huge pages.
+  const size_t page_bytes = kv_heads_ * head_bytes();
+  std::byte* page = memory_.emplace_back((wanted - pages_[layer].size()) * page_bytes).data();
+  for (; pages_[layer].size() < wanted; page += page_bytes) pages_[layer].push_back(page);
 }
 
 }  // namespace bitfold

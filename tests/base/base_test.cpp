@@ -1,9 +1,13 @@
 #include <atomic>
 #include <cmath>
+#include <fstream>
 #include <set>
+#include <thread>
 
+#include <sched.h>
 #include <sys/stat.h>
 
+#include "base/cgroup.h"
 #include "base/float16.h"
 #include "base/options.h"
 #include "base/staging.h"
@@ -57,6 +61,56 @@ TEST(ThreadPool, CarriesAnExceptionToTheCallerAndGoesOn) {
   std::atomic<size_t> covered = 0;
   pool.for_each_run(100, 7, [&](size_t, size_t length) { covered += length; });
   EXPECT_EQ(covered, 100);
+}
+
+size_t running_threads() {
+  size_t running = 0;
+  for (const fs::directory_entry& thread : fs::directory_iterator("/proc/self/task")) {
+    running += contains(read_text(thread.path() / "stat"), ") R ") ? 1 : 0;
+  }
+  return running;
+}
+
+TEST(ThreadPool, IdleWorkersGoToSleep) {
+  ThreadPool pool(4);
+  pool.for_each(100, [](size_t) {});
+  for (int attempt = 0; attempt < 3000 && running_threads() > 1; ++attempt) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
+  EXPECT_EQ(running_threads(), 1);
+}
+
+TEST(ThreadPool, TakesItsSizeFromTheAffinityMask) {
+  size_t size = 0;
+  std::thread([&] {
+    cpu_set_t one;
+    CPU_ZERO(&one);
+    CPU_SET(sched_getcpu(), &one);
+    if (sched_setaffinity(0, sizeof one, &one) == 0) size = ThreadPool().size();
+  }).join();
+  EXPECT_EQ(size, 1);
+}
+
+TEST(Cgroup, TheTightestQuotaOnThePathCounts) {
+  const TempFolder root;
+  const auto put = [&](const fs::path& file, std::string_view text) {
+    fs::create_directories((root / file).parent_path());
+    std::ofstream(root / file) << text;
+  };
+  EXPECT_EQ(cgroup_cores(root.path()), std::nullopt);
+  put("proc/self/cgroup", "0::/jobs/7/step\n");
+  put("sys/fs/cgroup/jobs/7/step/cpu.max", "max 100000\n");
+  EXPECT_EQ(cgroup_cores(root.path()), std::nullopt);
+  put("sys/fs/cgroup/jobs/7/cpu.max", "250000 100000\n");
+  put("sys/fs/cgroup/cpu.max", "800000 100000\n");
+  EXPECT_EQ(cgroup_cores(root.path()), 3);
+
+  put("proc/self/cgroup", "5:cpuset:/other\n4:cpu,cpuacct:/not/mounted/here\n");
+  put("sys/fs/cgroup/cpu/cpu.cfs_quota_us", "-1\n");
+  put("sys/fs/cgroup/cpu/cpu.cfs_period_us", "100000\n");
+  EXPECT_EQ(cgroup_cores(root.path()), std::nullopt);
+  put("sys/fs/cgroup/cpu/cpu.cfs_quota_us", "50000\n");
+  EXPECT_EQ(cgroup_cores(root.path()), 1);
 }
 
 std::set<fs::path> names_in(const fs::path& folder) {

@@ -11,6 +11,7 @@
 #include "kernels/integer_linear.h"
 #include "kernels/linear_algebra.h"
 #include "kernels/vector_kernels.h"
+#include "support/errors.h"
 #include "support/models.h"
 
 namespace bitfold::test {
@@ -26,6 +27,13 @@ class Kernels : public testing::TestWithParam<Isa> {
 
 INSTANTIATE_TEST_SUITE_P(Each, Kernels, testing::ValuesIn(available_isas()),
                          [](const auto& test) { return std::string(isa_name(test.param)); });
+
+TEST(Isa, OneThatTheProcessorLacksIsRefusedWithWhatItNeeds) {
+  const bool on_arm = isa_name(available_isas().back()) == "neon";
+  EXPECT_THAT([&] { require_isa(on_arm ? "avx512" : "neon"); },
+              fails_with("cannot run it: it needs a", "use one of: portable"));
+  for (const Isa isa : available_isas()) EXPECT_EQ(require_isa(isa_name(isa)), isa);
+}
 
 Matrix plain_product(ConstFloats x, ConstFloats weights, const std::vector<float>& bias = {}) {
   Matrix y(x.rows, weights.rows);
@@ -219,7 +227,7 @@ TEST_P(Kernels, AnOutlierCoarsensOnlyItsBlockAndANanIsKept) {
 
 TEST_P(Kernels, RowKernelsAtEveryTailLength) {
   const VectorKernels& kernels = vector_kernels(runtime.isa);
-  for (size_t size = 1; size < 20; ++size) {
+  for (size_t size = 1; size < 36; ++size) {
     std::vector<float> x = values_of(random_matrix(1, size, random));
     for (float& value : x) value = 20 * value - 40;
     const std::vector<float> other = values_of(random_matrix(1, size, random));

@@ -3,6 +3,7 @@
 
 #include "jobs/stored_weights.h"
 #include "kernels/dense_linear.h"
+#include "kernels/linear_algebra.h"
 #include "model/decoder.h"
 #include "model/sampler.h"
 #include "support/errors.h"
@@ -46,6 +47,19 @@ TEST_F(DecoderTest, InterleavedStepsOfTwoSequencesEqualOnePrefill) {
       ASSERT_LT(relative_l2(logits.view().slice_rows(1, 7), expected.view().slice_rows(7 * step, 7)), 1e-5)
           << type;
     }
+  }
+}
+
+TEST_F(DecoderTest, AdvancingGivesTheLastStateOfAWholePass) {
+  Decoder decoder(StoredWeights(write("bitnet"), runtime));
+  for (const size_t length : {size_t{1}, size_t{9}, Decoder::kBatchTokens, Decoder::kBatchTokens + 2}) {
+    const std::vector<Token> tokens = random_tokens(length);
+    Sequence whole = decoder.new_sequence();
+    const Matrix expected = transposed(transposed(decoder.forward(std::array{Decoder::Step{whole, tokens}})));
+    Sequence advanced = decoder.new_sequence();
+    EXPECT_LT(relative_l2(decoder.advance(advanced, tokens), expected.view().slice_rows(length - 1, 1)),
+              1e-5);
+    EXPECT_EQ(advanced.length(), length);
   }
 }
 

@@ -68,7 +68,15 @@ void store_word(std::span<uint8_t> bytes, uint64_t word) {
 [[gnu::flatten]] void unpack_indices(std::span<const std::byte> stream, size_t bits, size_t first,
                                      std::span<uint8_t> indices) {
   const size_t skipped_bits = first * bits % 8;
-  for (size_t read = first * bits / 8, written = 0; written < indices.size();
+  const size_t pairs = bits == 4 && skipped_bits == 0 ? indices.size() / 2 : 0;
+  const std::byte* source = stream.data() + first * bits / 8;
+  uint8_t* target = indices.data();
+#pragma omp simd
+  for (size_t i = 0; i < pairs; ++i) {
+    target[2 * i] = std::to_integer<uint8_t>(source[i]) & 0xF;
+    target[2 * i + 1] = std::to_integer<uint8_t>(source[i]) >> 4;
+  }
+  for (size_t read = first * bits / 8 + pairs, written = 2 * pairs; written < indices.size();
        read += bits, written += kIndicesPerWord) {
     store_word(indices.subspan(written), open_gaps(load_word(stream.subspan(read)) >> skipped_bits, bits));
   }

@@ -19,6 +19,7 @@ class StaticRounding final : public InputRounding {
   StaticRounding(float scale, Isa isa) : scale_(scale), isa_(isa) {}
 
   int largest_code() const override { return 128; }
+  bool fits_int8() const override { return true; }
 
   float round(std::span<const float> token, std::span<int16_t> codes) const override {
     quanto_kernels(isa_).quantize_activations(token, scale_, codes.data());
@@ -123,6 +124,9 @@ LinearPtr grouped_product(std::span<const Operand> operands, Runtime& runtime) {
       module.read_codes(row, target.codes);
       module.read_scales(row, target.scales);
       module.read_shifts(row, target.shifts);
+      if (layout.type.is_affine()) return;
+      to_int8_codes(std::as_bytes(target.codes).data(), target.codes);
+      std::ranges::transform(target.scales, target.shifts.begin(), [](float scale) { return 128 * scale; });
     };
     matrices.emplace_back(
         GroupedMatrix::Layout{layout.rows, layout.columns, module.group_columns(), layout.type.bits},
@@ -147,6 +151,8 @@ LinearPtr fused_linear(std::span<const Operand> operands, Runtime& runtime) {
   if (weights.is_float8()) return with_activations(operands, float8_product(operands, runtime), runtime);
 
   const std::optional<ActivationScales> scales = first.activation_scales();
+  // Where bytes multiply at full range, they are at least twice as fast as 16-bit activations.
+  if (!scales && GroupedMatrix::takes_bytes(runtime.isa)) return grouped_product(operands, runtime);
   if (!scales || scales->type->is_float8()) {
     return with_activations(operands, int8_product(operands, fine_rounding(runtime.isa), runtime), runtime);
   }

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "base/weight_buffer.h"
 #include "formats/slidesparse/kernels.h"
 #include "formats/slidesparse/tuned_linear.h"
 #include "kernels/float_kernels.h"
@@ -22,7 +23,7 @@ class Float8Linear final : public Linear {
         dtype_(operands.front().matrix.dtype()),
         activations_(operands.front().activations),
         columns_(round_up(in_features(), kFloat8ColumnAlignment)),
-        pairs_(Buffer<uint16_t>::for_weights(out_features() * columns_ / 2)),
+        pairs_(weight_buffer<uint16_t>(out_features() * columns_ / 2, runtime.pool)),
         zeros_(out_features()),
         runtime_(runtime),
         kernels_(float8_kernels(runtime.isa)) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/weight_buffer.h"
 #include "formats/slidesparse/slide.h"
 #include "kernels/dense_linear.h"
 #include "kernels/for_each_token.h"
@@ -95,7 +96,7 @@ LinearPtr integer_product(Kernel kernel, std::span<const Operand> operands, Runt
 LinearPtr float_product(const Operand& operand, Runtime& runtime) {
   constexpr size_t kRowsPerTask = 64;
   const StoredMatrix& matrix = operand.matrix;
-  auto stored = Buffer<std::byte>::for_weights(matrix.rows() * matrix.row_bytes());
+  auto stored = weight_buffer<std::byte>(matrix.rows() * matrix.row_bytes(), runtime.pool);
   runtime.pool.for_each_run(matrix.rows(), kRowsPerTask, [&](size_t first, size_t count) {
     for (size_t row = first; row < first + count; ++row) {
       matrix.read_row(row, {&stored[row * matrix.row_bytes()], matrix.row_bytes()});

@@ -6,9 +6,11 @@
 
 #include <algorithm>
 
+#include "base/weight_buffer.h"
 #include "formats/vptq/bit_stream.h"
 #include "formats/vptq/kernels.h"
 #include "kernels/float_kernels.h"
+#include "kernels/for_each_token.h"
 #include "kernels/panel.h"
 
 namespace bitfold::vptq {
@@ -23,19 +25,19 @@ class HeldBand {
     view_.vector_len = codec.vector_len;
     view_.main_bits = codec.main_bits();
     view_.field_bits = codec.field_bits();
-    hold_codebook(module, band);
+    hold_codebook(module, band, pool);
     hold_fields(module, band, pool);
   }
 
   const PackedBand& view() const { return view_; }
 
  private:
-  void hold_codebook(const StoredModule& module, const Band& band) {
+  void hold_codebook(const StoredModule& module, const Band& band, ThreadPool& pool) {
     constexpr size_t kMaxWidenedValues = 4096;  // half of a 32 kB L1 cache
     const std::vector<float> values = module.codebook(band);
     view_.dtype = values.size() <= kMaxWidenedValues ? DType::F32 : module.dtype();
     const size_t value_bytes = dtype_size(view_.dtype);
-    codebook_ = Buffer<std::byte>::for_weights((values.size() + kOverhang) * value_bytes);
+    codebook_ = weight_buffer<std::byte>((values.size() + kOverhang) * value_bytes, pool);
     narrow(view_.dtype, values, codebook_.data());
     view_.centroids = codebook_.data();
     if (band.codec.residuals > 0) {
@@ -47,7 +49,7 @@ class HeldBand {
     const size_t bits = view_.field_bits;
     // The outliers may have a single centroid, and so fields of no bits.
     view_.row_words = kStreams * std::max<size_t>(1, ceil_div(view_.columns / kStreams * bits, 32));
-    words_ = Buffer<uint32_t>::for_weights(band.vector_rows * view_.row_words + kStreams);
+    words_ = weight_buffer<uint32_t>(band.vector_rows * view_.row_words + kStreams, pool);
     view_.words = words_.data();
     constexpr size_t kRowsPerTask = 16;
     pool.for_each_run(band.vector_rows, kRowsPerTask, [&](size_t first, size_t count) {
@@ -102,10 +104,7 @@ class PackedLinear final : public Linear {
     // The spare cache line holds the token's offset sum, and keeps a tile's tokens in different cache sets.
     storage.reshape(x.rows, inputs_.size() + kStreams);
     const Floats prepared = storage;
-    constexpr size_t kTokensPerTask = 8;
-    runtime_.pool.for_each_run(x.rows, kTokensPerTask, [&](size_t first, size_t count) {
-      for (size_t token = first; token < first + count; ++token) prepare(x.row(token), prepared.row(token));
-    });
+    for_each_token(runtime_.pool, x.rows, [&](size_t token) { prepare(x.row(token), prepared.row(token)); });
     runtime_.pool.for_each_run(out_features(), task_rows(x.rows), [&](size_t first_row, size_t rows) {
       multiply(first_row, prepared, y.slice_columns(first_row, rows));
     });
@@ -153,7 +152,8 @@ class PackedLinear final : public Linear {
   }
 
   void add_band(const PackedBand& band, size_t first_row, ConstFloats x, Floats y) const {
-    const VptqKernels& kernels = vptq_kernels(runtime_.isa);
+    // A centroid fills at most a vector of AVX2, and wider loads would only straddle cache lines.
+    const VptqKernels& kernels = vptq_kernels(runtime_.isa == Isa::Avx512 ? Isa::Avx2 : runtime_.isa);
     if (x.rows == 1) return kernels.add_product(band, first_row, x.data, y.row(0));
     thread_local Buffer<float> scratch;
     float* panels = scratch.scratch(round_up(y.columns, kPanelRows) * kRunColumns + kOverhang).data();
