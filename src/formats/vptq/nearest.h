@@ -1,5 +1,5 @@
 // Finds the centroids nearest to a vector. A small codebook is scanned whole. A large one is cut into cells
-// of neighbours, and only the cells whose centres are nearest are scanned: 2% of 65536 centroids.
+// of neighbours, and only the cells whose centres are nearest are scanned: about 1% of 65536 centroids.
 #pragma once
 
 #include <memory>

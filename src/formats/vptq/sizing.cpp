@@ -16,14 +16,14 @@ constexpr size_t kOutlierVectorLen = 4;
 /// Beyond this, a codebook leaves the CPU's cache, and both running and quantizing slow down.
 constexpr size_t kMostBudgetedCentroids = 4096;
 
-/// Squared error times 4 to the power of the index bits a weight: 1 is Shannon's bound for Gaussian weights.
+/// Loss over Shannon's bound for Gaussian weights at the same index bits.
 struct Inefficiency {
   size_t vector_len;
   double alone;
   double with_residual;
 };
 
-/// Measured on projections of SmolLM2-135M.
+/// From an MLP projection of SmolLM2-135M; long vectors alone are extrapolated.
 constexpr std::array<Inefficiency, 4> kInefficiencies = {
     {{2, 2.1, 4.0}, {4, 1.7, 2.0}, {6, 1.55, 1.75}, {8, 1.45, 1.65}}};
 

@@ -96,9 +96,12 @@ void Trainer::recentre(Matrix& centroids, Index index, float step, Trial& trial)
     weights[cell] += trial.weights[i];
     for (size_t j = 0; j < length; ++j) moves[cell * length + j] += trial.weights[i] * trial.errors.row(i)[j];
   }
-  for (size_t j = 0; j < moves.size(); ++j) {
-    if (weights[j / length] > 0) moves[j] *= step / weights[j / length];
-    centroids.values()[j] += static_cast<float>(moves[j]);
+  for (size_t cell = 0; cell < weights.size(); ++cell) {
+    if (weights[cell] == 0) continue;
+    for (size_t j = 0; j < length; ++j) {
+      moves[cell * length + j] *= step / weights[cell];
+      centroids.row(cell)[j] += static_cast<float>(moves[cell * length + j]);
+    }
   }
   for (size_t i = 0; i < trial.choices.size(); ++i) {
     const double* move = &moves[trial.choices[i].*index * length];
