@@ -113,48 +113,62 @@ template <size_t Vectors>
 }
 
 template <size_t MaxTokens, class Source>
-void multiply_tiles(Source source, const uint8_t* lines, const GroupedPanels& weights, const float* factors,
-                    MatrixView<const uint8_t> x, Floats y) {
+void multiply_tiles(Source source, const Grouping& grouping, const uint8_t* lines, const float* factors,
+                    const float* bias, MatrixView<const uint8_t> x, Floats y) {
   constexpr size_t kRows = Source::kVectors * kLanes;
-  const Grouping& grouping = weights.grouping;
   const size_t tile_bytes = bytes_of_steps<Source>(grouping.padded_columns() / kStepBytes);
   for_each_output_tile<MaxTokens, Source::kVectors>(
       y, [&](size_t first_token, auto tokens, size_t first_row, Floats outputs) {
+        __builtin_prefetch(bias + first_row);
         F32 totals[tokens][Source::kVectors];
         sum_tile(totals, source, grouping, lines + first_row / kRows * tile_bytes,
                  factors + first_row / kPanelRows * grouping.panel_factors(), x.row(first_token).data(),
                  x.stride);
-        add_bias_and_store(totals, weights.bias + first_row, outputs);
+        add_bias_and_store(totals, bias + first_row, outputs);
       });
 }
 
+/// Returns the panel's lines.
+const uint8_t* widen_factors(const GroupedPanels& weights, size_t panel, float* factors) {
+  const auto* start = reinterpret_cast<const std::byte*>(weights.data + panel * weights.panel_bytes);
+  const size_t count = weights.grouping.panel_factors();
+  return with_element_type(weights.factor_type, start, [&](const auto* stored) {
+    for (size_t i = 0; i < count; i += kLanes) {
+      __builtin_prefetch(stored + i + kPrefetchBytes / sizeof *stored);
+      store(factors + i, load(stored + i));
+    }
+    return reinterpret_cast<const uint8_t*>(stored + count);
+  });
+}
+
 template <Coding kCoding>
-void multiply_coded(const GroupedPanels& weights, const float* factors, MatrixView<const uint8_t> x, Floats y,
+void multiply_coded(const GroupedPanels& weights, MatrixView<const uint8_t> x, Floats y, float* factors,
                     uint8_t* unpacked) {
   const Packed<kCoding, SmallByteDot> source;
+  const Grouping& grouping = weights.grouping;
   if (y.rows <= kStreamingTokens) {
-    return multiply_tiles<kStreamingTileTokens>(source, weights.lines, weights, factors, x, y);
+    for (size_t row = 0; row < weights.rows; row += kPanelRows) {
+      multiply_tiles<kStreamingTileTokens>(
+          source, grouping, widen_factors(weights, row / kPanelRows, factors), factors, weights.bias + row, x,
+          y.slice_columns(row, std::min(kPanelRows, weights.rows - row)));
+    }
+    return;
   }
-  unpack(source, weights.lines, ceil_div(weights.rows, kPanelRows),
-         weights.grouping.padded_columns() / kStepBytes, unpacked);
-  multiply_tiles<SmallByteDot::kTokens>(Unpacked{}, unpacked, weights, factors, x, y);
+  for (size_t panel = 0; panel * kPanelRows < weights.rows; ++panel) {
+    const uint8_t* lines = widen_factors(weights, panel, factors + panel * grouping.panel_factors());
+    unpack_panel(source, lines, panel, grouping.padded_columns() / kStepBytes, unpacked);
+  }
+  multiply_tiles<SmallByteDot::kTokens>(Unpacked{}, grouping, unpacked, factors, weights.bias, x, y);
 }
 
 void multiply(const GroupedPanels& weights, MatrixView<const uint8_t> x, Floats y, float* factors,
               uint8_t* unpacked) {
-  const size_t count = ceil_div(weights.rows, kPanelRows) * weights.grouping.panel_factors();
-  with_element_type(weights.factor_type, weights.factors, [&](const auto* stored) {
-    for (size_t i = 0; i < count; i += kLanes) {
-      __builtin_prefetch(stored + count + i);  // the next task's
-      store(factors + i, load(stored + i));
-    }
-  });
   const Coding coding = weights.grouping.coding;
   if constexpr (!kPairsBytes) {
-    if (coding == Coding::Bytes) return multiply_coded<Coding::Bytes>(weights, factors, x, y, unpacked);
+    if (coding == Coding::Bytes) return multiply_coded<Coding::Bytes>(weights, x, y, factors, unpacked);
   }
-  if (coding == Coding::Nibbles) return multiply_coded<Coding::Nibbles>(weights, factors, x, y, unpacked);
-  multiply_coded<Coding::Crumbs>(weights, factors, x, y, unpacked);
+  if (coding == Coding::Nibbles) return multiply_coded<Coding::Nibbles>(weights, x, y, factors, unpacked);
+  multiply_coded<Coding::Crumbs>(weights, x, y, factors, unpacked);
 }
 
 }  // namespace

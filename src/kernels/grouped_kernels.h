@@ -21,7 +21,7 @@ struct Grouping {
   constexpr size_t block_columns() const { return coding == Coding::Bytes ? 64 : 128; }
   constexpr size_t padded_group() const { return round_up(group_columns, kColumnAlignment); }
   constexpr size_t padded_columns() const { return groups * padded_group(); }
-  constexpr size_t panel_bytes() const { return kPanelRows * padded_columns() * code_bits(coding) / 8; }
+  constexpr size_t line_bytes() const { return kPanelRows * padded_columns() * code_bits(coding) / 8; }
   /// A panel's factors are, group by group, the scales of its rows and then their shifts.
   constexpr size_t panel_factors() const { return groups * 2 * kPanelRows; }
   /// A rounded token is its padded codes, then floats: for each group, its blocks' scales and its sum.
@@ -30,13 +30,13 @@ struct Grouping {
   }
 };
 
-/// Whole panels of one matrix. `bias` is padded like the rows.
+/// Whole panels of one matrix. Each is its factors and then its lines, so that a token reads one stream.
 struct GroupedPanels {
   Grouping grouping;
-  const uint8_t* lines;
-  const std::byte* factors;
+  const uint8_t* data;
+  size_t panel_bytes;
   DType factor_type;
-  const float* bias;
+  const float* bias;  ///< padded like the rows
   size_t rows;
 };
 

@@ -1,10 +1,8 @@
 #include "kernels/grouped_linear.h"
 
 #include <algorithm>
-#include <bit>
 #include <iterator>
 
-#include "base/float16.h"
 #include "base/weight_buffer.h"
 #include "kernels/for_each_token.h"
 #include "kernels/row_tasks.h"
@@ -14,15 +12,6 @@ namespace {
 
 Coding plain_coding(size_t bits) {
   return bits == 8 ? Coding::Bytes : bits == 4 ? Coding::Nibbles : Coding::Crumbs;
-}
-
-/// Factors are read for every token, so they are kept in 16 bits if that loses nothing.
-DType narrowest_type(std::span<const float> values) {
-  if (std::ranges::all_of(values, [](float value) { return (std::bit_cast<uint32_t>(value) << 16) == 0; })) {
-    return DType::BF16;
-  }
-  const auto is_half = [](float value) { return static_cast<float>(Float16::from(value)) == value; };
-  return std::ranges::all_of(values, is_half) ? DType::F16 : DType::F32;
 }
 
 /// Moves each group of a row to its padded place. Padding meets zero activations, so any code will do there.
@@ -61,7 +50,7 @@ class GroupedLinear final : public Linear {
     });
 
     const bool unpacks = x.rows > kStreamingTokens;
-    const size_t panel_bytes = unpacks ? kPanelRows * grouping.padded_columns() : grouping.panel_bytes();
+    const size_t panel_bytes = unpacks ? kPanelRows * grouping.padded_columns() : grouping.line_bytes();
     const size_t task_rows =
         round_up(rows_per_task(out_features(), panel_bytes, x.rows, runtime_.pool.size()),
                  integer_kernels(runtime_.isa).tile_rows);
@@ -86,47 +75,40 @@ GroupedMatrix::GroupedMatrix(const Layout& layout, RowReader read_row, std::vect
                              Runtime& runtime)
     : rows_(layout.rows),
       grouping_{layout.columns / layout.group_columns, layout.group_columns, plain_coding(layout.bits)},
+      factor_type_(layout.bits == 8 ? DType::F32 : layout.factor_type),  // `make_signed` changes shifts
       bias_(std::move(bias)),
-      lines_(weight_buffer<uint8_t>(ceil_div(rows_, kPanelRows) * grouping_.panel_bytes(), runtime.pool)) {
+      panels_(weight_buffer<uint8_t>(ceil_div(rows_, kPanelRows) * panel_bytes(), runtime.pool)) {
   bias_.resize(round_up(rows_, kPanelRows));
   const IntegerKernels& kernels = integer_kernels(runtime.isa);
   const bool signed_bytes = layout.bits == 8 && kernels.byte_products == ByteProducts::SignedWeights;
   const size_t groups = grouping_.groups;
 
-  std::vector<float> factors(ceil_div(rows_, kPanelRows) * grouping_.panel_factors());
   runtime.pool.for_each_run(rows_, kPanelRows, [&](size_t first_row, size_t count) {
-    const size_t panel = first_row / kPanelRows;
     std::vector<uint8_t> padded(kPanelRows * grouping_.padded_columns());
-    std::vector<float> scales(groups);
-    std::vector<float> shifts(groups);
+    std::vector<float> row_factors(2 * groups);
+    Matrix factors(groups, 2 * kPanelRows);
     const MatrixView<uint8_t> codes{padded.data(), kPanelRows, grouping_.padded_columns()};
-    const Floats panel_factors{&factors[panel * grouping_.panel_factors()], groups, 2 * kPanelRows};
     for (size_t i = 0; i < count; ++i) {
-      const Row row{codes.row(i).first(layout.columns), scales, shifts};
+      const Row row{codes.row(i).first(layout.columns), std::span(row_factors).first(groups),
+                    std::span(row_factors).last(groups)};
       read_row(first_row + i, row);
       if (signed_bytes) make_signed(row);
       spread_groups(codes.row(i), grouping_);
       for (size_t group = 0; group < groups; ++group) {
-        panel_factors.row(group)[i] = scales[group];
-        panel_factors.row(group)[kPanelRows + i] = shifts[group];
+        factors.row(group)[i] = row.scales[group];
+        factors.row(group)[kPanelRows + i] = row.shifts[group];
       }
     }
-    kernels.pack_panel(codes, grouping_.coding, &lines_[panel * grouping_.panel_bytes()]);
+    uint8_t* panel = &panels_[first_row / kPanelRows * panel_bytes()];
+    narrow(factor_type_, factors.values(), reinterpret_cast<std::byte*>(panel));
+    kernels.pack_panel(codes, grouping_.coding, panel + factor_bytes());
   });
-
-  factor_type_ = narrowest_type(factors);
-  factors_ = weight_buffer<std::byte>(factors.size() * dtype_size(factor_type_), runtime.pool);
-  narrow(factor_type_, factors, factors_.data());
 }
 
 GroupedPanels GroupedMatrix::panels(size_t first_row, size_t count) const {
-  const size_t panel = first_row / kPanelRows;
-  return {grouping_,
-          &lines_[panel * grouping_.panel_bytes()],
-          &factors_[panel * grouping_.panel_factors() * dtype_size(factor_type_)],
-          factor_type_,
-          &bias_[first_row],
-          count};
+  return {grouping_,         &panels_[first_row / kPanelRows * panel_bytes()],
+          panel_bytes(),     factor_type_,
+          &bias_[first_row], count};
 }
 
 LinearPtr grouped_linear(std::vector<GroupedMatrix> matrices, Runtime& runtime) {

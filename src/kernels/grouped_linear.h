@@ -26,6 +26,8 @@ class GroupedMatrix {
     size_t columns;
     size_t group_columns;  ///< divides `columns`
     size_t bits;           ///< 2, 4, or, if `takes_bytes`, 8
+    /// A dense float type that holds every scale and shift exactly. They are read for every token.
+    DType factor_type = DType::F32;
   };
 
   static bool takes_bytes(Isa isa) { return integer_kernels(isa).byte_products != ByteProducts::Paired; }
@@ -40,12 +42,14 @@ class GroupedMatrix {
   GroupedPanels panels(size_t first_row, size_t count) const;
 
  private:
+  size_t factor_bytes() const { return grouping_.panel_factors() * dtype_size(factor_type_); }
+  size_t panel_bytes() const { return factor_bytes() + grouping_.line_bytes(); }
+
   size_t rows_;
   Grouping grouping_;
+  DType factor_type_;
   std::vector<float> bias_;
-  Buffer<uint8_t> lines_;
-  DType factor_type_ = DType::F32;
-  Buffer<std::byte> factors_;
+  Buffer<uint8_t> panels_;
 };
 
 /// For float activations. Neighbouring matrices of one grouping share the rounding of each token.

@@ -54,7 +54,9 @@ void multiply_as(const IntegerPanels& weights, const IntegerTokens& x, Floats y,
   if (y.rows <= kStreamingTokens) {
     return multiply_panels<D, kStreamingTileTokens>(source, weights.lines, steps, weights, x, y);
   }
-  unpack(source, weights.lines, ceil_div(weights.rows, kPanelRows), steps, scratch);
+  for (size_t panel = 0; panel * kPanelRows < weights.rows; ++panel) {
+    unpack_panel(source, weights.lines + panel * bytes_of_steps<Source>(steps), panel, steps, scratch);
+  }
   multiply_panels<D, D::kTokens>(Unpacked{}, scratch, steps, weights, x, y);
 }
 

@@ -131,23 +131,21 @@ template <class D, size_t Tokens, class Source>
   }
 }
 
-/// Decodes panels of `steps` steps each into what `Unpacked` reads.
+/// Decodes a panel of `steps` steps into its place among those that `Unpacked` reads.
 template <class Source>
-[[gnu::flatten]] void unpack(Source source, const uint8_t* line, size_t panels, size_t steps,
-                             uint8_t* scratch) {
+[[gnu::flatten]] void unpack_panel(Source source, const uint8_t* line, size_t panel, size_t steps,
+                                   uint8_t* scratch) {
   constexpr size_t kTilePanels = kTileVectors / kPanelVectors;
-  for (size_t panel = 0; panel < panels; ++panel) {
-    uint8_t* target =
-        scratch + panel / kTilePanels * bytes_of_steps<Unpacked>(steps) + panel % kTilePanels * kLineBytes;
-    for (size_t done = 0; done < steps; done += Source::kSteps, line += kLineBytes) {
-      __builtin_prefetch(line + kPrefetchBytes);
-      unroll<Source::kSteps>([&](auto step) {
-        unroll<kPanelVectors>([&](auto v) {
-          store_bits(target + v * kVectorBytes, source.operand(load_bits<U8>(line + v * kVectorBytes), step));
-        });
-        target += kTilePanels * kLineBytes;
+  uint8_t* target =
+      scratch + panel / kTilePanels * bytes_of_steps<Unpacked>(steps) + panel % kTilePanels * kLineBytes;
+  for (size_t done = 0; done < steps; done += Source::kSteps, line += kLineBytes) {
+    __builtin_prefetch(line + kPrefetchBytes);
+    unroll<Source::kSteps>([&](auto step) {
+      unroll<kPanelVectors>([&](auto v) {
+        store_bits(target + v * kVectorBytes, source.operand(load_bits<U8>(line + v * kVectorBytes), step));
       });
-    }
+      target += kTilePanels * kLineBytes;
+    });
   }
 }
 

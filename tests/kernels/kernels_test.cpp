@@ -160,11 +160,12 @@ TEST_P(Kernels, FineRoundingSurvivesOutliersWideRowsAndZeros) {
   }
 }
 
-/// Random weights with scales and shifts that `dtype` holds. Row 0 has the largest code throughout.
-GroupedMatrix random_grouped(const GroupedMatrix::Layout& layout, DType dtype, Floats dense,
-                             std::vector<float> bias, std::mt19937& random, Runtime& runtime) {
+/// Random weights with scales and shifts that the layout's type holds. Row 0 has the largest code throughout.
+GroupedMatrix random_grouped(const GroupedMatrix::Layout& layout, Floats dense, std::vector<float> bias,
+                             std::mt19937& random, Runtime& runtime) {
   const size_t groups = layout.columns / layout.group_columns;
   const size_t levels = size_t{1} << layout.bits;
+  const DType dtype = layout.factor_type;
   Matrix factors = random_matrix(layout.rows, 2 * groups, random);
   std::vector<std::byte> stored(factors.values().size() * dtype_size(dtype));
   narrow(dtype, factors.values(), stored.data());
@@ -194,9 +195,9 @@ TEST_P(Kernels, GroupedProductAtEveryWidthAndGroupSize) {
     const std::vector<float> bias = values_of(random_matrix(1, weights.rows(), random));
     std::vector<GroupedMatrix> matrices;
     for (const size_t first : {size_t{0}, rows}) {
-      matrices.push_back(random_grouped({rows, weights.columns(), group, widths[random() % widths.size()]},
-                                        dtype, weights.view().slice_rows(first, rows),
-                                        {&bias[first], &bias[first] + rows}, random, runtime));
+      matrices.push_back(random_grouped(
+          {rows, weights.columns(), group, widths[random() % widths.size()], dtype},
+          weights.view().slice_rows(first, rows), {&bias[first], &bias[first] + rows}, random, runtime));
     }
     Matrix x = random_matrix(1 + trial / 5, weights.columns(), random);
     if (trial % 2 == 0) std::ranges::fill(x.row(0), -3);  // with row 0, the worst case for 16-bit sums

@@ -128,9 +128,9 @@ LinearPtr grouped_product(std::span<const Operand> operands, Runtime& runtime) {
       to_int8_codes(std::as_bytes(target.codes).data(), target.codes);
       std::ranges::transform(target.scales, target.shifts.begin(), [](float scale) { return 128 * scale; });
     };
-    matrices.emplace_back(
-        GroupedMatrix::Layout{layout.rows, layout.columns, module.group_columns(), layout.type.bits},
-        read_row, operand.bias, runtime);
+    matrices.emplace_back(GroupedMatrix::Layout{layout.rows, layout.columns, module.group_columns(),
+                                                layout.type.bits, module.factor_type()},
+                          read_row, operand.bias, runtime);
     module.release();
   }
   return grouped_linear(std::move(matrices), runtime);

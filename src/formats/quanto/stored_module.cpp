@@ -131,10 +131,11 @@ void StoredModule::read_codes(size_t row, std::span<uint8_t> codes) const {
   for (size_t first = row * layout_.columns; !codes.empty();) {
     const size_t count = std::min(codes.size(), plane_size - first % plane_size);
     const auto* packed = reinterpret_cast<const uint8_t*>(codes_.data) + first % plane_size;
-    const size_t low_bit = first / plane_size * type.bits & 7;
+    // A product and a fixed shift vectorise in 16 bits, where a variable shift would take 32.
+    const auto raise = static_cast<uint16_t>(0x100 >> (first / plane_size * type.bits & 7));
     uint8_t* target = codes.data();
 #pragma omp simd
-    for (size_t i = 0; i < count; ++i) target[i] = packed[i] >> low_bit & mask;
+    for (size_t i = 0; i < count; ++i) target[i] = static_cast<uint16_t>(packed[i] * raise) >> 8 & mask;
     first += count;
     codes = codes.subspan(count);
   }

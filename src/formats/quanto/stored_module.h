@@ -42,6 +42,10 @@ class StoredModule {
   /// Both fill whole rows of `groups_per_row()`, from `first_row` on. At 8 bits the shifts are zero.
   void read_scales(size_t first_row, std::span<float> scales) const;
   void read_shifts(size_t first_row, std::span<float> shifts) const;
+  /// A type that holds every scale and shift exactly.
+  DType factor_type() const {
+    return shifts_ != nullptr && shifts_->dtype == scales_.dtype ? scales_.dtype : DType::F32;
+  }
   /// One for each group of each row.
   std::vector<float> scales() const;
 
