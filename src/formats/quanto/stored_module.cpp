@@ -135,7 +135,8 @@ void StoredModule::read_codes(size_t row, std::span<uint8_t> codes) const {
     const auto raise = static_cast<uint16_t>(0x100 >> (first / plane_size * type.bits & 7));
     uint8_t* target = codes.data();
 #pragma omp simd
-    for (size_t i = 0; i < count; ++i) target[i] = static_cast<uint16_t>(packed[i] * raise) >> 8 & mask;
+    for (size_t i = 0; i < count; ++i)
+      target[i] = static_cast<uint8_t>(static_cast<uint16_t>(packed[i] * raise) >> 8) & mask;
     first += count;
     codes = codes.subspan(count);
   }
