@@ -209,7 +209,7 @@ TEST_F(QuantoTest, AMapWithSeveralSettingsNeedsMatchingNames) {
   EXPECT_LT(relative_l2(run_model(output, tokens), run_model(output, tokens, {.exact = true})), 0.02);
 
   EXPECT_THAT([&] { compress_with({.like = like("layers.5")}); },
-              fails_with("mix.json", "model.layers.5.self_attn.q_proj, layers.5.self_attn.v_proj"));
+              fails_with("mix.json", "model.layers.5.self_attn.q_proj", "layers.5.self_attn.v_proj"));
   const Options one_setting = {{"--weights", "qint4"}, {"--activations", "none"}};
   EXPECT_EQ(compress_with({.like = like("layers.5"), .options = one_setting}).size(), 7);
 }
@@ -277,7 +277,7 @@ TEST_F(QuantoTest, RefusesWhatItCannotDoByName) {
               fails_with("already compressed", "bitfold export"));
   write_text(output / "quanto_qmap.json",
              R"({"layers.0.mlp.up_proj": {"weights": "qint8", "activations": "none"}})");
-  EXPECT_THAT([&] { inspect(output); }, fails_with("layers.0.mlp.up_proj.weight._data", "missing"));
+  EXPECT_THAT([&] { inspect(output); }, fails_with("layers.0.mlp.up_proj.weight._scale", "missing"));
 }
 
 }  // namespace
