@@ -5,7 +5,7 @@ find_program(BITFOLD_NVCC nvcc HINTS ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES
              DOC "The CUDA compiler, or OFF for no CUDA back end")
 
 # The tests' stand-in shares these two parts.
-set(kernels attention.cu batch.cu pack.cu stream.cu)
+set(kernels attention.cu batch.cu pack.cu rotate.cu stream.cu)
 list(TRANSFORM kernels PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 set(BITFOLD_CUDA_KERNELS ${kernels} CACHE INTERNAL "")
 add_library(bitfold_cuda_host OBJECT EXCLUDE_FROM_ALL backend.cpp held_input.cpp held_weights.cpp product.cpp stack.cpp)
@@ -28,6 +28,13 @@ execute_process(COMMAND ${BITFOLD_NVCC} --version OUTPUT_VARIABLE banner)
 string(REGEX MATCH "release ([0-9.]+)" banner "${banner}")
 if(CMAKE_MATCH_1 VERSION_LESS 12.3 OR NOT (BITFOLD_CUDA_INCLUDE AND BITFOLD_CUDART AND BITFOLD_CUBLASLT))
   message(WARNING "No CUDA back end is built: it needs CUDA 12.3 or later with cuBLAS, and ${toolkit} is not that")
+  return()
+endif()
+
+execute_process(COMMAND ${BITFOLD_NVCC} -ccbin ${CMAKE_CXX_COMPILER} -E -x cu /dev/null
+                RESULT_VARIABLE refused OUTPUT_QUIET ERROR_VARIABLE reason)
+if(refused)
+  message(WARNING "No CUDA back end is built, because nvcc refuses the C++ compiler: ${reason}")
   return()
 endif()
 

@@ -3,95 +3,14 @@
 // A warp takes 16 queries of one key head through 32 positions a step. Pages hold keys and values in the
 // order of its fragments, so it reads them straight into registers and meets no other warp. When there are
 // too few queries to fill the GPU, warps split the positions, and another kernel merges their results.
-#include "base/arithmetic.h"
-#include "cuda/attention_kernels.h"
-#include "cuda/warp.cuh"
+#include "cuda/pages.cuh"
 
 namespace bitfold::cuda {
 namespace {
 
 constexpr int kThreads = 128;
-constexpr int kStepPositions = 32;
 /// Below any score, but finite, so that subtracting it from itself gives no NaN.
 constexpr float kNoScore = -1e30F;
-
-/// A step's keys, which its values follow.
-__device__ inline uint16_t* step_of(const Attention& task, uint16_t* const* pages, int kv_head, int step) {
-  constexpr int kPageSteps = kPagePositions / kStepPositions;
-  return pages[step / kPageSteps] + task.layer_offset +
-         (kv_head * kPageSteps + step % kPageSteps) * 2 * kStepPositions * task.padded_dim;
-}
-
-/// Scores come as four blocks of eight columns. Block b's columns 2t and 2t + 1 are positions 8t + 2b and the
-/// next, so that a lane ends up with eight neighbours, and one load gives it their values.
-__device__ inline int key_index(int position, int dim, int padded_dim) {
-  const int block = position % 8 / 2;
-  const int lane = (position / 8 * 2 + position % 2) * 4 + dim % 32 / 8;
-  return ((block * (padded_dim / 32) + dim / 32) * kWarpLanes + lane) * 8 + dim % 8;
-}
-
-__device__ inline int value_index(int position, int dim, int padded_dim) {
-  return (padded_dim + dim) * kStepPositions + position;
-}
-
-/// A warp for each head of q, k and v of each token. A lane takes pairs of dimensions, half a head apart.
-__global__ void __launch_bounds__(kThreads) rotate_kernel(const __grid_constant__ Attention task) {
-  admit_next_kernel();
-  const int all_heads = task.heads + 2 * task.kv_heads;
-  const int token = min(grid_warp() / all_heads, task.tokens - 1);
-  const int head = grid_warp() % all_heads;
-  const bool is_query = head < task.heads;
-  const bool is_value = head >= task.heads + task.kv_heads;
-  const float* gains = is_query ? task.query_gains : is_value ? nullptr : task.key_gains;
-  const Slot slot = task.slots[token];
-  uint16_t* target = is_query ? task.queries + (size_t{1} * token * task.heads + head) * task.padded_dim
-                              : step_of(task, slot.pages, (head - task.heads) % task.kv_heads,
-                                        slot.position / kStepPositions);
-
-  constexpr int kPairs = kWideHead / 2 / kWarpLanes;
-  const int half = task.head_dim / 2;
-  const auto read_pairs = [&](const float* row, float2 filler, float2(&pairs)[kPairs]) {
-#pragma unroll
-    for (int i = 0; i < kPairs; ++i) {
-      const int dim = lane_index() + i * kWarpLanes;
-      pairs[i] = row != nullptr && dim < half ? float2{row[dim], row[half + dim]} : filler;
-    }
-  };
-  float2 pair_gains[kPairs];
-  float2 turns[kPairs];
-  float2 pairs[kPairs];
-  read_pairs(gains, {1, 1}, pair_gains);
-  read_pairs(is_value ? nullptr : task.angles + token * task.head_dim, {1, 0}, turns);
-  await_earlier_kernels();
-  if (grid_warp() >= task.tokens * all_heads) return;
-  read_pairs(task.qkv + size_t{1} * grid_warp() * task.head_dim, {0, 0}, pairs);
-
-  // Queries take the softmax's scale, in base 2.
-  const auto width = static_cast<float>(task.head_dim);
-  float factor = is_query ? 1.44269504F * rsqrtf(width) : 1;
-  if (gains != nullptr) {
-    float squares = 0;
-    for (const float2& pair : pairs) squares += pair.x * pair.x + pair.y * pair.y;
-    factor *= rsqrtf(sum_of_lanes(squares) / width + task.epsilon);
-  }
-  const int position = slot.position % kStepPositions;
-  const auto index_of = [&](int dim) {
-    return is_query   ? dim
-           : is_value ? value_index(position, dim, task.padded_dim)
-                      : key_index(position, dim, task.padded_dim);
-  };
-#pragma unroll
-  for (int i = 0; i < kPairs; ++i) {
-    const int dim = lane_index() + i * kWarpLanes;
-    if (dim >= half) break;
-    const float first = pairs[i].x * factor * pair_gains[i].x;
-    const float second = pairs[i].y * factor * pair_gains[i].y;
-    const uint32_t halves =
-        to_halves(first * turns[i].x - second * turns[i].y, second * turns[i].x + first * turns[i].y);
-    target[index_of(dim)] = static_cast<uint16_t>(halves);
-    target[index_of(half + dim)] = static_cast<uint16_t>(halves >> 16);
-  }
-}
 
 /// One of a lane's two queries.
 struct Query {
@@ -264,23 +183,19 @@ __global__ void __launch_bounds__(kThreads) merge_kernel(const __grid_constant__
   }
 }
 
-Launch for_warps(size_t warps) { return {ceil_div(warps * kWarpLanes, kThreads), 1, kThreads}; }
-
 }  // namespace
 
 void attend(Gpu& gpu, const Attention& attention) {
-  const size_t tokens = attention.tokens;
-  launch(gpu, rotate_kernel, for_warps(tokens * (attention.heads + 2 * attention.kv_heads)), attention);
-
   // The tiles of a block read the same keys, and so share them in the L1 cache. Splits do not.
   const size_t warps = size_t{1} * attention.tile_count * attention.splits;
-  Launch shape = attention.splits == 1 ? for_warps(warps) : Launch{warps, 1, kWarpLanes};
+  Launch shape = attention.splits == 1 ? for_warps(warps, kThreads) : Launch{warps, 1, kWarpLanes};
   shape.blocks *= attention.kv_heads;
   launch(gpu, attention.padded_dim == kNarrowHead ? attend_kernel<kNarrowHead> : attend_kernel<kWideHead>,
          shape, attention);
-  if (attention.splits > 1)
-    launch(gpu, merge_kernel, for_warps(tokens * attention.heads * ceil_div(attention.head_dim, 4)),
-           attention);
+  if (attention.splits == 1) return;
+  launch(gpu, merge_kernel,
+         for_warps(ceil_div(attention.head_dim, 4) * attention.heads * attention.tokens, kThreads),
+         attention);
 }
 
 }  // namespace bitfold::cuda

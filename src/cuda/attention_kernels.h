@@ -59,7 +59,9 @@ struct Attention {
   float* attended;
 };
 
-/// Rotates the queries and keys, adds the keys and values to the pages, and attends.
+/// From `qkv` to `queries` and the pages.
+void rotate_and_cache(Gpu& gpu, const Attention& attention);
+/// From those to `attended`.
 void attend(Gpu& gpu, const Attention& attention);
 
 }  // namespace bitfold::cuda

@@ -81,11 +81,9 @@ struct AffineCoding : CodingTraits<kBits, true, kGroupColumns> {
   }
 };
 
-/// Where a row's first scale and shift are. Those of its next group lie `kTileRows` further on.
 template <class Coding>
 __device__ inline const uint32_t* groups_of(const Weights& weights, int row) {
-  const size_t groups = weights.columns / Coding::kColumns * Coding::kGroups;
-  return weights.groups + row / kTileRows * groups * kTileRows + row % 8 * 2 + row % kTileRows / 8;
+  return weights.groups + first_group(row, weights.columns / Coding::kColumns * Coding::kGroups);
 }
 
 /// Calls `body` with the coding of any layout but Vectors.

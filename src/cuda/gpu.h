@@ -23,7 +23,7 @@ struct Launch {
 struct Gemm {
   static constexpr size_t kRowMultiple = 32;
   static constexpr size_t kColumnMultiple = 32;
-  static constexpr size_t kTokenMultiple = 16;
+  static constexpr size_t kTokenMultiple = 16;  ///< only int8 needs it
 
   bool is_integer;
   size_t rows;

@@ -127,7 +127,7 @@ void HeldWeights::hold_groups(Gpu& gpu, std::span<const device::Matrix> matrices
       const float unit = unit_for(std::max(peak_of(scales), peak_of(shifts)));
       const size_t row = first_row + index;
       terms[row].scale *= unit;
-      uint32_t* held = &groups[row / kTileRows * held_groups * kTileRows + row % 8 * 2 + row % kTileRows / 8];
+      uint32_t* held = &groups[first_group(row, held_groups)];
       for (size_t group = 0; group < held_groups; ++group) {
         const size_t stored = std::min(group * held_columns / scheme.group_columns, stored_groups - 1);
         held[group * kTileRows] = Float16::from(scales[stored] / unit).bits |

@@ -82,7 +82,7 @@ void pack_codes(Gpu& gpu, const Weights& weights, const std::byte* codes, size_t
 void pack_halves(Gpu& gpu, DType dtype, MatrixView<const std::byte> floats, std::byte* halves,
                  RowTerms* terms) {
   const size_t row_pairs = floats.columns / (dtype == DType::F32 ? 8 : 4);
-  launch(gpu, pack_halves_kernel, {ceil_div(floats.rows * kWarpLanes, kThreads), 1, kThreads},
+  launch(gpu, pack_halves_kernel, for_warps(floats.rows, kThreads),
          {dtype, floats.data, static_cast<int>(floats.rows), static_cast<int>(row_pairs),
           reinterpret_cast<uint32_t*>(halves), terms});
 }

@@ -120,10 +120,16 @@ struct Weights {
   /// How far a float8 moves left to become a half, and the bits that it then keeps, twice over.
   int float8_shift;
   uint32_t float8_mask;
-  /// A scale and a shift, as halves: by tile, group, row of the tile's upper half, and half.
+  /// A scale and a shift, as halves, in the order of `first_group`.
   const uint32_t* groups;
   Vectors vectors;
 };
+
+/// Where a row's first scale and shift are. Those of its next group lie `kTileRows` further on, and those of
+/// the row that shares its lanes lie beside them.
+constexpr size_t first_group(size_t row, size_t row_groups) {
+  return row / kTileRows * row_groups * kTileRows + row % 8 * 2 + row % kTileRows / 8;
+}
 
 struct alignas(16) RowTerms {
   float scale;

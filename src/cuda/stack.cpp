@@ -172,6 +172,7 @@ class GpuStack final : public device::Stack {
       attention.attended = attended.data;
 
       layer.qkv.queue(source(hidden, layer.attention_gains), qkv, false);
+      rotate_and_cache(gpu_, attention);
       attend(gpu_, attention);
       layer.output.queue(source(attended, layer.attended_gains), hidden, true);
       layer.gate_up.queue(source(hidden, layer.mlp_gains), gate_up, false);

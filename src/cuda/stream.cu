@@ -86,7 +86,7 @@ __global__ void __launch_bounds__(kWarps* kWarpLanes, 2)
 /// The size of team that takes the fewest waits for memory, one after another.
 size_t choose_team_warps(size_t block_tiles, size_t chunks, size_t depth) {
   const auto waits = [&](size_t warps) {
-    return ceil_div(block_tiles, kWarps / warps) * (ceil_div(chunks, warps * depth) + 1);
+    return ceil_div(block_tiles * warps, kWarps) * (ceil_div(chunks, warps * depth) + 1);
   };
   size_t best = 1;
   for (size_t warps = 2; warps <= std::min<size_t>(kWarps, chunks); warps *= 2) {

@@ -1,6 +1,7 @@
 // Small things that every kernel uses.
 #pragma once
 
+#include "base/arithmetic.h"
 #include BITFOLD_CUDA_PLATFORM
 
 namespace bitfold::cuda {
@@ -19,6 +20,10 @@ __device__ inline int warp_count() { return thread_count() / kWarpLanes; }
 /// Along the grid's first axis.
 __device__ inline int grid_thread() { return block_index() * thread_count() + thread_index(); }
 __device__ inline int grid_warp() { return grid_thread() / kWarpLanes; }
+
+inline Launch for_warps(size_t warps, size_t block_threads) {
+  return {ceil_div(warps * kWarpLanes, block_threads), 1, block_threads};
+}
 
 /// Both give every lane the result for its aligned run of `kLanes`.
 template <int kLanes = kWarpLanes>

@@ -238,6 +238,8 @@ class Compression {
 
 CompressResult compress(const CompressRequest& request, Runtime& runtime, Reporter& reporter,
                         Cohort& cohort) {
+  if (runtime.backend)
+    throw UsageError("--device cuda", "compression runs only on the CPU", "use --device cpu");
   const Stopwatch stopwatch;
   Compression compression(request, runtime, reporter);
   if (!request.dry_run) cohort.rank() == 0 ? compression.lead(cohort) : compression.follow(cohort);

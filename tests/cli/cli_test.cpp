@@ -199,8 +199,19 @@ TEST_F(Cli, FailuresExitWithOne) {
   expect_failure(1, "eval model --text text.txt --context 9000", "700");
   expect_failure(1, "forward model --tokens 99999999999 -o a", "out of range");
   expect_failure(1, "forward model --tokens 1 -o model/model.safetensors", "own weights");
+}
+
+TEST_F(Cli, NothingFallsBackFromCudaToTheCpu) {
   expect_failure(2, "bench model --device cuda --exact", "only on the CPU");
   expect_failure(2, "compress model on-gpu --method quanto --device cuda", "only on the CPU");
+
+  // Why there is no GPU depends on the machine and the build.
+  const std::string no_gpu = "export CUDA_VISIBLE_DEVICES=";
+  const JsonView info = JsonView::parse(call("info --json", no_gpu).out, "info");
+  EXPECT_EQ(info.at("devices").items().size(), 1);
+  const Call refused = call("bench model --device cuda", no_gpu);
+  EXPECT_EQ(refused.status, 1);
+  EXPECT_THAT(refused.err, AllOf(HasSubstr(info.at("cuda").string()), HasSubstr("--device cpu")));
 }
 
 TEST_F(Cli, AFullDiskKeepsWhatWasToBeReplaced) {

@@ -273,6 +273,7 @@ TEST_F(Cuda, RefusesWhatItCannotRun) {
   shape.head_dim = 130;
   write_tiny_model(source, shape);
   EXPECT_THAT([&] { run_model(source, {1}, kOnGpu); }, fails_with("130 wide", "--device cpu"));
+  EXPECT_THAT([&] { compress_to(source, output, "quanto", kOnGpu); }, fails_with("only on the CPU"));
 }
 
 TEST_F(Cuda, ReportsWeightsThatAreNotFinite) {

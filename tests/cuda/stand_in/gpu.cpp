@@ -85,7 +85,7 @@ std::function<void()> Gpu::record(FunctionRef<void()> work) {
 
 void Gpu::multiply(const Gemm& gemm) {
   require(gemm.rows % Gemm::kRowMultiple == 0 && gemm.columns % Gemm::kColumnMultiple == 0 &&
-              gemm.token_count % Gemm::kTokenMultiple == 0,
+              (!gemm.is_integer || gemm.token_count % Gemm::kTokenMultiple == 0),
           "the libraries need padded sizes");
   for (const void* matrix : std::initializer_list<const void*>{gemm.weights, gemm.tokens, gemm.sums}) {
     require(reinterpret_cast<uintptr_t>(matrix) % kAlignment == 0, "cuBLASLt is promised aligned matrices");
