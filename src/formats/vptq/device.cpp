@@ -45,12 +45,13 @@ std::vector<device::Matrix> device_matrices(const StoredModule& module, const st
       input.sources.push_back(column);
       input.factors.push_back(layout.norm == Norm::Columns ? scales[column] : 1);
     }
-    matrices.push_back({.scheme = {.input = std::move(input), .coding = device::Coding::Vectors},
-                        .rows = layout.rows,
-                        .read_row = field_reader(module, band),
-                        .scales = layout.norm == Norm::Rows ? scales : std::vector<float>{},
-                        .continues = !matrices.empty(),
-                        .codebooks = codebooks_of(module, band)});
+    device::Matrix& matrix = matrices.emplace_back();
+    matrix.scheme = {.input = std::move(input), .coding = device::Coding::Vectors};
+    matrix.rows = layout.rows;
+    matrix.read_row = field_reader(module, band);
+    if (layout.norm == Norm::Rows) matrix.scales = scales;
+    matrix.continues = matrices.size() > 1;
+    matrix.codebooks = codebooks_of(module, band);
   }
 
   device::Matrix& first = matrices.front();
