@@ -36,8 +36,13 @@ struct LoadedModel {
       : runtime(inference_runtime_options(options)),
         path(locate_model(*options.text("MODEL"), Need::Weights, console)),
         decoder(StoredWeights(path, runtime)) {
-    if (runtime.backend)
-      console.warn("the CUDA back end has not yet run on a real GPU; `make gpu-check` tests it");
+    constexpr int kTriedCapability = 90;
+    if (const int capability = runtime.backend ? runtime.backend->properties().capability : kTriedCapability;
+        capability != kTriedCapability) {
+      console.warn(fmt::format(
+          "the CUDA back end has run on sm_{} only, and this GPU is sm_{}; `make gpu-check` tests it",
+          kTriedCapability, capability));
+    }
   }
 
   fs::path folder() const { return model_folder(path); }

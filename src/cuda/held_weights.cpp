@@ -29,6 +29,13 @@ Layout layout_of(const device::Scheme& scheme) {
   }
 }
 
+/// From how many tokens on the sparse product beats the dense one, or 0 if it never does. On an H200 that
+/// takes 2:4 and a large batch. For earlier GPUs, this follows SlideSparse's own results on an A100.
+size_t fewest_sparse_tokens(int capability, size_t slid_group) {
+  if (slid_group == 0) return 0;
+  return capability < 90 ? 512 : slid_group == 4 ? 3072 : 0;
+}
+
 std::vector<RowTerms> terms_of(std::span<const device::Matrix> matrices) {
   const auto value = [](const std::vector<float>& values, size_t row, float fallback) {
     return values.empty() ? fallback : values[row];
@@ -98,7 +105,8 @@ HeldWeights::HeldWeights(Gpu& gpu, std::span<const device::Matrix> matrices) {
   outputs_.rounds = scheme.output_codes.has_value();
   if (scheme.output_codes) outputs_.grid = grid_of(*scheme.output_codes);
   hold_codes(gpu, matrices);
-  if (scheme.slid_group > 0 && gpu.has_sparse_product()) hold_sparse(gpu, matrices);
+  fewest_sparse_tokens_ = fewest_sparse_tokens(gpu.traits().capability, scheme.slid_group);
+  if (fewest_sparse_tokens_ > 0 && gpu.has_sparse_product()) hold_sparse(gpu, matrices);
   gpu.finish();
 }
 

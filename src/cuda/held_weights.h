@@ -18,6 +18,9 @@ class HeldWeights {
   /// All but where they go.
   const Outputs& outputs() const { return outputs_; }
 
+  bool is_faster_sparse(size_t tokens) const {
+    return sparse() != nullptr && tokens >= fewest_sparse_tokens_;
+  }
   /// The second copy of slid weights, for sparse tensor cores. Null if there is none.
   const std::byte* sparse() const { return sparse_.data(); }
   size_t slid_group() const { return slid_group_; }
@@ -34,6 +37,7 @@ class HeldWeights {
 
   Weights weights_{};
   Outputs outputs_{};
+  size_t fewest_sparse_tokens_ = 0;
   size_t slid_group_ = 0;
   size_t slid_columns_ = 0;
 

@@ -5,9 +5,7 @@
 namespace bitfold::cuda {
 namespace {
 
-constexpr size_t kMaxStreamedVectorTokens = 3;
 constexpr int kMaxFusedColumns = 8192;
-constexpr size_t kMinSparseTokens = 512;
 
 size_t total_rows(std::span<const device::Matrix> matrices) {
   size_t rows = 0;
@@ -17,6 +15,20 @@ size_t total_rows(std::span<const device::Matrix> matrices) {
 
 bool has_integer_codes(Layout layout) {
   return layout != Layout::Float8 && layout != Layout::Halves && layout != Layout::Vectors;
+}
+
+bool multiplies_integers(const Preparation& preparation, const Weights& weights) {
+  return preparation.gives_bytes && has_integer_codes(weights.layout) && weights.groups == nullptr;
+}
+
+bool needs_decoding(const Preparation& preparation, const Weights& weights) {
+  return weights.layout != (multiplies_integers(preparation, weights) ? Layout::Bytes : Layout::Halves);
+}
+
+/// More passes over the weights would take longer than a batch does, on an H200.
+size_t most_streamed_tokens(const Preparation& preparation, const Weights& weights) {
+  if (weights.layout == Layout::Vectors) return 2;
+  return needs_decoding(preparation, weights) ? Product::kMaxStreamedTokens : 4;
 }
 
 }  // namespace
@@ -58,8 +70,7 @@ void Product::queue(const Source& source, Floats y, bool adds) const {
     outputs.values = y.data + part.first_output;
     outputs.stride = y.stride;
     outputs.adds = adds || part.continues;
-    const bool is_vectors = part.held.weights().layout == Layout::Vectors;
-    if (y.rows <= (is_vectors ? kMaxStreamedVectorTokens : kMaxStreamedTokens)) {
+    if (y.rows <= most_streamed_tokens(part.input.preparation(), part.held.weights())) {
       queue_streamed(part, source, y.rows, outputs);
     } else {
       queue_batch(part, source, y.rows, outputs);
@@ -83,9 +94,8 @@ void Product::queue_batch(const Part& part, const Source& source, size_t tokens,
                           const Outputs& outputs) const {
   Gpu& gpu = workspace_.gpu();
   const Weights& weights = part.held.weights();
-  const bool is_integer =
-      part.input.preparation().gives_bytes && has_integer_codes(weights.layout) && weights.groups == nullptr;
-  const bool is_sparse = part.held.sparse() != nullptr && tokens >= kMinSparseTokens;
+  const bool is_integer = multiplies_integers(part.input.preparation(), weights);
+  const bool is_sparse = part.held.is_faster_sparse(tokens);
   const size_t columns = is_sparse ? part.held.slid_columns() : weights.columns;
   const size_t row_bytes = is_integer ? columns : 2 * columns;
 
@@ -103,7 +113,7 @@ void Product::queue_batch(const Part& part, const Source& source, size_t tokens,
             is_sparse ? part.held.sparse() : weights.codes,
             operands.data};
   gemm.sums = workspace_.fit(workspace_.sums, gemm.rows * gemm.token_count);
-  if (weights.layout != (is_integer ? Layout::Bytes : Layout::Halves)) {
+  if (needs_decoding(part.input.preparation(), weights)) {
     std::byte* decoded = workspace_.fit(workspace_.decoded, gemm.rows * row_bytes);
     decode(gpu, weights, is_integer, decoded);
     gemm.weights = decoded;

@@ -11,7 +11,7 @@
 namespace bitfold::cuda {
 namespace {
 
-constexpr int kWarps = 8;
+constexpr int kWarps = 16;
 
 struct StreamTask {
   Source source;
@@ -26,9 +26,9 @@ struct StreamTask {
   int warp_chunks;
 };
 
-// Half of a multiprocessor's registers, so that the next kernel can start beside this one.
+// A block takes most of a multiprocessor's registers. Smaller ones, two to a multiprocessor, were slower.
 template <class Product>
-__global__ void __launch_bounds__(kWarps* kWarpLanes, 2)
+__global__ void __launch_bounds__(kWarps* kWarpLanes, 1)
     stream_kernel(const __grid_constant__ StreamTask task) {
   __shared__ TileSums warp_sums[kWarps];
   admit_next_kernel();

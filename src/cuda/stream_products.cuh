@@ -38,7 +38,7 @@ class TileProduct {
   static constexpr int kPassTokens = kMaxPassTokens;
   static constexpr int kChunkColumns = Coding::kColumns;
   /// Chunks that are loaded before the first is used: as many as fit the registers.
-  static constexpr int kDepth = 64 / (8 + 2 * Coding::kGroups);
+  static constexpr int kDepth = 32 / (8 + 2 * Coding::kGroups);
 
   static size_t tiles(const Weights& weights) { return ceil_div(weights.rows, kTileRows); }
 

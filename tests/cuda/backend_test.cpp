@@ -135,7 +135,7 @@ TEST_F(Cuda, PreparesTokensTooWideForSharedMemory) {
   expect_same_product(output, spec, kRoundingError, {2});
 }
 
-TEST_F(Cuda, SlidWeightsGiveTheSameIntegersOnSparseTensorCores) {
+TEST_F(Cuda, SlidWeightsGiveTheSameIntegersInALargeBatch) {
   if (!Runtime(kOnGpu).backend->has_sparse_product()) GTEST_SKIP() << "cuSPARSELt was not found";
   const LinearSpec spec = write_matrix(37, 70);
   for (const std::string pattern : {"2:4", "2:6", "2:8"}) {

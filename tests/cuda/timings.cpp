@@ -32,7 +32,8 @@ class Timer {
   Timer() : host_(pool_), gpu_(host_), workspace_(gpu_), noise_(kNoiseBytes) {
     std::ranges::generate(noise_, [&] { return static_cast<std::byte>(random_()); });
     std::vector<float> values(kMaxValues);
-    std::ranges::generate(values, [&] { return normal_(random_); });
+    const std::vector<float> cycle = random_floats(1'000'003);
+    for (size_t i = 0; i < values.size(); ++i) values[i] = cycle[i % cycle.size()];
     tokens_ = gpu_.upload(values);
     outputs_ = gpu_.allocate<float>(kMaxValues);
   }
@@ -99,9 +100,15 @@ class Timer {
 
   /// Random bytes, with `mask` on each four.
   Buffer<std::byte> random_bytes(size_t rows, size_t row_bytes, uint32_t mask) {
-    std::vector<std::byte> bytes(rows * row_bytes);
-    pool_.for_each(rows, [&](size_t row) { noise(mask)(row, {&bytes[row * row_bytes], row_bytes}); });
-    return gpu_.upload(bytes);
+    constexpr size_t kDistinctRows = 1021;
+    std::vector<std::byte> bytes(kDistinctRows * row_bytes);
+    pool_.for_each(kDistinctRows,
+                   [&](size_t row) { noise(mask)(row, {&bytes[row * row_bytes], row_bytes}); });
+    auto matrix = gpu_.allocate<std::byte>(rows * row_bytes);
+    for (size_t first = 0; first < matrix.size(); first += bytes.size()) {
+      gpu_.copy(bytes.data(), std::min(bytes.size(), matrix.size() - first), matrix.data() + first);
+    }
+    return matrix;
   }
 
   std::vector<float> random_floats(size_t count) {
