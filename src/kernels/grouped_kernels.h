@@ -8,6 +8,10 @@
 
 namespace bitfold {
 
+/// Blocks of 128 cost a real model 0.8% of perplexity. This many products of nibbles also fit two 16-bit
+/// sums.
+constexpr size_t kBlockColumns = 32;
+
 /// How a row is cut up, on both sides of the product.
 struct Grouping {
   size_t groups;
@@ -16,17 +20,14 @@ struct Grouping {
 
   bool operator==(const Grouping&) const = default;
 
-  /// Longer blocks cost less, and shorter ones round better, which only 8-bit weights are fine enough to
-  /// show.
-  constexpr size_t block_columns() const { return coding == Coding::Bytes ? 64 : 128; }
-  constexpr size_t padded_group() const { return round_up(group_columns, kColumnAlignment); }
+  constexpr size_t padded_group() const { return round_up(group_columns, kBlockColumns); }
   constexpr size_t padded_columns() const { return groups * padded_group(); }
   constexpr size_t line_bytes() const { return kPanelRows * padded_columns() * code_bits(coding) / 8; }
   /// A panel's factors are, group by group, the scales of its rows and then their shifts.
   constexpr size_t panel_factors() const { return groups * 2 * kPanelRows; }
   /// A rounded token is its padded codes, then floats: for each group, its blocks' scales and its sum.
   constexpr size_t token_bytes() const {
-    return padded_columns() + groups * (ceil_div(padded_group(), block_columns()) + 1) * sizeof(float);
+    return padded_columns() + groups * (padded_group() / kBlockColumns + 1) * sizeof(float);
   }
 };
 

@@ -5,6 +5,7 @@
 
 #include "base/weight_buffer.h"
 #include "kernels/for_each_token.h"
+#include "kernels/integer_matrix.h"
 #include "kernels/row_tasks.h"
 
 namespace bitfold {
@@ -26,8 +27,7 @@ void spread_groups(std::span<uint8_t> codes, const Grouping& grouping) {
 
 /// The same weights, with each code 128 lower and stored as a signed byte.
 void make_signed(const GroupedMatrix::Row& row) {
-#pragma omp simd
-  for (size_t i = 0; i < row.codes.size(); ++i) row.codes[i] ^= 0x80;
+  to_int8_codes(std::as_bytes(row.codes).data(), row.codes);  // flips the top bit, and so is its own inverse
   for (size_t group = 0; group < row.scales.size(); ++group) row.shifts[group] -= 128 * row.scales[group];
 }
 

@@ -15,8 +15,9 @@ template <class D, size_t Tokens, class Source>
   TileSums<Tokens, Source::kVectors> totals{};
   for (size_t step = 0; step < steps; step += run) {
     typename D::Sum sums[Tokens][Source::kVectors]{};
-    accumulate<D>(sums, source, lines + bytes_of_steps<Source>(step), x + step * kStepBytes, x_stride,
-                  std::min(run, steps - step));
+    const uint8_t* const end = x + std::min(run, steps - step) * kStepBytes;
+    // Padding makes the steps a multiple of these.
+    while (x != end) add_steps<D, std::max<size_t>(Source::kSteps, 4)>(sums, source, lines, x, x_stride);
     unroll<Tokens>([&](auto token) {
       unroll<Source::kVectors>([&](auto v) {
         U32& total = totals.values[token][v];

@@ -21,8 +21,9 @@ Coding narrowest_coding(const Alphabet& alphabet) {
 }
 
 void add_to_each(std::span<uint8_t> bytes, uint8_t term) {
+  uint8_t* data = bytes.data();
 #pragma omp simd
-  for (size_t i = 0; i < bytes.size(); ++i) bytes[i] += term;
+  for (size_t i = 0; i < bytes.size(); ++i) data[i] += term;
 }
 
 /// Fills one row's part of each line of a panel.

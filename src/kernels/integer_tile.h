@@ -55,11 +55,15 @@ struct LateWideningDot {
   static constexpr size_t kTokens = kTileTokens;
 
   static U8 operand(U8 group, size_t /*step*/) { return group; }
-  template <class Bytes>  // so that only instruction sets that pair need the primitive
+  // Templates, so that only instruction sets that pair need the primitives.
+  template <class Bytes>
   static Sum add(Sum sums, Bytes weights, Bytes x) {
     return sums + pinned(dot_byte_pairs(weights, x));
   }
-  static U32 widen(Sum sums) { return add_pair_dots(U32{}, sums, I16{} + 1); }
+  template <class Words>
+  static U32 widen(Words sums) {
+    return sum_pairs(sums);
+  }
 };
 
 /// For runs of products whose sums are known to fit 16 bits.
@@ -99,36 +103,32 @@ constexpr size_t bytes_of_steps(size_t steps) {
   return steps / Source::kSteps * Source::kVectors * kVectorBytes;
 }
 
-template <class D, size_t Tokens, class Source>
-[[gnu::always_inline]] inline void accumulate(typename D::Sum (&sums)[Tokens][Source::kVectors],
-                                              Source source, const uint8_t* line, const uint8_t* x,
-                                              size_t x_stride, size_t steps) {
+/// Moves `line` and `x` on past these steps, which make up whole lines.
+template <class D, size_t Steps, size_t Tokens, class Source>
+[[gnu::always_inline]] inline void add_steps(typename D::Sum (&sums)[Tokens][Source::kVectors], Source source,
+                                             const uint8_t*& line, const uint8_t*& x, size_t x_stride) {
   constexpr size_t kVectors = Source::kVectors;
   // A multiplication that also adds takes several cycles, which a tile with few sums would wait out.
   constexpr bool kAddsApart = !kPairsBytes && Tokens * kVectors < 4;
-  // Padding makes the steps a multiple of this.
-  constexpr size_t kStepsAtOnce = std::max<size_t>(Source::kSteps, 4);
-  for (const uint8_t* end = x + steps * kStepBytes; x != end;) {
-    // Left to itself, the compiler gives up on inlining the larger tiles, and keeps their sums in memory.
-    unroll<kStepsAtOnce>([&](auto step) __attribute__((always_inline)) {
-      constexpr size_t kStepOfLine = step % Source::kSteps;
-      if constexpr (Source::kFromMemory && kStepOfLine == 0) __builtin_prefetch(line + kPrefetchBytes);
-      U8 weights[kVectors];
-      unroll<kVectors>([&](auto v) {
-        weights[v] = pinned(source.operand(load_bits<U8>(line + v * kVectorBytes), kStepOfLine));
-      });
-      unroll<Tokens>([&](auto token) {
-        const auto activations = as<U8>(U32{} + load_bits<uint32_t>(x + token * x_stride));
-        unroll<kVectors>([&](auto v) {
-          auto& sum = sums[token][v];
-          sum = pinned(kAddsApart ? sum + D::add(typename D::Sum{}, weights[v], activations)
-                                  : D::add(sum, weights[v], activations));
-        });
-      });
-      x += kStepBytes;
-      if constexpr (kStepOfLine + 1 == Source::kSteps) line += kVectors * kVectorBytes;
+  // Left to itself, the compiler gives up on inlining the larger tiles, and keeps their sums in memory.
+  unroll<Steps>([&](auto step) __attribute__((always_inline)) {
+    constexpr size_t kStepOfLine = step % Source::kSteps;
+    if constexpr (Source::kFromMemory && kStepOfLine == 0) __builtin_prefetch(line + kPrefetchBytes);
+    U8 weights[kVectors];
+    unroll<kVectors>([&](auto v) {
+      weights[v] = pinned(source.operand(load_bits<U8>(line + v * kVectorBytes), kStepOfLine));
     });
-  }
+    unroll<Tokens>([&](auto token) {
+      const auto activations = as<U8>(U32{} + load_bits<uint32_t>(x + token * x_stride));
+      unroll<kVectors>([&](auto v) {
+        auto& sum = sums[token][v];
+        sum = pinned(kAddsApart ? sum + D::add(typename D::Sum{}, weights[v], activations)
+                                : D::add(sum, weights[v], activations));
+      });
+    });
+    x += kStepBytes;
+    if constexpr (kStepOfLine + 1 == Source::kSteps) line += kVectors * kVectorBytes;
+  });
 }
 
 /// Decodes a panel of `steps` steps into its place among those that `Unpacked` reads.
@@ -158,7 +158,7 @@ struct TileSums {
 template <size_t Vectors>
 [[gnu::noinline]] void scale_and_store(const U32 (*sums)[Vectors], const IntegerPanels& weights,
                                        size_t first_row, const IntegerTokens& x, size_t first_token,
-                                       Floats y) {
+                                       const Floats& y) {
   for_each_vector(y.columns, [&](size_t i, auto lanes) {
     const F32 scales = load(weights.scales + first_row + i);
     const F32 bias = load(weights.bias + first_row + i);
@@ -172,6 +172,8 @@ template <size_t Vectors>
 }
 
 /// Covers `y` with calls to `body(first_token, tokens, first_row, outputs)`, where `tokens` is a Constant.
+/// Pass `outputs` on by reference: copying a view that was just stored stalls until the last tile's stores
+/// land.
 template <size_t MaxTokens, size_t Vectors, class Body>
 void for_each_output_tile(Floats y, const Body& body) {
   constexpr size_t kRows = Vectors * kLanes;
@@ -190,7 +192,7 @@ void for_each_output_tile(Floats y, const Body& body) {
 template <size_t MaxTokens, size_t Vectors, class Sum>
 void multiply_tiles(const IntegerPanels& weights, const IntegerTokens& x, Floats y, const Sum& sum) {
   for_each_output_tile<MaxTokens, Vectors>(
-      y, [&](size_t first_token, auto tokens, size_t first_row, Floats outputs) {
+      y, [&](size_t first_token, auto tokens, size_t first_row, const Floats& outputs) {
         __builtin_prefetch(weights.scales + first_row);
         __builtin_prefetch(weights.bias + first_row);
         const auto sums = sum(first_row / (Vectors * kLanes), x.operands.row(first_token).data(), tokens);

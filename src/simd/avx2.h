@@ -62,6 +62,10 @@ inline I16 dot_byte_pairs(U8 unsigned_bytes, U8 signed_bytes) {
   return as<I16>(_mm256_maddubs_epi16(as<__m256i>(unsigned_bytes), as<__m256i>(signed_bytes)));
 }
 
+inline U32 sum_pairs(I16 values) {
+  return as<U32>(_mm256_madd_epi16(as<__m256i>(values), _mm256_set1_epi16(1)));
+}
+
 inline U32 add_byte_dots(U32 sums, U8 weights, U8 signed_bytes) {
   return add_pair_dots(sums, dot_byte_pairs(weights, signed_bytes), I16{} + 1);
 }

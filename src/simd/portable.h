@@ -75,6 +75,9 @@ inline I16 dot_byte_pairs(U8 unsigned_bytes, U8 signed_bytes) {
   return as<I16>(a & 0xFF) * (as<I16>(b << 8) >> 8) + as<I16>(a >> 8) * (as<I16>(b) >> 8);
 }
 
+/// In each 32-bit lane, the sum of two signed 16-bit values. Only where products are `ByteProducts::Paired`.
+inline U32 sum_pairs(I16 values) { return add_pair_dots(U32{}, values, I16{} + 1); }
+
 /// Adds, in each 32-bit lane, the dot product of four bytes with four, as `kByteProducts` describes.
 inline U32 add_byte_dots(U32 sums, U8 weights, U8 signed_bytes) {
   return add_pair_dots(sums, dot_byte_pairs(weights, signed_bytes), I16{} + 1);

@@ -203,7 +203,7 @@ TEST_P(Kernels, GroupedProductAtEveryWidthAndGroupSize) {
     if (trial % 2 == 0) std::ranges::fill(x.row(0), -3);  // with row 0, the worst case for 16-bit sums
 
     const Matrix y = apply_guarded(*grouped_linear(std::move(matrices), runtime), x);
-    ASSERT_LT(relative_l2(y, plain_product(x, weights, bias)), 0.025) << "trial " << trial;
+    ASSERT_LT(relative_l2(y, plain_product(x, weights, bias)), 0.015) << "trial " << trial;
   }
 }
 
@@ -221,7 +221,7 @@ TEST_P(Kernels, AnOutlierCoarsensOnlyItsBlockAndANanIsKept) {
   x.row(0)[5] = 1e4;
   x.row(2)[200] = NAN;
   const Matrix y = apply_guarded(*grouped_linear(std::move(matrices), runtime), x);
-  EXPECT_NEAR(y.row(0)[0], 128 * 9, 128 * 9 * 0.03);
+  EXPECT_NEAR(y.row(0)[0], 128 * 9, 0.01);
   EXPECT_EQ(y.row(1)[0], 0);
   EXPECT_TRUE(std::isnan(y.row(2)[0]));
 }
