@@ -1,12 +1,12 @@
 // The commands that run a model or its tokenizer.
 #include <algorithm>
-#include <random>
 
 #include <fmt/core.h>
 
 #include "base/json.h"
 #include "base/strings.h"
 #include "bitfold/error.h"
+#include "cli/loaded_model.h"
 #include "cli/method_options.h"
 #include "cli/table.h"
 #include "jobs/benchmark.h"
@@ -20,49 +20,12 @@
 namespace bitfold::cli {
 namespace {
 
-constexpr int64_t kMaxTokens = int64_t{1} << 40;
-
 OptionSpec prompt_option(bool required) {
   return {.name = "--prompt",
           .value = "TEXT",
           .help = "The text, taken as it is: no chat template",
           .required = required,
           .short_name = 'p'};
-}
-
-/// The model that the argument MODEL names, and the machine to run it on.
-struct LoadedModel {
-  LoadedModel(const Options& options, Console& console)
-      : runtime(inference_runtime_options(options)),
-        path(locate_model(*options.text("MODEL"), Need::Weights, console)),
-        decoder(StoredWeights(path, runtime)) {
-    constexpr int kTriedCapability = 90;
-    if (const int capability = runtime.backend ? runtime.backend->properties().capability : kTriedCapability;
-        capability != kTriedCapability) {
-      console.warn(fmt::format(
-          "the CUDA back end has run on sm_{} only, and this GPU is sm_{}; `make gpu-check` tests it",
-          kTriedCapability, capability));
-    }
-  }
-
-  fs::path folder() const { return model_folder(path); }
-
-  Runtime runtime;
-  fs::path path;
-  Decoder decoder;
-};
-
-Sampling with_overrides(Sampling sampling, const Options& options) {
-  // A filter alone asks for sampling, even from a model that is greedy by default.
-  const bool filtered = options.has("--top-k") || options.has("--top-p") || options.has("--min-p");
-  if (filtered && sampling.temperature == 0) sampling.temperature = 1;
-  sampling.temperature = static_cast<float>(
-      options.number("--temperature", 0, Sampling::kMaxTemperature).value_or(sampling.temperature));
-  sampling.top_k = options.integer("--top-k", 0).value_or(sampling.top_k);
-  sampling.top_p = static_cast<float>(options.number("--top-p", 0, 1).value_or(sampling.top_p));
-  sampling.min_p = static_cast<float>(options.number("--min-p", 0, 1).value_or(sampling.min_p));
-  sampling.seed = options.integer("--seed", 0).value_or(std::random_device{}());
-  return sampling;
 }
 
 void run_generate(const Options& options, Console& console) {
@@ -234,12 +197,7 @@ Command run_command() {
               .value = "N",
               .help = "The most tokens to generate (default 256)",
               .short_name = 'n'}}},
-           {"Sampling (defaults: the model's generation_config.json, or else greedy)",
-            {{"--temperature", "T", "0 always takes the most likely token"},
-             {"--top-k", "K", "Keep the K most likely tokens; 0 keeps all"},
-             {"--top-p", "P", "Keep the most likely tokens that together have probability P"},
-             {"--min-p", "P", "Keep tokens at least P times as likely as the best"},
-             {"--seed", "N", "Makes sampling repeatable"}}},
+           sampling_options(),
            inference_options()},
           run_generate};
 }

@@ -48,23 +48,53 @@ GenerationSettings default_generation(const fs::path& folder, const Tokenizer* t
   return settings;
 }
 
+size_t PrefixCache::reusable(std::span<const Token> prompt) const {
+  if (prompt.empty()) return 0;
+  return std::ranges::mismatch(tokens_, prompt.first(prompt.size() - 1)).in1 - tokens_.begin();
+}
+
+std::span<const Token> PrefixCache::rewind_for(std::span<const Token> prompt) {
+  tokens_.resize(reusable(prompt));
+  sequence_.set_length(length());
+  return prompt.subspan(length());
+}
+
+ConstFloats PrefixCache::advance(std::span<const Token> tokens) {
+  const ConstFloats hidden = decoder_.advance(sequence_, tokens);
+  tokens_.insert(tokens_.end(), tokens.begin(), tokens.end());
+  return hidden;
+}
+
 Finish generate(Decoder& decoder, std::span<const Token> prompt, const GenerationSettings& settings,
                 FunctionRef<void(Token)> emit) {
+  PrefixCache cache(decoder);
+  return generate(cache, prompt, settings, emit, [] { return false; });
+}
+
+Finish generate(PrefixCache& cache, std::span<const Token> prompt, const GenerationSettings& settings,
+                FunctionRef<void(Token)> emit, FunctionRef<bool()> should_stop) {
+  Decoder& decoder = cache.decoder();
   std::vector<float> logits(std::min(decoder.head().out_features(), settings.vocabulary_size));
   if (prompt.empty()) throw UsageError("the prompt", "it has no tokens", "give some text to continue");
   decoder.require_context(prompt.size(), "the prompt");
 
-  Sequence sequence = decoder.new_sequence();
+  const size_t batch = decoder.runtime().backend ? Decoder::kDeviceBatchTokens : Decoder::kBatchTokens;
+  std::span<const Token> pending = cache.rewind_for(prompt);
   Sampler sampler(settings.sampling, decoder.runtime().isa);
   Token token = 0;
   for (size_t made = 0; made < settings.max_tokens; ++made) {
-    if (sequence.length() == decoder.context()) return Finish::ContextFull;
-    const ConstFloats hidden = decoder.advance(sequence, made == 0 ? prompt : std::span(&token, 1));
+    if (cache.length() == decoder.context()) return Finish::ContextFull;
+    for (; pending.size() > batch; pending = pending.subspan(batch)) {
+      if (should_stop()) return Finish::Stopped;
+      cache.advance(pending.first(batch));
+    }
+    if (should_stop()) return Finish::Stopped;
     // Asking for all logits at first keeps the making of a screen out of the wait for the first token.
-    decoder.best_logits(hidden, made == 0 ? 0 : settings.sampling.contenders(), logits);
+    decoder.best_logits(cache.advance(pending), made == 0 ? 0 : settings.sampling.contenders(), logits);
     token = sampler.choose(logits);
     if (std::ranges::count(settings.end_tokens, token) > 0) return Finish::EndToken;
     emit(token);
+    pending = {&token, 1};
   }
   return Finish::MaxTokens;
 }

@@ -23,10 +23,36 @@ struct GenerationSettings {
 /// names. `tokenizer` may be null.
 GenerationSettings default_generation(const fs::path& folder, const Tokenizer* tokenizer);
 
-enum class Finish { EndToken, MaxTokens, ContextFull };
+enum class Finish { EndToken, MaxTokens, ContextFull, Stopped };
+
+/// A Sequence that knows its tokens, so that a prompt which starts as the last one did is not run again.
+class PrefixCache {
+ public:
+  explicit PrefixCache(Decoder& decoder) : decoder_(decoder), sequence_(decoder.new_sequence()) {}
+
+  Decoder& decoder() const { return decoder_; }
+  size_t length() const { return tokens_.size(); }
+
+  /// How much of `prompt` need not be run. That never includes its last token, whose output is needed.
+  size_t reusable(std::span<const Token> prompt) const;
+  /// Forgets all but that, and returns the rest of `prompt`.
+  std::span<const Token> rewind_for(std::span<const Token> prompt);
+  /// As `Decoder::advance`.
+  ConstFloats advance(std::span<const Token> tokens);
+
+ private:
+  Decoder& decoder_;
+  Sequence sequence_;
+  std::vector<Token> tokens_;
+};
 
 /// Continues `prompt`, and hands each token but an end token to `emit` as soon as it is chosen.
 Finish generate(Decoder& decoder, std::span<const Token> prompt, const GenerationSettings& settings,
                 FunctionRef<void(Token)> emit);
+
+/// The same, reusing what `cache` holds. `should_stop` is asked before each token, and each batch of the
+/// prompt.
+Finish generate(PrefixCache& cache, std::span<const Token> prompt, const GenerationSettings& settings,
+                FunctionRef<void(Token)> emit, FunctionRef<bool()> should_stop);
 
 }  // namespace bitfold
