@@ -2,9 +2,11 @@
 
 #include <string_view>
 
+#include "bitfold/export.h"
+
 namespace bitfold {
 
 /// "major.minor.patch".
-std::string_view version();
+BITFOLD_API std::string_view version();
 
 }  // namespace bitfold

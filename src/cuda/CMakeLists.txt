@@ -10,7 +10,6 @@ list(TRANSFORM kernels PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 set(BITFOLD_CUDA_KERNELS ${kernels} CACHE INTERNAL "")
 add_library(bitfold_cuda_host OBJECT EXCLUDE_FROM_ALL backend.cpp held_input.cpp held_weights.cpp product.cpp stack.cpp)
 target_include_directories(bitfold_cuda_host PUBLIC ${PROJECT_SOURCE_DIR}/src)
-set_target_properties(bitfold_cuda_host PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
 
 # What `make build` asks for, whether or not there is a back end.
 add_custom_target(bitfold-back-ends)
@@ -67,7 +66,6 @@ endforeach()
 target_include_directories(bitfold_cuda_device PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_include_directories(bitfold_cuda_device SYSTEM PRIVATE ${BITFOLD_CUDA_INCLUDE})
 target_link_libraries(bitfold_cuda_device PRIVATE ${BITFOLD_CUBLASLT} ${BITFOLD_CUDART} ${CMAKE_DL_LIBS} Threads::Threads)
-set_target_properties(bitfold_cuda_device PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
 
 add_library(bitfold-cuda MODULE)
 target_link_libraries(bitfold-cuda PRIVATE bitfold_cuda_host bitfold_cuda_device)
