@@ -5,7 +5,22 @@ target_sources(bitfold PRIVATE
   added_tokens.cpp
   bpe.cpp
   byte_level.cpp
+  chat_template.cpp
   detokenizer.cpp
+  jinja/budget.cpp
+  jinja/expression_parser.cpp
+  jinja/filters.cpp
+  jinja/interpreter.cpp
+  jinja/lexer.cpp
+  jinja/library.cpp
+  jinja/methods.cpp
+  jinja/operators.cpp
+  jinja/parser.cpp
+  jinja/printing.cpp
+  jinja/python_text.cpp
+  jinja/sequence_filters.cpp
+  jinja/template.cpp
+  jinja/value.cpp
   normalizer.cpp
   oniguruma.cpp
   pattern.cpp

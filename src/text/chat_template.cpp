@@ -1,0 +1,166 @@
+#include "text/chat_template.h"
+
+#include <map>
+
+#include "base/json.h"
+#include "base/strings.h"
+#include "bitfold/error.h"
+#include "text/jinja/budget.h"
+#include "text/jinja/template.h"
+
+namespace bitfold {
+namespace {
+
+struct Source {
+  std::string text;
+  std::string origin;
+};
+
+/// A model may have a second template for conversations with tools.
+struct Sources {
+  std::optional<Source> usual;
+  std::optional<Source> with_tools;
+};
+
+using SpecialTokens = std::map<std::string, std::string>;
+
+std::optional<Source> read_source(const fs::path& path) {
+  std::error_code error;
+  const uintmax_t size = fs::file_size(path, error);
+  if (error) return std::nullopt;
+  if (size > jinja::kMaxSourceBytes) {
+    throw Error(path.string(),
+                "the template has more than " + format_count(jinja::kMaxSourceBytes) + " bytes",
+                "check where it came from");
+  }
+  Source source{read_text(path), path.string()};
+  if (source.text.starts_with("version https://git-lfs")) {
+    throw Error(source.origin, "it is a Git LFS pointer, not the file itself",
+                "run `git lfs pull` in its repository");
+  }
+  return source;
+}
+
+Sources find_sources(const fs::path& folder, const std::optional<JsonView>& config) {
+  Sources sources{read_source(folder / "chat_template.jinja"),
+                  read_source(folder / "additional_chat_templates" / "tool_use.jinja")};
+  const std::optional<JsonView> stored = config ? config->find("chat_template") : std::nullopt;
+  if (sources.usual || !stored) return sources;
+  const auto take = [&](const std::string& name, const JsonView& text) {
+    if (name != "default" && name != "tool_use") return;
+    (name == "default" ? sources.usual : sources.with_tools) =
+        Source{text.string(), config->origin() + ", \"chat_template\""};
+  };
+  if (stored->is_array()) {
+    for (const JsonView& named : stored->items()) take(named.at("name").string(), named.at("template"));
+  } else if (stored->is_object()) {
+    for (const auto& [name, text] : stored->members()) take(name, text);
+  } else {
+    take("default", *stored);
+  }
+  return sources;
+}
+
+std::optional<JsonView> read_config(const fs::path& folder) {
+  return JsonView::read_if_present(folder / "tokenizer_config.json");
+}
+
+/// A token is a string, or an object with its flags.
+void add_token(const std::string& name, const JsonView& token, SpecialTokens& tokens) {
+  if (token.is_null()) tokens.erase(name);
+  if (token.is_string()) tokens[name] = token.string();
+  if (token.is_object()) tokens[name] = token.at("content").string();
+}
+
+void add_tokens(const JsonView& file, SpecialTokens& tokens) {
+  for (const auto& [key, value] : file.members()) {
+    if (key.ends_with("_token")) add_token(key, value, tokens);
+    if (key != "extra_special_tokens" || !value.is_object()) continue;
+    for (const auto& [name, token] : value.members()) add_token(name, token, tokens);
+  }
+}
+
+SpecialTokens special_tokens(const fs::path& folder, const std::optional<JsonView>& config) {
+  SpecialTokens tokens;
+  if (config) add_tokens(*config, tokens);
+  // Only a config from before "added_tokens_decoder" yields to the older file.
+  if (config && config->has("added_tokens_decoder")) return tokens;
+  if (const auto older = JsonView::read_if_present(folder / "special_tokens_map.json"))
+    add_tokens(*older, tokens);
+  return tokens;
+}
+
+std::string joined_text(const JsonView& parts) {
+  std::vector<std::string> texts;
+  for (const JsonView& part : parts.items()) {
+    if (!part.is_object() || part.string_or("type", "") != "text") {
+      part.fail("is not a text part", R"(give only parts like {"type": "text", "text": "..."})");
+    }
+    texts.push_back(part.at("text").string());
+  }
+  return join(texts, "\n");
+}
+
+Json checked_messages(const JsonView& messages) {
+  constexpr std::string_view kFix = R"(give a list like [{"role": "user", "content": "Hello"}])";
+  if (!messages.is_array() || messages.value().empty()) messages.fail("is not a list of messages", kFix);
+  Json checked = Json::array();
+  for (const JsonView& message : messages.items()) {
+    if (!message.is_object() || !message.has("role") || !message.at("role").is_string()) {
+      message.fail("is not a message with a role", kFix);
+    }
+    checked.push_back(message.value());
+    const std::optional<JsonView> content = message.find("content");
+    if (content && content->is_array()) checked.back()["content"] = joined_text(*content);
+  }
+  return checked;
+}
+
+}  // namespace
+
+struct ChatTemplate::Parts {
+  jinja::Template usual;
+  /// Parsed on use, so that a fault in it does not stop conversations without tools.
+  std::optional<Source> with_tools;
+  SpecialTokens special_tokens;
+};
+
+bool ChatTemplate::is_in(const fs::path& folder) {
+  return find_sources(folder, read_config(folder)).usual.has_value();
+}
+
+ChatTemplate::ChatTemplate(const fs::path& folder) {
+  const std::optional<JsonView> config = read_config(folder);
+  auto [usual, with_tools] = find_sources(folder, config);
+  if (!usual) {
+    throw Error(folder.string(), with_tools ? "it has no default chat template" : "it has no chat template",
+                "use an instruction-tuned model, or put a template in its chat_template.jinja");
+  }
+  parts_ = std::make_shared<const Parts>(
+      Parts{{usual->text, usual->origin}, std::move(with_tools), special_tokens(folder, config)});
+}
+
+ChatTemplate::ChatTemplate(std::string_view source, std::string origin)
+    : parts_(std::make_shared<const Parts>(Parts{{source, std::move(origin)}})) {}
+
+std::string ChatTemplate::render(const JsonView& messages, const std::optional<JsonView>& variables) const {
+  const bool has_tools = variables && variables->has("tools");
+  Json all = variables ? variables->value() : Json::object();
+  all["messages"] = checked_messages(messages);
+  all.emplace("add_generation_prompt", true);
+  all.emplace("tools", nullptr);
+  all.emplace("documents", nullptr);
+  // Appended without a search, which a hostile config would make quadratic. The first of two equal names
+  // wins.
+  for (const auto& [name, token] : parts_->special_tokens)
+    all.get_ref<Json::object_t&>().emplace_back(name, token);
+  if (!has_tools || !parts_->with_tools) return parts_->usual.render(all);
+  return jinja::Template(parts_->with_tools->text, parts_->with_tools->origin).render(all);
+}
+
+std::vector<Token> ChatTemplate::encode(const Tokenizer& tokenizer, const JsonView& messages,
+                                        const std::optional<JsonView>& variables) const {
+  return tokenizer.encode(render(messages, variables), Tokenizer::Specials::Omit, messages.origin());
+}
+
+}  // namespace bitfold

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "text/jinja/syntax.h"
+
+namespace bitfold::jinja {
+
+/// Renders `body`, under the thread's Budget. After a failure, `line` is where it happened.
+Text interpret(const Body& body, Members variables, size_t& line);
+
+}  // namespace bitfold::jinja

@@ -1,0 +1,70 @@
+#include "text/jinja/template.h"
+
+#include <fmt/core.h>
+
+#include "base/json.h"
+#include "bitfold/error.h"
+#include "text/jinja/interpreter.h"
+#include "text/unicode.h"
+
+namespace bitfold::jinja {
+namespace {
+
+std::string_view checked_utf8(std::string_view text, std::string_view what) {
+  if (const auto offset = find_invalid_utf8(text)) {
+    throw Failure{fmt::format("{} is not valid UTF-8 at byte {}", what, *offset), "convert it to UTF-8"};
+  }
+  return text;
+}
+
+Value to_value(const Json& json, size_t& depth) {
+  const Descent descent(depth, kMaxDepth);
+  if (json.is_string()) return checked_utf8(json.get_ref<const std::string&>(), "a variable");
+  if (json.is_boolean()) return json.get<bool>();
+  if (json.is_number_float()) return json.get<double>();
+  if (json.is_number_unsigned() && json.get<uint64_t>() > INT64_MAX) return json.get<double>();
+  if (json.is_number()) return json.get<int64_t>();
+  if (json.is_array()) {
+    Items items;
+    items.reserve(json.size());
+    for (const Json& item : json) items.push_back(to_value(item, depth));
+    return Value(std::move(items));
+  }
+  if (!json.is_object()) return nullptr;
+  Members members;
+  members.reserve(json.size());
+  for (const auto& [key, member] : json.get_ref<const Json::object_t&>()) {
+    members.emplace_back(checked_utf8(key, "a variable"), to_value(member, depth));
+  }
+  return Value(std::move(members));
+}
+
+/// Runs `work`, which keeps a line number up to date, and makes an Error of its Failure.
+template <class Work>
+auto with_place(const std::string& origin, const Work& work) {
+  size_t line = 0;
+  try {
+    return work(line);
+  } catch (const Failure& failure) {
+    throw Error(line == 0 ? origin : fmt::format("{}, line {}", origin, line), failure.cause, failure.fix);
+  }
+}
+
+}  // namespace
+
+Template::Template(std::string_view source, std::string origin) : origin_(std::move(origin)) {
+  body_ = with_place(origin_, [&](size_t& line) {
+    if (source.size() > kMaxSourceBytes) fail_limit("has", kMaxSourceBytes, "bytes");
+    return std::make_shared<const Body>(parse(checked_utf8(source, "the template"), line));
+  });
+}
+
+std::string Template::render(const Json& variables) const {
+  return with_place(origin_, [&](size_t& line) {
+    const Budget budget;
+    size_t depth = 0;
+    return std::string(interpret(*body_, to_value(variables, depth).members(), line));
+  });
+}
+
+}  // namespace bitfold::jinja
