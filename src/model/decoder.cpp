@@ -102,14 +102,16 @@ const Linear& Decoder::head() const {
   return *head_;
 }
 
-void Decoder::best_logits(ConstFloats hidden, size_t best, std::span<float> logits) {
+void Decoder::best_logits(ConstFloats hidden, size_t best, Floats logits) {
   if (plain_head_ && !runtime_.exact && HeadScreen::suits(vocabulary_size(), best)) {
     if (!screen_) screen_.emplace(*plain_head_, runtime_);
-    return screen_->best_logits(hidden.row(0), best, logits);
+    return screen_->best_logits(hidden, best, logits);
   }
-  all_logits_.reshape(1, vocabulary_size());
+  all_logits_.reshape(hidden.rows, vocabulary_size());
   head().apply(hidden, all_logits_);
-  std::copy_n(all_logits_.row(0).begin(), logits.size(), logits.begin());
+  for (size_t row = 0; row < hidden.rows; ++row) {
+    std::copy_n(all_logits_.row(row).begin(), logits.columns, logits.row(row).begin());
+  }
 }
 
 }  // namespace bitfold

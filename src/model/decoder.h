@@ -55,9 +55,12 @@ class Decoder {
   /// From hidden states to logits. Throws for a bare decoder.
   const Linear& head() const;
 
-  /// One token's logits, for a caller that looks only at the `best` largest (0: at all of them). The others
-  /// may come out as minus infinity. Only the first `logits.size()` tokens compete.
-  void best_logits(ConstFloats hidden, size_t best, std::span<float> logits);
+  /// Each row's logits, for a caller that looks only at its `best` largest (0: at all of them). The others
+  /// may come out as minus infinity. Only the first `logits.columns` tokens compete.
+  void best_logits(ConstFloats hidden, size_t best, Floats logits);
+  void best_logits(ConstFloats hidden, size_t best, std::span<float> logits) {
+    best_logits(hidden, best, Floats{logits.data(), 1, logits.size()});
+  }
 
  private:
   size_t batch_tokens() const { return device_stack_ ? kDeviceBatchTokens : kBatchTokens; }

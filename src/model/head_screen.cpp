@@ -73,10 +73,12 @@ LinearPtr rough_copy(const Tensor& head, const ColumnMoments& moments, Runtime& 
   return grouped_linear(std::move(matrices), runtime);
 }
 
-/// The indices of the `count` largest values, in no order.
+}  // namespace
+
 std::vector<size_t> indices_of_largest(std::span<const float> values, size_t count, Isa isa) {
   constexpr size_t kRun = 32;  // once the threshold has risen, nearly every run is passed over whole
   std::vector<size_t> kept;
+  if (count == 0) return kept;
   float threshold = -INFINITY;
   const auto prune = [&] {
     const auto last = kept.begin() + static_cast<ptrdiff_t>(count - 1);
@@ -96,34 +98,37 @@ std::vector<size_t> indices_of_largest(std::span<const float> values, size_t cou
   return kept;
 }
 
-}  // namespace
-
 bool HeadScreen::suits(size_t vocabulary_size, size_t best) {
   return best > 0 && best < vocabulary_size && 16 * shortlist_size(best) <= vocabulary_size;
 }
 
-HeadScreen::HeadScreen(Tensor head, Runtime& runtime)
-    : head_(std::move(head)),
-      runtime_(runtime),
-      scaled_hidden_(1, head_.columns()),
-      rough_logits_(1, head_.rows()) {
+HeadScreen::HeadScreen(Tensor head, Runtime& runtime) : head_(std::move(head)), runtime_(runtime) {
   ColumnMoments moments(head_);
   rough_head_ = rough_copy(head_, moments, runtime);
   column_deviations_ = std::move(moments.deviations);
 }
 
-void HeadScreen::best_logits(std::span<const float> hidden, size_t best, std::span<float> logits) {
-  std::ranges::transform(hidden, column_deviations_, scaled_hidden_.row(0).begin(), std::multiplies{});
+void HeadScreen::best_logits(ConstFloats hidden, size_t best, Floats logits) {
+  scaled_hidden_.reshape(hidden.rows, head_.columns());
+  rough_logits_.reshape(hidden.rows, head_.rows());
+  for (size_t row = 0; row < hidden.rows; ++row) {
+    std::ranges::transform(hidden.row(row), column_deviations_, scaled_hidden_.row(row).begin(),
+                           std::multiplies{});
+  }
   rough_head_->apply(scaled_hidden_, rough_logits_);
-  const std::vector<size_t> shortlist =
-      indices_of_largest(rough_logits_.row(0).first(logits.size()), shortlist_size(best), runtime_.isa);
 
-  std::ranges::fill(logits, -INFINITY);
-  runtime_.pool.for_each(shortlist.size(), [&](size_t i) {
-    constexpr float kNoBias = 0;
-    const DenseRows row{head_.row_data(shortlist[i]), head_.dtype, 1, hidden.size()};
-    float_kernels(runtime_.isa)
-        .multiply(row, &kNoBias, {hidden.data(), 1, hidden.size()}, {&logits[shortlist[i]], 1, 1}, nullptr);
+  // With several rows, each thread takes whole ones. With one, the threads share its shortlist.
+  runtime_.pool.for_each(hidden.rows, [&](size_t row) {
+    const std::vector<size_t> shortlist =
+        indices_of_largest(rough_logits_.row(row).first(logits.columns), shortlist_size(best), runtime_.isa);
+    std::ranges::fill(logits.row(row), -INFINITY);
+    runtime_.pool.for_each(shortlist.size(), [&](size_t i) {
+      constexpr float kNoBias = 0;
+      const DenseRows stored{head_.row_data(shortlist[i]), head_.dtype, 1, hidden.columns};
+      float_kernels(runtime_.isa)
+          .multiply(stored, &kNoBias, hidden.slice_rows(row, 1), logits.block(row, shortlist[i], 1, 1),
+                    nullptr);
+    });
   });
 }
 

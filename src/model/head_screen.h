@@ -9,6 +9,9 @@
 
 namespace bitfold {
 
+/// The indices of the `count` largest values, in no order.
+std::vector<size_t> indices_of_largest(std::span<const float> values, size_t count, Isa isa);
+
 /// Finds the largest logits of a dense head while reading a quarter of its bytes.
 ///
 /// In a small model the head is up to half of what a token reads. A 4-bit copy ranks all tokens roughly, and
@@ -20,9 +23,9 @@ class HeadScreen {
 
   HeadScreen(Tensor head, Runtime& runtime);
 
-  /// Gives the shortlist its true logits, and every other token minus infinity. Only the first
-  /// `logits.size()` tokens compete.
-  void best_logits(std::span<const float> hidden, size_t best, std::span<float> logits);
+  /// Gives each row's shortlist its true logits, and every other token minus infinity. Only the first
+  /// `logits.columns` tokens compete.
+  void best_logits(ConstFloats hidden, size_t best, Floats logits);
 
  private:
   Tensor head_;

@@ -150,13 +150,18 @@ TEST_F(DecoderTest, TheScreenFindsTheBestLogitsOfAnAwkwardHead) {
   HeadScreen screen(head, runtime);
   const LinearPtr whole = dense_linear(head, {}, runtime);
 
-  for (int trial = 0; trial < 20; ++trial) {
-    Matrix hidden = random_matrix(1, head.columns(), random);
-    hidden.row(0)[1] /= 30;
+  Matrix hidden = random_matrix(20, head.columns(), random);
+  for (size_t row = 0; row < hidden.rows(); ++row) hidden.row(row)[1] /= 30;
+  Matrix screened(hidden.rows(), 8000);  // the rest are spare rows
+  for (const auto& [first, count] : {std::pair{0, 1}, {1, 3}, {4, 16}}) {
+    screen.best_logits(hidden.view().slice_rows(first, count), kBest,
+                       screened.view().slice_rows(first, count));
+  }
+
+  for (size_t row = 0; row < hidden.rows(); ++row) {
     Matrix expected(1, head.rows());
-    whole->apply(hidden, expected);
-    std::vector<float> logits(8000);  // the rest are spare rows
-    screen.best_logits(hidden.row(0), kBest, logits);
+    whole->apply(hidden.view().slice_rows(row, 1), expected);
+    const std::span<const float> logits = screened.row(row);
 
     const float threshold = [](std::vector<float> values) {
       std::ranges::nth_element(values, values.end() - kBest);
