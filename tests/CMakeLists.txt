@@ -3,7 +3,7 @@ include(GoogleTest)
 
 add_executable(bitfold-tests)
 target_include_directories(bitfold-tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(bitfold-tests PRIVATE bitfold bitfold_random_models GTest::gmock GTest::gtest_main)
+target_link_libraries(bitfold-tests PRIVATE bitfold bitfold_random_models bitfold_server GTest::gmock GTest::gtest_main)
 # Optimising assertion macros doubles the build time and gains nothing.
 target_compile_options(bitfold-tests PRIVATE -O0)
 add_dependencies(bitfold-tests bitfold-cli)

@@ -4,8 +4,9 @@ set -euo pipefail
 
 case ${1:-} in
   build)
-    wanted=(ca-certificates cmake g++ ninja-build pkg-config libbenchmark-dev libcli11-dev libcurl4-openssl-dev
-      libfmt-dev libgmock-dev libgtest-dev libpcre2-dev libssl-dev libutf8proc-dev nlohmann-json3-dev)
+    wanted=(ca-certificates cmake g++ ninja-build pkg-config libbenchmark-dev libboost-dev libcli11-dev
+      libcurl4-openssl-dev libfmt-dev libgmock-dev libgtest-dev libpcre2-dev libssl-dev libutf8proc-dev
+      nlohmann-json3-dev)
     ;;
   mpi) wanted=(libopenmpi-dev openmpi-bin) ;;
   avx512) wanted=(libsimde-dev) ;;

@@ -11,10 +11,11 @@ add_library(bitfold_commands STATIC
   method_options.cpp
   model_commands.cpp
   program.cpp
+  serve_command.cpp
   summary_report.cpp
   table.cpp
   verify_command.cpp)
-target_link_libraries(bitfold_commands PUBLIC bitfold PRIVATE CLI11::CLI11)
+target_link_libraries(bitfold_commands PUBLIC bitfold PRIVATE bitfold_server CLI11::CLI11)
 # Parsing arguments takes no time, but optimising the parser does.
 set_source_files_properties(program.cpp PROPERTIES COMPILE_OPTIONS -O0)
 

@@ -39,6 +39,7 @@ Command tokenize_command();
 Command eval_command();
 Command bench_command();
 Command compare_command();
+Command serve_command();
 Command info_command();
 
 /// A positional argument that names a model.

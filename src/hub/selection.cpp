@@ -35,8 +35,9 @@ bool is_top_level(const RepoFile& file) { return !contains(file.path, "/"); }
 bool is_safetensors(const RepoFile& file) { return file.path.ends_with(".safetensors"); }
 
 bool is_side_file(const RepoFile& file) {
-  return is_top_level(file) && file.size <= kLargestSideFile && matches(file, kSideFiles) &&
-         !is_safetensors(file) && !matches(file, kForeignWeights);
+  const bool belongs = is_top_level(file) || glob_match("[0-9]_Pooling/config.json", file.path);
+  return belongs && file.size <= kLargestSideFile && matches(file, kSideFiles) && !is_safetensors(file) &&
+         !matches(file, kForeignWeights);
 }
 
 /// Mistral's repositories repeat their weights as consolidated.safetensors.

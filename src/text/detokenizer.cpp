@@ -107,6 +107,16 @@ Detokenizer::Detokenizer(const std::optional<JsonView>& stage, bool continues_te
   }
 }
 
+std::string Detokenizer::bytes_of(std::string_view spelling) const {
+  Detokenizer alone = *this;
+  std::string text = alone.push(spelling);
+  text += alone.finish();
+  if (text.find("\uFFFD") == text.npos) return text;
+  // Only these two spellings can split a character.
+  const std::optional<char> byte = fallback_byte(spelling);
+  return byte ? std::string(1, *byte) : from_byte_level(spelling);
+}
+
 std::string Detokenizer::run(std::string_view spelling, bool last) {
   std::string piece(spelling);
   for (Step& step : steps_) piece = step(piece, last);

@@ -22,6 +22,9 @@ class Detokenizer {
   std::string push(std::string_view spelling) { return run(spelling, false); }
   std::string finish() { return run({}, true); }
 
+  /// One token on its own, without replacing the parts of characters.
+  std::string bytes_of(std::string_view spelling) const;
+
  private:
   std::string run(std::string_view spelling, bool last);
 

@@ -110,6 +110,12 @@ std::vector<Token> Tokenizer::encode(std::string_view text, Specials specials,
   return tokens;
 }
 
+std::string Tokenizer::bytes_of(Token token) const {
+  const auto& added = pipeline_->added_tokens.by_id();
+  if (const auto found = added.find(token); found != added.end()) return found->second.content;
+  return pipeline_->from_middle.bytes_of(pipeline_->model.vocabulary().spelling(token));
+}
+
 const std::vector<Token>& Tokenizer::prefix() const { return pipeline_->post_processor.prefix; }
 
 std::optional<Token> Tokenizer::eos() const { return pipeline_->eos; }

@@ -28,6 +28,10 @@ class Tokenizer {
   std::vector<Token> encode(std::string_view text, Specials specials,
                             std::string_view origin = "the text") const;
 
+  /// What one token stands for in the middle of a text, which may be part of a character. A special token is
+  /// spelled out.
+  std::string bytes_of(Token token) const;
+
   /// What `Specials::Add` puts before a text: BOS, or nothing.
   const std::vector<Token>& prefix() const;
   /// The end-of-sequence token that tokenizer_config.json names.

@@ -1,0 +1,22 @@
+# A library of its own, so that libbitfold needs no Boost.
+find_package(Boost 1.74 CONFIG REQUIRED)
+
+add_library(bitfold_server STATIC
+  api.cpp
+  completion.cpp
+  completion_job.cpp
+  completion_request.cpp
+  embedding_job.cpp
+  http_server.cpp
+  parameters.cpp
+  pooling.cpp
+  scheduler.cpp
+  served_model.cpp
+  stop_strings.cpp
+  work_queue.cpp)
+target_link_libraries(bitfold_server PUBLIC bitfold PRIVATE Boost::headers OpenSSL::Crypto)
+# One thread runs every handler, so Asio needs no fences, which ThreadSanitizer cannot follow.
+set_source_files_properties(http_server.cpp PROPERTIES COMPILE_DEFINITIONS BOOST_ASIO_DISABLE_FENCED_BLOCK)
+# These only move JSON about, and optimising them takes longer than they will ever run.
+set_source_files_properties(completion_job.cpp completion_request.cpp http_server.cpp parameters.cpp
+                            PROPERTIES COMPILE_OPTIONS -Og)

@@ -1,0 +1,129 @@
+#include "server/api.h"
+
+#include <algorithm>
+
+#include <fmt/core.h>
+#include <openssl/crypto.h>
+
+#include "base/strings.h"
+#include "bitfold/error.h"
+
+namespace bitfold::server {
+namespace {
+
+constexpr std::string_view kHealth = "/health";
+constexpr std::string_view kModels = "/v1/models";
+constexpr std::string_view kOneModel = "/v1/models/";
+
+struct JobRoute {
+  std::string_view path;
+  std::unique_ptr<Job> (*make_job)(Parameters&, ApiJob::Context);
+};
+
+constexpr JobRoute kJobRoutes[] = {{"/v1/completions", text_completion_job},
+                                   {"/v1/chat/completions", chat_completion_job},
+                                   {"/v1/embeddings", embedding_job}};
+
+const JobRoute* find_job_route(std::string_view path) {
+  const auto* route = std::ranges::find(kJobRoutes, path, &JobRoute::path);
+  return route == std::end(kJobRoutes) ? nullptr : route;
+}
+
+HttpResponse response_to(const ApiError& error, std::string headers = {}) {
+  return {error.status, error.json(), std::move(headers)};
+}
+
+ApiError unknown_model(const ServedModel& model) {
+  return {404, fmt::format("there is no such model here; this server has '{}'", model.name),
+          "model_not_found", "model"};
+}
+
+}  // namespace
+
+Api::Api(Decoder& decoder, const ServedModel& model, const SchedulerLimits& limits, std::string key,
+         Reporter& log)
+    : model_(model), key_(std::move(key)), log_(log), scheduler_(decoder, model.vocabulary_size, limits) {}
+
+bool Api::is_authorized(const HttpRequest& request) const {
+  if (key_.empty() || request.path == kHealth) return true;
+  constexpr std::string_view kScheme = "bearer ";
+  const std::string_view header = request.authorization;
+  if (ascii_lower(header.substr(0, kScheme.size())) != kScheme) return false;
+  const std::string_view given = trim(header.substr(kScheme.size()));
+  return given.size() == key_.size() && CRYPTO_memcmp(given.data(), key_.data(), key_.size()) == 0;
+}
+
+std::optional<HttpResponse> Api::screen(const HttpRequest& head) {
+  if (!is_authorized(head)) {
+    return response_to(
+        {401, "the API key is missing or wrong; send it as 'Authorization: Bearer KEY'", "invalid_api_key"},
+        "WWW-Authenticate: Bearer\r\n");
+  }
+  const bool describes = head.path == kHealth || head.path == kModels || head.path.starts_with(kOneModel);
+  if (!describes && find_job_route(head.path) == nullptr) {
+    std::vector<std::string> paths = {std::string(kHealth), std::string(kModels)};
+    for (const JobRoute& route : kJobRoutes) paths.emplace_back(route.path);
+    return response_to({404, "there is no such route; this server has " + join(paths), "unknown_url"});
+  }
+  const std::string method = describes ? "GET" : "POST";
+  if (head.method == method) return std::nullopt;
+  return response_to({405, "this route takes " + method, "method_not_allowed"}, "Allow: " + method + "\r\n");
+}
+
+HttpResponse Api::refusal(int status, std::string_view message) {
+  return response_to({status, std::string(message), status == 400 ? "" : "request_too_large"});
+}
+
+HttpResponse Api::describe(std::string_view path) const {
+  if (path == kHealth) {
+    return {200, fmt::format(R"({{"status":"ok","requests":{},"busy_slots":{}}})", scheduler_.admitted(),
+                             scheduler_.busy_slots())};
+  }
+  const std::string card =
+      fmt::format(R"({{"id":{},"object":"model","created":{},"owned_by":"bitfold","max_model_len":{}}})",
+                  json_string(model_.name), started_, model_.context);
+  if (path == kModels) return {200, fmt::format(R"({{"object":"list","data":[{}]}})", card)};
+  return path.substr(kOneModel.size()) == model_.name ? HttpResponse{200, card}
+                                                      : response_to(unknown_model(model_));
+}
+
+void Api::serve(HttpRequest request, std::shared_ptr<Reply> reply) {
+  if (request.method == "GET") return reply->send(describe(request.path));
+  Scheduler::Ticket place = scheduler_.admit();
+  if (!place) {
+    return reply->send(response_to({429, "the queue is full; try again shortly", "rate_limit_exceeded"},
+                                   "Retry-After: 1\r\n"));
+  }
+  preparation_.push(
+      WorkQueue::Chore([this, ticket = std::move(place), whole = std::move(request),
+                        client = std::move(reply)]() mutable { submit(std::move(ticket), whole, client); }));
+}
+
+void Api::submit(Scheduler::Ticket ticket, const HttpRequest& request, const std::shared_ptr<Reply>& reply) {
+  const auto refuse = [&](const ApiError& error) {
+    ticket.reset();
+    reply->send(response_to(error));
+  };
+  try {
+    if (reply->is_abandoned()) return;
+    std::unique_ptr<Job> job = prepare(request, reply);
+    scheduler_.submit(std::move(ticket), std::move(job));
+  } catch (const ApiError& error) {
+    refuse(error);
+  } catch (const Error& error) {  // the template or the tokenizer turned the input down
+    refuse({400, error.what()});
+  } catch (const std::exception& error) {
+    refuse({500, error.what()});
+  }
+}
+
+std::unique_ptr<Job> Api::prepare(const HttpRequest& request, std::shared_ptr<Reply> reply) const {
+  Parameters parameters = Parameters::parse(request.body);
+  if (parameters.text("model").value_or(model_.name) != model_.name) throw unknown_model(model_);
+  // These label a request, and ask nothing of its answer.
+  for (const char* label : {"user", "safety_identifier", "prompt_cache_key", "metadata"})
+    parameters.take(label);
+  return find_job_route(request.path)->make_job(parameters, {model_, std::move(reply), log_});
+}
+
+}  // namespace bitfold::server

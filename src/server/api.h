@@ -1,0 +1,38 @@
+#pragma once
+
+#include <ctime>
+#include <string>
+
+#include "server/api_job.h"
+#include "server/work_queue.h"
+
+namespace bitfold::server {
+
+/// OpenAI's routes, over one model. A request takes its place in the scheduler before it is even parsed, so a
+/// full server refuses at no cost. It is then prepared in the background.
+class Api final : public HttpService {
+ public:
+  /// An empty `key` lets anyone in. `log` is told of failed requests, on the scheduler's thread.
+  Api(Decoder& decoder, const ServedModel& model, const SchedulerLimits& limits, std::string key,
+      Reporter& log);
+
+  std::optional<HttpResponse> screen(const HttpRequest& head) override;
+  void serve(HttpRequest request, std::shared_ptr<Reply> reply) override;
+  HttpResponse refusal(int status, std::string_view message) override;
+
+ private:
+  bool is_authorized(const HttpRequest& request) const;
+  HttpResponse describe(std::string_view path) const;
+  std::unique_ptr<Job> prepare(const HttpRequest& request, std::shared_ptr<Reply> reply) const;
+  void submit(Scheduler::Ticket ticket, const HttpRequest& request, const std::shared_ptr<Reply>& reply);
+
+  const ServedModel& model_;
+  std::string key_;
+  Reporter& log_;
+  std::time_t started_ = std::time(nullptr);
+  Scheduler scheduler_;
+  /// Two threads, so that one large body does not hold up the small ones.
+  WorkQueue preparation_{2};
+};
+
+}  // namespace bitfold::server

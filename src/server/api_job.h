@@ -1,0 +1,57 @@
+#pragma once
+
+#include <memory>
+
+#include "server/http_server.h"
+#include "server/parameters.h"
+#include "server/scheduler.h"
+
+namespace bitfold::server {
+
+/// A job that a client waits for.
+class ApiJob : public Job {
+ public:
+  struct Context {
+    const ServedModel& model;
+    std::shared_ptr<Reply> reply;
+    Reporter& log;
+  };
+
+  explicit ApiJob(Context context)
+      : model_(context.model), reply_(std::move(context.reply)), log_(context.log) {}
+
+  Demand demand() const override {
+    return reply_->is_abandoned()   ? Demand::Cancelled
+           : reply_->is_congested() ? Demand::Paused
+                                    : Demand::Wanted;
+  }
+
+  void fail(std::string_view message) override {
+    log_.warn("a request failed: " + std::string(message));
+    const std::string error = ApiError(500, std::string(message)).json();
+    if (is_streaming_) return stream_event(error, /*last=*/true);
+    reply_->send({500, error});
+  }
+
+ protected:
+  const ServedModel& model() const { return model_; }
+  void answer(std::string json) { reply_->send({200, std::move(json)}); }
+
+  void stream_event(const std::string& data, bool last = false) {
+    is_streaming_ = true;
+    reply_->stream("data: " + data + "\n\n", last);
+  }
+
+ private:
+  const ServedModel& model_;
+  std::shared_ptr<Reply> reply_;
+  Reporter& log_;
+  bool is_streaming_ = false;
+};
+
+/// Each reads its route's parameters, and throws if they cannot be honoured.
+std::unique_ptr<Job> text_completion_job(Parameters& parameters, ApiJob::Context context);
+std::unique_ptr<Job> chat_completion_job(Parameters& parameters, ApiJob::Context context);
+std::unique_ptr<Job> embedding_job(Parameters& parameters, ApiJob::Context context);
+
+}  // namespace bitfold::server

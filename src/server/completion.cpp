@@ -1,0 +1,142 @@
+#include "server/completion.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "bitfold/error.h"
+#include "text/unicode.h"
+
+namespace bitfold::server {
+namespace {
+
+/// The choices of one prompt differ, and none repeats the first choice of a nearby seed.
+Sampling sampling_for(const CompletionRequest& request, size_t index) {
+  constexpr uint64_t kSeedStride = 0x9E3779B97F4A7C15;
+  Sampling sampling = request.sampling;
+  sampling.seed += index % request.choices_per_prompt * kSeedStride;
+  return sampling;
+}
+
+size_t count_characters(std::string_view text) {
+  return std::ranges::count_if(text, [](char byte) { return (byte & 0xC0) != 0x80; });
+}
+
+}  // namespace
+
+Completion::Completion(const ServedModel& model, const CompletionRequest& request, size_t index,
+                       std::function<void(Delta)> emit)
+    : model_(model),
+      request_(request),
+      prompt_(request.prompts[index / request.choices_per_prompt]),
+      emit_(std::move(emit)),
+      remaining_(request.max_tokens.value_or(model.context - prompt_.tokens.size())),
+      sampler_(sampling_for(request, index), model.decoder.runtime().isa),
+      text_(model.tokenizer, /*continues_text=*/!request.is_chat),
+      stops_(request.stops) {}
+
+void Completion::read(size_t first, ConstFloats hidden) {
+  if (request_.echo && request_.logprobs) score_prompt(first, hidden);
+  if (first + hidden.rows < prompt_.tokens.size()) return;
+  Delta delta = request_.echo ? echo() : Delta{};
+  if (!generates()) delta.finish_reason = "length";
+  emit_(std::move(delta));
+}
+
+void Completion::score_prompt(size_t first, ConstFloats hidden) {
+  constexpr size_t kRowsAtOnce = 32;
+  if (first == 0) prompt_scores_.push_back({prompt_.tokens.front()});
+  const std::span<const Token> next = prompt().subspan(first + 1);
+  const size_t rows = std::min(hidden.rows, next.size());
+  Matrix logits;
+  for (size_t start = 0; start < rows; start += kRowsAtOnce) {
+    logits.reshape(std::min(kRowsAtOnce, rows - start), model_.decoder.vocabulary_size());
+    model_.decoder.head().apply(hidden.slice_rows(start, logits.rows()), logits);
+    for (size_t i = 0; i < logits.rows(); ++i)
+      prompt_scores_.push_back(score(next[start + i], logits.row(i)));
+  }
+}
+
+Delta Completion::echo() {
+  const auto spell_out = [&] {
+    std::string bytes;
+    for (const Token token : prompt_.tokens) bytes += model_.tokenizer.bytes_of(token);
+    return Utf8Assembler().push(bytes, /*last=*/true);
+  };
+  Delta delta{prompt_.text ? *prompt_.text : spell_out(), std::move(prompt_scores_)};
+  // The text does not show what the tokenizer added to it: BOS, or a first space.
+  std::string_view rest = delta.text;
+  for (ScoredToken& scored : delta.scores) {
+    scored.offset = characters_;
+    std::string bytes = model_.tokenizer.bytes_of(scored.token);
+    if (!rest.starts_with(bytes) && bytes.starts_with(' ')) bytes.erase(0, 1);
+    if (!rest.starts_with(bytes)) continue;
+    rest.remove_prefix(bytes.size());
+    characters_ += count_characters(bytes);
+  }
+  characters_ = count_characters(delta.text);
+  return delta;
+}
+
+size_t Completion::contenders() const {
+  const bool needs_all = request_.logprobs || is_penalized() || !request_.biases.empty();
+  return needs_all ? 0 : request_.sampling.contenders();
+}
+
+std::optional<Token> Completion::choose(std::span<float> logits) {
+  thread_local std::vector<float> untouched;
+  if (request_.logprobs) untouched.assign(logits.begin(), logits.end());
+  const Token token = sample(logits);
+
+  Delta delta;
+  const bool is_end = !request_.ignore_eos && std::ranges::count(model_.end_tokens, token) > 0;
+  std::string piece;
+  if (!is_end) {
+    piece = text_.push(token);
+    delta.generated = 1;
+    if (request_.logprobs) delta.scores.emplace_back(score(token, untouched)).offset = characters_;
+    characters_ += count_characters(piece);
+  }
+  const bool is_last = is_end || --remaining_ == 0;
+  if (is_last) piece += text_.finish();
+  delta.text = stops_.push(piece);
+  if (is_last) delta.text += stops_.finish();
+  if (is_last || stops_.found()) delta.finish_reason = is_end || stops_.found() ? "stop" : "length";
+
+  const bool goes_on = delta.finish_reason == nullptr;
+  emit_(std::move(delta));
+  return goes_on ? std::optional(token) : std::nullopt;
+}
+
+Token Completion::sample(std::span<float> logits) {
+  for (const auto& [token, bias] : request_.biases) logits[token] += bias;
+  for (const auto& [token, penalty] : penalties_) logits[token] -= penalty;
+  const Token token = sampler_.choose(logits);
+  if (is_penalized()) {
+    penalties_.try_emplace(token, request_.presence_penalty).first->second += request_.frequency_penalty;
+  }
+  return token;
+}
+
+ScoredToken Completion::score(Token token, std::span<const float> logits) const {
+  // An embedding's spare rows take no share, though a prompt may name one.
+  const std::span<const float> known = logits.first(model_.vocabulary_size);
+  const VectorKernels& kernels = vector_kernels(model_.decoder.runtime().isa);
+  thread_local Buffer<float> scratch;
+  const float best = kernels.largest(known);
+  const double total = kernels.exponentials(known, best, 1, scratch.scratch(known.size()).data());
+  const auto logprob_of = [&, log_total = std::log(total)](size_t id) {
+    return static_cast<float>(logits[id] - best - log_total);
+  };
+  ScoredToken scored{token, logprob_of(token)};
+  if (!std::isfinite(*scored.logprob)) {
+    throw Error("the model's head", "its logits are NaN or infinite", "download or save the model again");
+  }
+  for (const size_t id : indices_of_largest(known, *request_.logprobs, model_.decoder.runtime().isa)) {
+    scored.likeliest.push_back({static_cast<Token>(id), logprob_of(id)});
+  }
+  std::ranges::sort(scored.likeliest, {},
+                    [](const Logprob& entry) { return std::pair(-entry.value, entry.token); });
+  return scored;
+}
+
+}  // namespace bitfold::server

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "server/parameters.h"
+
+namespace bitfold::server {
+
+/// A request to /v1/completions or /v1/chat/completions, checked and tokenized.
+struct CompletionRequest {
+  bool is_chat = false;
+  std::vector<Prompt> prompts;
+  size_t choices_per_prompt = 1;
+  /// If unset, until the context is full.
+  std::optional<size_t> max_tokens;
+  std::vector<std::string> stops;
+  bool ignore_eos = false;
+
+  Sampling sampling;
+  float presence_penalty = 0;
+  float frequency_penalty = 0;
+  std::vector<std::pair<Token, float>> biases;
+
+  /// If set, each token is reported with its log probability, and this many of the likeliest.
+  std::optional<size_t> logprobs;
+  bool echo = false;
+  bool stream = false;
+  bool include_usage = false;
+
+  size_t choice_count() const { return prompts.size() * choices_per_prompt; }
+};
+
+CompletionRequest read_text_request(Parameters& parameters, const ServedModel& model);
+CompletionRequest read_chat_request(Parameters& parameters, const ServedModel& model);
+
+}  // namespace bitfold::server

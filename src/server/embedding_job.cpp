@@ -1,0 +1,94 @@
+// /v1/embeddings.
+#include <functional>
+
+#include <fmt/format.h>
+#include <openssl/evp.h>
+
+#include "base/arithmetic.h"
+#include "server/api_job.h"
+
+namespace bitfold::server {
+namespace {
+
+constexpr size_t kMaxInputs = 2048;
+
+/// Of the little-endian floats, as a JSON string.
+std::string to_base64(std::span<const float> vector) {
+  std::vector<unsigned char> digits(4 * ceil_div(vector.size_bytes(), size_t{3}) + 1);
+  EVP_EncodeBlock(digits.data(), reinterpret_cast<const unsigned char*>(vector.data()),
+                  static_cast<int>(vector.size_bytes()));
+  return fmt::format("\"{}\"", reinterpret_cast<const char*>(digits.data()));
+}
+
+std::string to_list(std::span<const float> vector) { return fmt::format("[{}]", fmt::join(vector, ",")); }
+
+class EmbeddingTask final : public Task {
+ public:
+  EmbeddingTask(std::span<const Token> tokens, Pooler pooler,
+                std::function<void(std::span<const float>)> emit)
+      : tokens_(tokens), pooler_(std::move(pooler)), emit_(std::move(emit)) {}
+
+  std::span<const Token> prompt() const override { return tokens_; }
+
+  void read(size_t first, ConstFloats hidden) override {
+    pooler_.add(hidden);
+    if (first + hidden.rows == tokens_.size()) emit_(pooler_.result());
+  }
+
+ private:
+  std::span<const Token> tokens_;
+  Pooler pooler_;
+  std::function<void(std::span<const float>)> emit_;
+};
+
+class EmbeddingJob final : public ApiJob {
+ public:
+  EmbeddingJob(Parameters& parameters, Context context) : ApiJob(std::move(context)) {
+    if (!model().pooling) {
+      parameters.refuse("model", "gives no embeddings: " + model().why_no_embeddings, "unsupported_model");
+    }
+    const auto width = static_cast<int64_t>(model().decoder.config().hidden);
+    dimensions_ = parameters.integer("dimensions", 1, width).value_or(width);
+    const std::string format = parameters.text("encoding_format").value_or("float");
+    if (format != "float" && format != "base64")
+      parameters.refuse("encoding_format", "must be float or base64");
+    encode_ = format == "float" ? to_list : to_base64;
+    inputs_ = parameters.prompts("input", model(), kMaxInputs);
+    parameters.refuse_the_rest();
+    for (const Prompt& input : inputs_) parameters.require_room("input", input, 0, model());
+    items_.resize(inputs_.size());
+  }
+
+  size_t task_count() const override { return inputs_.size(); }
+
+  std::unique_ptr<Task> start(size_t index) override {
+    const auto keep = [this, index](std::span<const float> vector) {
+      items_[index] =
+          fmt::format(R"({{"object":"embedding","index":{},"embedding":{}}})", index, encode_(vector));
+    };
+    return std::make_unique<EmbeddingTask>(inputs_[index].tokens, Pooler(*model().pooling, dimensions_),
+                                           keep);
+  }
+
+  void finish() override {
+    size_t tokens = 0;
+    for (const Prompt& input : inputs_) tokens += input.tokens.size();
+    answer(fmt::format(
+        R"({{"object":"list","data":[{0}],"model":{1},"usage":{{"prompt_tokens":{2},"total_tokens":{2}}}}})",
+        fmt::join(items_, ","), json_string(model().name), tokens));
+  }
+
+ private:
+  std::vector<Prompt> inputs_;
+  size_t dimensions_;
+  std::string (*encode_)(std::span<const float>);
+  std::vector<std::string> items_;
+};
+
+}  // namespace
+
+std::unique_ptr<Job> embedding_job(Parameters& parameters, ApiJob::Context context) {
+  return std::make_unique<EmbeddingJob>(parameters, std::move(context));
+}
+
+}  // namespace bitfold::server

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "base/function_ref.h"
+
+namespace bitfold::server {
+
+struct HttpRequest {
+  std::string method;  ///< HEAD arrives as GET
+  std::string path;    ///< without the query, and percent-decoded
+  std::string authorization;
+  std::string body;
+};
+
+struct HttpResponse {
+  int status;
+  std::string json;
+  std::string headers{};  ///< more of them, each ending in CRLF
+};
+
+/// The way back to one request's client. Any thread may use it, and nothing here blocks.
+class Reply {
+ public:
+  virtual ~Reply() = default;
+
+  virtual void send(HttpResponse response) = 0;
+  /// Instead of `send`: the next part of a stream of server-sent events.
+  virtual void stream(std::string events, bool last) = 0;
+
+  /// The client has left, or was cut off.
+  virtual bool is_abandoned() const = 0;
+  /// The client is behind with its reading, so the stream should wait.
+  virtual bool is_congested() const = 0;
+};
+
+/// What a server serves. It is called on the thread that all connections share, so it must not block.
+class HttpService {
+ public:
+  virtual ~HttpService() = default;
+
+  /// Sees a request before its body is read, and may refuse it.
+  virtual std::optional<HttpResponse> screen(const HttpRequest& head) = 0;
+  virtual void serve(HttpRequest request, std::shared_ptr<Reply> reply) = 0;
+  /// The response to a request that is too large, or is not HTTP.
+  virtual HttpResponse refusal(int status, std::string_view message) = 0;
+};
+
+struct HttpLimits {
+  size_t body_bytes;
+  /// One more displaces the connection that has kept the server waiting the longest.
+  size_t connections;
+  /// How long a client may idle, take to send a request, or leave its answer unread.
+  std::chrono::seconds patience;
+};
+
+/// HTTP/1.1 on one thread. It must outlive its replies.
+class HttpServer {
+ public:
+  /// Listens from now on. Port 0 takes any free one.
+  HttpServer(const std::string& host, uint16_t port, const HttpLimits& limits);
+  ~HttpServer();
+
+  /// "http://127.0.0.1:8000".
+  std::string url() const;
+  bool is_loopback() const;
+
+  /// Serves until SIGTERM or SIGINT, then stops listening, and returns when the requests in hand are
+  /// answered. A second signal has its usual effect. `on_ready` is called once the first would be caught.
+  void run(HttpService& service, FunctionRef<void()> on_ready);
+
+ private:
+  class Listener;
+  std::unique_ptr<Listener> listener_;
+};
+
+}  // namespace bitfold::server

@@ -1,0 +1,140 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "model/decoder.h"
+
+namespace bitfold::server {
+
+/// What becomes of one sequence: its prompt is read, and then it may be continued a token at a time.
+class Task {
+ public:
+  virtual ~Task() = default;
+
+  /// Not empty. It stays valid for the life of the task.
+  virtual std::span<const Token> prompt() const = 0;
+  /// The final hidden states of the prompt's tokens from `first` on. They come in order.
+  virtual void read(size_t first, ConstFloats hidden) = 0;
+
+  /// False if the task ends with its prompt.
+  virtual bool generates() const { return false; }
+  /// How many of the largest logits `choose` looks at. 0: all of them.
+  virtual size_t contenders() const { return 0; }
+  /// The next token, or nothing to end the task. May overwrite `logits`.
+  virtual std::optional<Token> choose(std::span<float> /*logits*/) { return std::nullopt; }
+};
+
+/// One request: tasks that are admitted together, and fail together. All calls come on the scheduler's
+/// thread.
+class Job {
+ public:
+  enum class Demand { Wanted, Paused, Cancelled };
+
+  virtual ~Job() = default;
+
+  virtual size_t task_count() const = 0;
+  virtual std::unique_ptr<Task> start(size_t index) = 0;
+  /// Asked before every step.
+  virtual Demand demand() const = 0;
+
+  /// One of these comes last, unless the job was cancelled. Its place is already free by then.
+  virtual void finish() = 0;
+  virtual void fail(std::string_view message) = 0;
+};
+
+struct SchedulerLimits {
+  size_t slots = 8;   ///< sequences in a batch
+  size_t queue = 64;  ///< jobs that are admitted beyond that number
+  /// The prompt tokens in a step that streams are waiting on. Other steps take four times as many.
+  size_t prefill_chunk = 64;
+};
+
+/// Continuous batching. Each step is one pass of the decoder, over the next token of every sequence that is
+/// being continued and a chunk of the prompts. Sequences join and leave between steps.
+class Scheduler {
+  struct Release {
+    void operator()(Scheduler* scheduler) const { --scheduler->admitted_; }
+  };
+
+ public:
+  /// A place for one job, which can be held while the job is prepared.
+  using Ticket = std::unique_ptr<Scheduler, Release>;
+
+  /// Nothing else may use `decoder` meanwhile. Tasks choose among its first `vocabulary_size` tokens.
+  Scheduler(Decoder& decoder, size_t vocabulary_size, const SchedulerLimits& limits);
+  /// Drops the jobs that are left.
+  ~Scheduler();
+
+  /// Null if every place is taken.
+  Ticket admit();
+  void submit(Ticket ticket, std::unique_ptr<Job> job);
+
+  size_t admitted() const { return admitted_; }
+  size_t busy_slots() const { return busy_slots_; }
+
+ private:
+  struct Entry {
+    Ticket ticket;
+    std::unique_ptr<Job> job;
+    Job::Demand demand = Job::Demand::Wanted;
+    size_t started = 0;
+    size_t running = 0;
+    std::optional<std::string> failure{};
+
+    bool is_stopped() const { return failure || demand == Job::Demand::Cancelled; }
+    bool has_more() const { return !is_stopped() && started < job->task_count(); }
+  };
+
+  struct Slot {
+    Entry* entry;
+    std::unique_ptr<Task> task;
+    Sequence sequence;
+    std::span<const Token> unread;  ///< of the prompt
+    Token chosen = 0;
+    bool done = false;
+  };
+
+  /// One slot's part in a step.
+  struct Turn {
+    Slot* slot;
+    std::span<const Token> tokens;
+  };
+
+  void work();
+  bool take_arrivals(bool stalled);
+  void retire();
+  void fill_slots();
+  std::vector<Turn> plan_step();
+  void run_step(std::span<const Turn> turns);
+  void choose_tokens(std::span<Slot* const> choosers);
+
+  Decoder& decoder_;
+  size_t vocabulary_size_;
+  SchedulerLimits limits_;
+  std::atomic<size_t> admitted_ = 0;
+  std::atomic<size_t> busy_slots_ = 0;
+
+  std::mutex mutex_;
+  std::condition_variable wake_;
+  std::list<Entry> arrivals_;
+  bool stopping_ = false;
+
+  // These belong to the scheduler's thread.
+  std::list<Entry> entries_;
+  std::list<Slot> slots_;
+  Matrix last_states_;
+  Matrix logits_;
+
+  std::thread thread_;
+};
+
+}  // namespace bitfold::server
