@@ -1,4 +1,6 @@
 add_library(bitfold_commands STATIC
+  chat_command.cpp
+  chat_input.cpp
   checkpoint_commands.cpp
   command.cpp
   compare_chart.cpp
@@ -14,6 +16,7 @@ add_library(bitfold_commands STATIC
   serve_command.cpp
   summary_report.cpp
   table.cpp
+  template_variables.cpp
   verify_command.cpp)
 target_link_libraries(bitfold_commands PUBLIC bitfold PRIVATE bitfold_server CLI11::CLI11)
 # Parsing arguments takes no time, but optimising the parser does.

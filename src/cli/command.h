@@ -34,6 +34,7 @@ Command inspect_command();
 Command verify_command();
 Command export_command();
 Command run_command();
+Command chat_command();
 Command forward_command();
 Command tokenize_command();
 Command eval_command();

@@ -4,6 +4,7 @@
 
 #include <fmt/core.h>
 
+#include "base/strings.h"
 #include "jobs/locate.h"
 #include "jobs/stored_weights.h"
 #include "kernels/device_backend.h"
@@ -25,6 +26,10 @@ LoadedModel::LoadedModel(const Options& options, Console& console)
 
 fs::path LoadedModel::folder() const { return model_folder(path); }
 
+OptionSpec max_tokens_option(std::string help) {
+  return {.name = "--max-tokens", .value = "N", .help = std::move(help), .short_name = 'n'};
+}
+
 OptionGroup sampling_options() {
   return {"Sampling (defaults: the model's generation_config.json, or else greedy)",
           {{"--temperature", "T", "0 always takes the most likely token"},
@@ -45,6 +50,15 @@ Sampling with_overrides(Sampling sampling, const Options& options) {
   sampling.min_p = static_cast<float>(options.number("--min-p", 0, 1).value_or(sampling.min_p));
   sampling.seed = options.integer("--seed", 0).value_or(std::random_device{}());
   return sampling;
+}
+
+std::string printable_lines(std::string_view text) {
+  std::string safe;
+  for (size_t at = text.find_first_of("\n\t"); at != text.npos; at = text.find_first_of("\n\t")) {
+    safe += printable(text.substr(0, at)) + text[at];
+    text.remove_prefix(at + 1);
+  }
+  return safe + printable(text);
 }
 
 }  // namespace bitfold::cli

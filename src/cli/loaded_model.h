@@ -21,9 +21,14 @@ struct LoadedModel {
   Decoder decoder;
 };
 
+/// `-n`, or `--max-tokens`.
+OptionSpec max_tokens_option(std::string help);
 /// `--temperature`, `--top-k`, `--top-p`, `--min-p` and `--seed`.
 OptionGroup sampling_options();
 /// `sampling`, overruled by those options. Without `--seed`, the seed is random.
 Sampling with_overrides(Sampling sampling, const Options& options);
+
+/// As `printable`, but keeps line feeds and tabs: for what a model writes.
+std::string printable_lines(std::string_view text);
 
 }  // namespace bitfold::cli

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include "base/json.h"
 #include "base/strings.h"
@@ -9,6 +10,7 @@
 #include "cli/loaded_model.h"
 #include "cli/method_options.h"
 #include "cli/table.h"
+#include "cli/template_variables.h"
 #include "jobs/benchmark.h"
 #include "jobs/evaluate.h"
 #include "jobs/forward.h"
@@ -16,6 +18,7 @@
 #include "jobs/locate.h"
 #include "jobs/stored_weights.h"
 #include "kernels/device_backend.h"
+#include "text/chat_template.h"
 
 namespace bitfold::cli {
 namespace {
@@ -43,9 +46,10 @@ void run_generate(const Options& options, Console& console) {
   TextStream stream(tokenizer, /*continues_text=*/true);
   std::vector<Token> ids;
   std::string text;
+  const bool to_terminal = isatty(STDOUT_FILENO) != 0;
   const auto show = [&](const std::string& piece) {
     text += piece;
-    if (!options.has("--json")) Console::print(piece);
+    if (!options.has("--json")) Console::print(to_terminal ? printable_lines(piece) : piece);
   };
   const Stopwatch stopwatch;
   const Finish finish = generate(model.decoder, prompt, settings, [&](Token token) {
@@ -107,15 +111,34 @@ void run_forward(const Options& options, Console& console) {
                                                    path.string())}}));
 }
 
+std::string render_messages(const Options& options, const fs::path& folder) {
+  const JsonView file = JsonView::read(*options.text("--messages"));
+  const ChatTemplate chat_template(folder);
+  if (!file.is_object()) return chat_template.render(file, template_variables(options));
+  return chat_template.render(file.at("messages"), template_variables(options, file));
+}
+
 void run_tokenize(const Options& options, Console& console) {
-  const std::string file = *options.text("--file");
-  const Tokenizer tokenizer(model_folder(locate_model(*options.text("MODEL"), Need::SideFiles, console)));
-  const std::string text = read_text(file, options.has("--keep-crlf") ? LineEnds::AsStored : LineEnds::Plain);
-  const std::vector<Token> ids = tokenizer.encode(text, Tokenizer::Specials::Add, file);
+  const bool is_chat = options.has("--messages");
+  if (is_chat == options.has("--file")) {
+    throw UsageError("tokenize", "it needs exactly one input", "give --file or --messages");
+  }
+  if (!is_chat && options.has("--var")) {
+    throw UsageError("--var", "--file goes through no chat template", "leave it out, or give --messages");
+  }
+  const std::string file = *options.text(is_chat ? "--messages" : "--file");
+  const fs::path folder = model_folder(locate_model(*options.text("MODEL"), Need::SideFiles, console));
+  const Tokenizer tokenizer(folder);
+  const LineEnds line_ends = options.has("--keep-crlf") ? LineEnds::AsStored : LineEnds::Plain;
+  const std::string text = is_chat ? render_messages(options, folder) : read_text(file, line_ends);
+  const std::vector<Token> ids =
+      tokenizer.encode(text, is_chat ? Tokenizer::Specials::Omit : Tokenizer::Specials::Add, file);
   std::vector<std::string> numbers;
   numbers.reserve(ids.size());
   for (const Token id : ids) numbers.push_back(std::to_string(id));
-  print_result(options, {{"ids", ids}}, join(numbers, ",") + '\n');
+  Json json = {{"ids", ids}};
+  if (is_chat) json["text"] = text;
+  print_result(options, json, join(numbers, ",") + '\n');
 }
 
 void run_eval(const Options& options, Console& console) {
@@ -191,12 +214,8 @@ Command run_command() {
           "Continue a prompt",
           "bitfold run smol-qint8 -p 'The capital of France is' -n 20",
           {{"Options",
-            {model_argument("MODEL"),
-             prompt_option(true),
-             {.name = "--max-tokens",
-              .value = "N",
-              .help = "The most tokens to generate (default 256)",
-              .short_name = 'n'}}},
+            {model_argument("MODEL"), prompt_option(true),
+             max_tokens_option("The most tokens to generate (default 256)")}},
            sampling_options(),
            inference_options()},
           run_generate};
@@ -221,11 +240,13 @@ Command forward_command() {
 
 Command tokenize_command() {
   return {"tokenize",
-          "Print the token ids of a text, special tokens included",
+          "Print the token ids of a text or a conversation, special tokens included",
           "bitfold tokenize smol-qint8 --file README.md",
           {{"Options",
             {model_argument("MODEL"),
-             {.name = "--file", .value = "FILE", .help = "The text", .required = true},
+             {"--file", "FILE", "The text"},
+             {"--messages", "FILE", "A conversation in JSON, to put through the chat template"},
+             variable_option(),
              {"--keep-crlf", "", "Do not read Windows line ends as plain ones"}}}},
           run_tokenize};
 }

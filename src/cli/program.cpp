@@ -55,9 +55,9 @@ Options given_options(const CLI::App& parser) {
 int dispatch(int argc, char** argv, Cohort& cohort) {
   const bool leads = cohort.rank() == 0;
   const std::vector<Command> commands = {
-      compress_command(cohort), inspect_command(),  verify_command(), run_command(),
-      forward_command(),        tokenize_command(), eval_command(),   bench_command(),
-      compare_command(),        export_command(),   serve_command(),  info_command()};
+      compress_command(cohort), inspect_command(),  verify_command(), run_command(),   chat_command(),
+      forward_command(),        tokenize_command(), eval_command(),   bench_command(), compare_command(),
+      export_command(),         serve_command(),    info_command()};
   CLI::App program("Compress Hugging Face checkpoints, and run them fast.", "bitfold");
   program.set_version_flag("--version", "bitfold " + std::string(version()));
   program.get_formatter()->column_width(34);

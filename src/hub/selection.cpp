@@ -35,7 +35,8 @@ bool is_top_level(const RepoFile& file) { return !contains(file.path, "/"); }
 bool is_safetensors(const RepoFile& file) { return file.path.ends_with(".safetensors"); }
 
 bool is_side_file(const RepoFile& file) {
-  const bool belongs = is_top_level(file) || glob_match("[0-9]_Pooling/config.json", file.path);
+  const bool belongs = is_top_level(file) || glob_match("[0-9]_Pooling/config.json", file.path) ||
+                       glob_match("additional_chat_templates/*.jinja", file.path);
   return belongs && file.size <= kLargestSideFile && matches(file, kSideFiles) && !is_safetensors(file) &&
          !matches(file, kForeignWeights);
 }

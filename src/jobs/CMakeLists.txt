@@ -5,6 +5,7 @@ target_sources(bitfold PRIVATE
   compare.cpp
   compare_layers.cpp
   compress.cpp
+  conversation.cpp
   corpus.cpp
   destination.cpp
   evaluate.cpp

@@ -223,5 +223,44 @@ TEST_F(Cli, AFullDiskKeepsWhatWasToBeReplaced) {
   EXPECT_FALSE(fs::exists(folder / ".out.partial"));
 }
 
+TEST_F(Cli, TokenizesMessagesInAnyOrdinarySpelling) {
+  write_text(folder / "model/chat_template.jinja",
+             "{{ messages[0].content }}{{ tools | tojson }}{{ a }}{{ [b] }}\r\n");
+  const std::string request =
+      "{\"messages\": [{\"role\": \"user\",\r\n\"content\": \"hi\"}], \"tools\": [1]}";
+  std::string wide = "\xFF\xFE";
+  for (const char c : request) wide += {c, '\0'};
+  for (const std::string& spelling : {request, "\xEF\xBB\xBF" + request, wide}) {
+    write_text(folder / "m.json", spelling);
+    EXPECT_EQ(json("tokenize model --messages m.json --var a=x=y --var b=false").at("text").string(),
+              "hi[1]x=y[False]");
+  }
+  expect_failure(2, "tokenize model --messages m.json --var a", "NAME=VALUE");
+  expect_failure(2, "tokenize model --messages m.json --var a=[1", "not valid JSON");
+  expect_failure(2, "tokenize model --messages m.json --file text.txt", "exactly one input");
+}
+
+TEST_F(Cli, ChatsWithAModelThatWasCompressedAndExported) {
+  expect_failure(1, "chat model </dev/null", "no chat template");
+  write_text(folder / "model/chat_template.jinja", "{{ messages | map(attribute='content') | join }}");
+  json("compress model small --method quanto");
+  json("export small dense");
+  write_text(folder / "lines.txt", "\xEF\xBB\xBFone\\\r\ntwo\r\n\r\n/clear\nfour\n/exit\nunread\n");
+  for (const std::string model : {"small", "dense"}) {
+    const Call result = call("chat " + model + " --system S -n 2 --json <lines.txt");
+    EXPECT_EQ(result.status, 0);
+    EXPECT_THAT(result.out, testing::MatchesRegex(
+                                "[^\n]*\"prompt_tokens\":8,[^\n]*\n[^\n]*\"prompt_tokens\":5,[^\n]*\n"));
+  }
+}
+
+TEST_F(Cli, ChatSpellsOutControlCharacters) {
+  write_text(folder / "model/chat_template.jinja", "{{ messages[-1].content }}");
+  write_text(folder / "lines.txt", "a\nb\nc\nd\n");
+  const std::string shown = call("chat model -n 100 --temperature 50 --seed 1 <lines.txt").out;
+  EXPECT_THAT(shown, HasSubstr("\\x1"));
+  EXPECT_THAT(shown, Not(testing::ContainsRegex("[\x01-\x08\x0B-\x1F\x7F]")));
+}
+
 }  // namespace
 }  // namespace bitfold::test

@@ -196,6 +196,12 @@ TEST_F(Hub, FetchesOnlyWhatIsNeeded) {
   EXPECT_EQ(contents(folder / "benchmark/summary.json"), "benchmark/summary.json");
 }
 
+TEST_F(Hub, FetchesChatTemplates) {
+  hub.files = {{"chat_template.jinja", "a"}, {"additional_chat_templates/tool_use.jinja", "b"}};
+  EXPECT_THAT(files_in(fetch(Need::SideFiles)),
+              UnorderedElementsAre("chat_template.jinja", "additional_chat_templates/tool_use.jinja"));
+}
+
 TEST_F(Hub, TakesWeightsUnderAnyNameButOnlyAsSafetensors) {
   hub.files = {{"config.json", "{}"}, {"pytorch_model.bin", "pickle"}};
   EXPECT_THAT(fetching(), fails_with("org/model", "no safetensors", "pytorch_model.bin"));

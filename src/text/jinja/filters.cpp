@@ -140,6 +140,7 @@ Value rounded(const Value& subject, const Arguments& arguments) {
   Budget::spend(kStepsToRound);
   if (method == "common") {
     if (subject.is_whole()) return subject.integer();
+    if (std::abs(subject.number()) >= 0x1p53) return subject;  // it has no fraction, and many digits
     return as_float(Text(fmt::format("{:.{}f}", subject.number(), digits)), {});
   }
   if (method != "ceil" && method != "floor") fail("the method of rounding should be common, ceil or floor");

@@ -68,10 +68,10 @@ Value calculate(Operator operation, double left, double right) {
       return std::pow(left, right);
     default:
       Budget::spend(kStepsToDivide);
-      double remainder = std::fmod(left, right);
-      if (remainder != 0 && (remainder < 0) != (right < 0)) remainder += right;
-      if (operation == Operator::Modulo) return std::copysign(remainder, right);
-      return std::copysign(std::round((left - remainder) / right), left / right);
+      const double remainder = std::fmod(left, right);
+      const bool rounded_up = remainder != 0 && (remainder < 0) != (right < 0);
+      if (operation == Operator::Modulo) return std::copysign(remainder + (rounded_up ? right : 0), right);
+      return std::copysign(std::round((left - remainder) / right - (rounded_up ? 1 : 0)), left / right);
   }
 }
 

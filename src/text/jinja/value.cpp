@@ -17,9 +17,15 @@ std::shared_ptr<void> share(T payload) {
   return std::allocate_shared<T>(Metered<T>(), std::move(payload));
 }
 
-/// Wide enough to hold any integer, so that one compares exactly with a float.
-long double exactly(const Value& number) {
-  return number.is_whole() ? static_cast<long double>(number.integer()) : number.number();
+std::partial_ordering compare_numbers(const Value& left, const Value& right) {
+  if (left.is_whole() && right.is_whole()) return left.integer() <=> right.integer();
+  const std::partial_ordering rounded = left.number() <=> right.number();
+  if (rounded != 0 || left.kind() == right.kind()) return rounded;
+  // A large integer may equal a float only once it is rounded.
+  const auto exactly = [](const Value& number) {
+    return number.is_whole() ? static_cast<long double>(number.integer()) : number.number();
+  };
+  return exactly(left) <=> exactly(right);
 }
 
 bool same_members(const Members& left, const Members& right) {
@@ -172,7 +178,7 @@ Value Value::listed() const {
 
 bool Value::operator==(const Value& other) const {
   Budget::spend();
-  if (is_number() && other.is_number()) return exactly(*this) == exactly(other);
+  if (is_number() && other.is_number()) return compare_numbers(*this, other) == 0;
   if (kind_ != other.kind_) return false;
   if (is(Kind::Undefined) || is(Kind::None)) return true;
   if (payload_ == other.payload_) return true;
@@ -186,7 +192,7 @@ bool Value::operator==(const Value& other) const {
 
 std::partial_ordering Value::compare(const Value& other) const {
   Budget::spend();
-  if (is_number() && other.is_number()) return exactly(*this) <=> exactly(other);
+  if (is_number() && other.is_number()) return compare_numbers(*this, other);
   if (is(Kind::String) && other.is(Kind::String)) return bytes() <=> other.bytes();
   if (kind_ == other.kind_ && (is(Kind::List) || is(Kind::Tuple))) {
     const auto [mine, theirs] = std::ranges::mismatch(items(), other.items());

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+namespace bitfold::cli {
+
+/// The user's side of a chat: messages from standard input, and Ctrl-C, which it catches while it lives.
+class ChatInput {
+ public:
+  ChatInput();
+  ChatInput(const ChatInput&) = delete;
+  ChatInput& operator=(const ChatInput&) = delete;
+  ~ChatInput();
+
+  bool is_terminal() const { return is_terminal_; }
+
+  /// A line that is not blank, with the next one too if it ends in a backslash. Nothing at the end of the
+  /// input. On a terminal, Ctrl-C discards what was typed; elsewhere it throws Interrupted.
+  std::optional<std::string> next_message();
+
+  /// Whether Ctrl-C has been pressed since the last message.
+  static bool interrupted();
+
+ private:
+  enum class Event { Line, Interrupt, End };
+
+  Event read_line(std::string& line);
+  void prompt(const char* text) const;
+
+  bool is_terminal_;
+  void (*previous_handler_)(int);
+  std::string unread_;
+  bool ended_ = false;
+};
+
+}  // namespace bitfold::cli
