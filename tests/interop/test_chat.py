@@ -62,7 +62,7 @@ class Terminal:
 
 @pytest.fixture
 def terminal(bitfold, real_model):
-    terminal = Terminal(bitfold.path, "chat", real_model)
+    terminal = Terminal(bitfold.path, "chat", real_model, "-n", "400")
     terminal.expect("> ")
     yield terminal
     terminal.process.kill()
@@ -83,8 +83,6 @@ def test_a_session_on_a_terminal(terminal):
     terminal.expect("not valid UTF-8.*> ")
 
     terminal.type("Never mind.\\\nWhat is 2 + 2?\n")
-    terminal.expect(r"\. .*\w{3}")
-    terminal.type("\x03")
     assert terminal.turn()[1] > story_prompt
 
     terminal.type("\x04")

@@ -236,11 +236,11 @@ def render(bitfold, folder):
     return run
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_random_expressions(render, seed):
-    rng = random.Random(seed)
+@pytest.mark.filterwarnings("ignore:invalid escape sequence")
+def test_random_expressions(render):
+    rng = random.Random(0)
     rendered = 0
-    for _ in range(400):
+    for _ in range(600):
         source = random_expression(rng)
         ours = render(source)
         try:
@@ -252,7 +252,7 @@ def test_random_expressions(render, seed):
             continue
         assert ours == theirs, source
         rendered += 1
-    assert rendered > 300
+    assert rendered > 450
 
 
 def test_random_layouts(render):

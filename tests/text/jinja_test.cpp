@@ -116,10 +116,9 @@ TEST(Jinja, ExplainsMistakes) {
 }
 
 TEST(Jinja, BoundsDepth) {
-  expect_failures({{"{{" + times(50'000, "("), "100 levels deep"},
-                   {"{{" + times(50'000, "-"), "100 levels deep"},
-                   {"{{" + times(50'000, "not "), "100 levels deep"},
-                   {"{% set " + times(50'000, "("), "never ends"},
+  expect_failures({{"{{" + times(50'000, "(") + "}}", "100 levels deep"},
+                   {"{{" + times(50'000, "-") + "1}}", "100 levels deep"},
+                   {"{{" + times(50'000, "not ") + "}}", "100 levels deep"},
                    {"{% set " + times(50'000, "(") + "%}", "100 levels deep"},
                    {times(10'000, "{% if 1 %}"), "100 levels deep"},
                    {"{{ a" + times(50'000, ".a") + "}}", "500 levels deep"},

@@ -16,6 +16,8 @@ void fail(std::string cause) {
   throw Failure{std::move(cause), "check that the messages suit the template, or correct the template"};
 }
 
+void fail_syntax(std::string cause) { throw Failure{std::move(cause), "correct the template"}; }
+
 void fail_unsupported(std::string_view what) {
   throw Failure{fmt::format("{} is not supported", what),
                 "put a template that does without it in the model's chat_template.jinja"};

@@ -33,6 +33,7 @@ struct Failure {
 
 /// The template is wrong, or does not suit the messages: Jinja would fail too.
 [[noreturn]] void fail(std::string cause);
+[[noreturn]] void fail_syntax(std::string cause);
 /// `what` is valid Jinja that this interpreter lacks.
 [[noreturn]] void fail_unsupported(std::string_view what);
 [[noreturn]] void fail_limit(std::string_view verb, size_t limit, std::string_view unit);

@@ -77,7 +77,7 @@ void ExpressionParser::fail_expecting(std::string_view wanted) const {
   const std::string found = peek().kind == Lexeme::Kind::End    ? "the end of the template"
                             : peek().kind == Lexeme::Kind::Word ? quoted(peek().value.bytes())
                                                                 : std::string(peek().value.kind_name());
-  throw Failure{fmt::format("expected {}, but found {}", wanted, found), "correct the template"};
+  fail_syntax(fmt::format("expected {}, but found {}", wanted, found));
 }
 
 void ExpressionParser::adopt(Expression& parent, Expression operand) {

@@ -37,7 +37,7 @@ Number parse_number(std::string_view spelled, Base... base) {
   const auto [stop, error] = std::from_chars(digits.data(), digits.data() + digits.size(), number, base...);
   if (error == std::errc::result_out_of_range) fail_unsupported("a number as extreme as " + quoted(spelled));
   if (error != std::errc{} || stop != digits.data() + digits.size())
-    fail(quoted(spelled) + " is not a number");
+    fail_syntax(quoted(spelled) + " is not a number");
   return number;
 }
 
@@ -54,7 +54,7 @@ std::string unescape(std::string_view& rest) {
   const size_t hex_digits = consume(rest, "x") ? 2 : consume(rest, "u") ? 4 : consume(rest, "U") ? 8 : 0;
   const size_t digits = hex_digits > 0 ? hex_digits : end_of_run(rest.substr(0, 3), "01234567");
   if (digits == 0) return "\\";
-  if (rest.size() < digits) fail("an escape is cut short");
+  if (rest.size() < digits) fail_syntax("an escape is cut short");
   const auto character = parse_number<uint32_t>(rest.substr(0, digits), hex_digits > 0 ? 16 : 8);
   if (character > 0x10FFFF || (character >= 0xD800 && character <= 0xDFFF)) {
     fail_unsupported("an escape that is no character");
@@ -157,7 +157,7 @@ class Lexer {
   void skip_comment() {
     consume_opening();
     while (!consume_closing("#}")) {
-      if (take(1).empty()) fail("the comment never ends");
+      if (take(1).empty()) fail_syntax("the comment never ends");
     }
   }
 
@@ -171,7 +171,7 @@ class Lexer {
         return;
       }
     }
-    fail("the raw block never ends");
+    fail_syntax("the raw block never ends");
   }
 
   void read_tag() {
@@ -180,7 +180,7 @@ class Lexer {
     add(Lexeme::Kind::Word, opening);
     for (int open_braces = 0;;) {
       rest_ = strip(rest_, Side::Left);
-      if (rest_.empty()) fail("the tag never ends");
+      if (rest_.empty()) fail_syntax("the tag never ends");
       count_lines();
       if (open_braces <= 0 && consume_closing(closing)) break;
       open_braces += rest_[0] == '{' ? 1 : rest_[0] == '}' ? -1 : 0;
@@ -199,7 +199,7 @@ class Lexer {
     const std::string_view quote = take(1);
     Text text;
     while (!consume(rest_, quote)) {
-      if (rest_.size() < 2) fail("the string never ends");
+      if (rest_.size() < 2) fail_syntax("the string never ends");
       text += consume(rest_, "\\") ? unescape(rest_) : std::string(take(1));
     }
     return text;
@@ -229,7 +229,7 @@ class Lexer {
     if (is_name(rest_)) return take(end_of_run(rest_, kNameCharacters));
     if (std::ranges::count(kPairs, rest_.substr(0, 2)) > 0) return take(2);
     if (contains("+-*/%~<>=()[]{}.,:|", rest_.substr(0, 1))) return take(1);
-    fail("the character " + quoted(first_character(rest_)) + " has no meaning here");
+    fail_syntax("the character " + quoted(first_character(rest_)) + " has no meaning here");
   }
 
   std::string_view source_;

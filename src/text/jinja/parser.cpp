@@ -73,7 +73,7 @@ class Parser {
     if (in_loop_ && in_.accept("continue")) return {Kind::Continue};
     const Value name = in_.name();
     if (name.bytes().starts_with("end") || name == "else" || name == "elif") {
-      fail("the tag " + quoted(name.bytes()) + " is out of place");
+      fail_syntax("the tag " + quoted(name.bytes()) + " is out of place");
     }
     fail_unsupported("the tag " + quoted(name.bytes()) +
                      (name == "break" || name == "continue" ? " outside a loop's own body" : ""));
@@ -130,7 +130,7 @@ class Parser {
     parameters.erase(parameters.begin());
     for (const Expression& parameter : parameters) {
       if (parameter.kind != Expression::Kind::Variable && parameter.kind != Expression::Kind::Named) {
-        fail("a macro's parameter should be a name");
+        fail_syntax("a macro's parameter should be a name");
       }
     }
     macro.body = sealed_through("endmacro");
