@@ -4,15 +4,16 @@ PRESET ?= release
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/bitfold
 VENV := $(CACHE)/venv
 JOBS := $(shell nproc)
-CXX_FILES = $(shell find bench include src tests -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
+CXX_FILES = $(shell find bench examples include python src tests -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: build mpi demo test gpu-check conformance interop lint format check-all check-avx512 check-neon
+.PHONY: build mpi module wheel demo test gpu-check conformance interop lint format
+.PHONY: check-all check-install check-avx512 check-neon
 .PHONY: bench bench-quanto bench-orbitquant clean configure everything python
 .NOTPARALLEL:
 
-## The program, at build/bitfold, and its CUDA back end where nvcc is found.
+## The program, at build/bitfold, its library, and its CUDA back end where nvcc is found.
 build: configure
-	cmake --build build --target bitfold-cli bitfold-back-ends
+	cmake --build build --target bitfold-cli bitfold-shared bitfold-back-ends
 
 ## build/bitfold-mpi, which shares a compression among the ranks of mpirun.
 mpi:
@@ -20,6 +21,18 @@ mpi:
 	@tools/install-packages.sh mpi
 	cmake --preset $(PRESET) --log-level=WARNING -DBITFOLD_MPI=ON
 	cmake --build build --target bitfold-mpi
+
+## The Python package, in build/python, for the tests.
+module: python
+	@tools/install-packages.sh build
+	cmake --preset $(PRESET) --log-level=WARNING -DBITFOLD_PYTHON=ON -DPython_EXECUTABLE=$(VENV)/bin/python
+	cmake --build build --target bitfold-python
+
+## A wheel in dist/ that holds every library it needs, except NVIDIA's.
+wheel: python
+	@tools/install-packages.sh build
+	$(VENV)/bin/pip wheel --quiet --no-deps --wheel-dir build-wheel/unrepaired .
+	PATH="$(VENV)/bin:$$PATH" auditwheel repair --exclude 'libcublasLt.so.*' --wheel-dir dist build-wheel/unrepaired/*.whl
 
 ## Compresses a real model, and scores, times and runs it.
 demo: build
@@ -35,14 +48,14 @@ gpu-check: configure
 	build/bitfold-gpu-check --gtest_brief=1
 
 ## Against the reference data in $BITFOLD_SHARED (default ../shared). Skipped where it is absent.
-conformance: everything python
+conformance: everything module
 	$(VENV)/bin/pytest -q tests/conformance
 
 ## Against the upstream packages, on a real model.
-interop: mpi everything python
+interop: mpi everything module
 	$(VENV)/bin/pytest -q tests/interop
 
-lint: configure python
+lint: module
 	@tools/install-packages.sh lint
 	clang-format-19 --dry-run --Werror $(CXX_FILES)
 	$(VENV)/bin/ruff format --check
@@ -62,7 +75,7 @@ check-avx512: python
 	cmake --preset avx512 --log-level=WARNING
 	cmake --build build-avx512
 	ctest --test-dir build-avx512 -j $(JOBS) --output-on-failure
-	BITFOLD_PROGRAM=build-avx512/bitfold $(VENV)/bin/pytest -q tests/conformance
+	BITFOLD_PROGRAM=build-avx512/bitfold $(VENV)/bin/pytest -q tests/conformance -k "not load_into"
 
 ## The NEON kernels, cross-compiled and run under QEMU.
 check-neon: export BITFOLD_SYSROOT = $(CACHE)/sysroot-arm64
@@ -74,10 +87,14 @@ check-neon: python
 	cmake --preset arm64 --log-level=WARNING
 	cmake --build build-arm64
 	ctest --test-dir build-arm64 -j $(JOBS) --output-on-failure
-	BITFOLD_PROGRAM=build-arm64/bitfold $(VENV)/bin/pytest -q tests/conformance
+	BITFOLD_PROGRAM=build-arm64/bitfold $(VENV)/bin/pytest -q tests/conformance -k "not load_into"
 
-## What takes too long for CI: emulated instruction sets, AddressSanitizer and UndefinedBehaviorSanitizer.
-check-all: test conformance interop lint check-avx512 check-neon
+## From a fresh clone: the README's commands, the wheel, and `pip install` from git.
+check-install: python
+	$(VENV)/bin/pytest -q tests/install
+
+## What takes too long for CI: installations, emulated instruction sets, AddressSanitizer and UndefinedBehaviorSanitizer.
+check-all: test conformance interop lint check-install check-avx512 check-neon
 	cmake --preset sanitize
 	cmake --build build-sanitize
 	ctest --test-dir build-sanitize -j $(JOBS) --output-on-failure
@@ -96,7 +113,7 @@ bench-orbitquant: everything python
 	$(VENV)/bin/python bench/orbitquant_layer.py
 
 clean:
-	rm -rf build build-sanitize build-avx512 build-arm64
+	rm -rf build build-* dist
 
 configure:
 	@tools/install-packages.sh build

@@ -9,8 +9,6 @@ add_library(bitfold_commands STATIC
   compare_report.cpp
   console.cpp
   info_command.cpp
-  loaded_model.cpp
-  method_options.cpp
   model_commands.cpp
   program.cpp
   serve_command.cpp

@@ -5,7 +5,8 @@
 #include "base/strings.h"
 #include "bitfold/error.h"
 #include "cli/chat_input.h"
-#include "cli/loaded_model.h"
+#include "api/loaded_model.h"
+#include "cli/command.h"
 #include "cli/template_variables.h"
 #include "jobs/conversation.h"
 

@@ -4,18 +4,12 @@
 #include <string>
 #include <vector>
 
+#include "api/run_options.h"
 #include "base/json_view.h"
-#include "base/options.h"
 #include "cli/console.h"
 #include "jobs/cohort.h"
-#include "kernels/runtime.h"
 
 namespace bitfold::cli {
-
-struct OptionGroup {
-  std::string title;
-  std::vector<OptionSpec> options;
-};
 
 /// A command as data, so that the argument parser stays in program.cpp. Every command takes `--json` and
 /// `--quiet`.
@@ -45,13 +39,6 @@ Command info_command();
 
 /// A positional argument that names a model.
 OptionSpec model_argument(std::string name);
-
-/// `--threads`, `--isa` and `--device`; for commands that run a model, `--exact` and `--activation-bits` too.
-OptionGroup machine_options();
-OptionGroup inference_options();
-/// The first refuses any device but the CPU.
-RuntimeOptions runtime_options(const Options& options);
-RuntimeOptions inference_runtime_options(const Options& options);
 
 /// Prints `json` if `--json` was given, and `text` otherwise.
 void print_result(const Options& options, const Json& json, std::string_view text);

@@ -4,12 +4,13 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 
+#include "api/requests.h"
 #include "base/json.h"
 #include "base/staging.h"
 #include "base/strings.h"
 #include "bitfold/error.h"
+#include "cli/command.h"
 #include "cli/compare_report.h"
-#include "cli/method_options.h"
 #include "jobs/locate.h"
 
 namespace bitfold::cli {

@@ -35,6 +35,15 @@ std::string describe(const ProgressUpdate& update) {
 
 }  // namespace
 
+std::string printable_lines(std::string_view text) {
+  std::string safe;
+  for (size_t at = text.find_first_of("\n\t"); at != text.npos; at = text.find_first_of("\n\t")) {
+    safe += printable(text.substr(0, at)) + text[at];
+    text.remove_prefix(at + 1);
+  }
+  return safe + printable(text);
+}
+
 Console::Console(bool quiet) : quiet_(quiet), is_terminal_(isatty(STDERR_FILENO) != 0) {}
 
 void Console::print(std::string_view result) {

@@ -11,6 +11,9 @@ struct Interrupted {
   int signal;
 };
 
+/// As `printable`, but keeps line feeds and tabs: for what a model writes.
+std::string printable_lines(std::string_view text);
+
 /// The terminal: results go to stdout, and everything else to stderr.
 class Console final : public Reporter {
  public:

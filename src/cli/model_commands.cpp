@@ -4,11 +4,14 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include "api/reports.h"
+#include "api/requests.h"
 #include "base/json.h"
 #include "base/strings.h"
 #include "bitfold/error.h"
-#include "cli/loaded_model.h"
-#include "cli/method_options.h"
+#include "checkpoint/checkpoint.h"
+#include "api/loaded_model.h"
+#include "cli/command.h"
 #include "cli/table.h"
 #include "cli/template_variables.h"
 #include "jobs/benchmark.h"
@@ -16,7 +19,6 @@
 #include "jobs/forward.h"
 #include "jobs/generate.h"
 #include "jobs/locate.h"
-#include "jobs/stored_weights.h"
 #include "kernels/device_backend.h"
 #include "text/chat_template.h"
 
@@ -32,14 +34,13 @@ OptionSpec prompt_option(bool required) {
 }
 
 void run_generate(const Options& options, Console& console) {
-  constexpr size_t kDefaultTokens = 256;
-  const size_t max_tokens = options.integer("--max-tokens", 0, kMaxTokens).value_or(kDefaultTokens);
+  const size_t limit = max_tokens(options);
   with_overrides({}, options);  // a wrong call should not wait for a download
   LoadedModel model(options, console);
   const Tokenizer tokenizer(model.folder());
   GenerationSettings settings = default_generation(model.folder(), &tokenizer);
   settings.sampling = with_overrides(settings.sampling, options);
-  settings.max_tokens = max_tokens;
+  settings.max_tokens = limit;
 
   const std::vector<Token> prompt =
       tokenizer.encode(*options.text("--prompt"), Tokenizer::Specials::Add, "the prompt");
@@ -145,34 +146,19 @@ void run_eval(const Options& options, Console& console) {
   const ScoredText text = scored_text(options);
   LoadedModel model(options, console);
   const size_t context = text.context_for(model.decoder);
-  const std::vector<Window> windows = text.windows(model.decoder, model.folder());
-  std::optional<Decoder> reference;
-  if (const auto name = options.text("--reference")) {
-    reference.emplace(StoredWeights(locate_model(*name, Need::Weights, console), model.runtime,
-                                    StoredWeights::Role::Reference));
-  }
+  const Evaluation result = model.evaluate(text, options.text("--reference"), console);
 
-  const Evaluation result = evaluate(model.decoder, reference ? &*reference : nullptr, windows, console);
-  Json json = {{"perplexity", result.perplexity},
-               {"tokens", result.tokens},
-               {"context", context},
-               {"kl", nullptr},
-               {"top1_agreement", nullptr},
-               {"reference_perplexity", nullptr}};
   std::vector<TableRow> rows = {
       {"tokens scored", fmt::format("{}, in windows of {}", format_count(result.tokens), context)},
       {"perplexity", fmt::format("{:.4f}", result.perplexity)}};
   if (const auto& comparison = result.comparison) {
-    json["kl"] = comparison->kl;
-    json["top1_agreement"] = comparison->top1_agreement;
-    json["reference_perplexity"] = comparison->reference_perplexity;
     const double change = 100 * (result.perplexity / comparison->reference_perplexity - 1);
     rows.back().back() +=
         fmt::format(" ({:+.2f}% from the reference's {:.4f})", change, comparison->reference_perplexity);
     rows.push_back({"KL divergence", fmt::format("{:.5f} nats a token", comparison->kl)});
     rows.push_back({"top-1 agreement", fmt::format("{:.2f}%", 100 * comparison->top1_agreement)});
   }
-  print_result(options, json, format_table(rows));
+  print_result(options, evaluation_json(result, context), format_table(rows));
 }
 
 void run_bench(const Options& options, Console& console) {
@@ -213,9 +199,7 @@ Command run_command() {
   return {"run",
           "Continue a prompt",
           "bitfold run smol-qint8 -p 'The capital of France is' -n 20",
-          {{"Options",
-            {model_argument("MODEL"), prompt_option(true),
-             max_tokens_option("The most tokens to generate (default 256)")}},
+          {{"Options", {model_argument("MODEL"), prompt_option(true), max_tokens_option()}},
            sampling_options(),
            inference_options()},
           run_generate};
@@ -254,8 +238,7 @@ Command tokenize_command() {
 Command eval_command() {
   std::vector<OptionSpec> options = scored_text_options();
   options.push_back(model_argument("MODEL"));
-  options.push_back(
-      {"--reference", "DENSE", "Also report KL divergence from this model, and top-1 agreement with it"});
+  options.push_back(reference_option());
   return {"eval",
           "Measure perplexity, and the distance from a reference model",
           "bitfold eval smol-qint8 --text LICENSE --reference HuggingFaceTB/SmolLM2-135M-Instruct",

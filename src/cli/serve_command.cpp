@@ -5,7 +5,8 @@
 
 #include "base/strings.h"
 #include "bitfold/error.h"
-#include "cli/loaded_model.h"
+#include "api/loaded_model.h"
+#include "cli/command.h"
 #include "server/api.h"
 
 namespace bitfold::cli {

@@ -6,17 +6,11 @@
 
 #include <fmt/core.h>
 
-#include "base/json.h"
 #include "base/strings.h"
 #include "formats/module_names.h"
 
 namespace bitfold::cli {
 namespace {
-
-template <class T>
-Json or_null(const std::optional<T>& value) {
-  return value ? Json(*value) : Json();
-}
 
 /// "{0-3,7}".
 std::string layer_ranges(const std::set<int64_t>& layers) {
@@ -143,34 +137,6 @@ std::vector<TableRow> total_rows(const Summary& summary) {
 }
 
 }  // namespace
-
-Json summary_json(const Summary& summary) {
-  const Description& compressed = summary.compressed;
-  Json modules = Json::array();
-  for (const CompressedModule& module : compressed.modules) {
-    modules.push_back({{"name", module.name},
-                       {"scheme", module.scheme},
-                       {"shape", module.dense_shape.empty() ? Json() : Json(module.dense_shape)},
-                       {"bits_per_weight", or_null(module.bits_per_weight())}});
-    if (module.relative_loss) modules.back()["relative_loss"] = *module.relative_loss;
-  }
-  Json dense = Json::array();
-  for (const DenseModule& module : summary.dense) {
-    dense.push_back({{"name", module.name},
-                     {"kind", kind_name(module.kind)},
-                     {"shape", module.shape},
-                     {"dtype", dtype_name(module.dtype)},
-                     {"tied", module.tied}});
-  }
-  return {{"method", compressed.method},
-          {"module_count", compressed.modules.size()},
-          {"weight_count", or_null(compressed.weight_count())},
-          {"bits_per_weight", or_null(compressed.bits_per_weight())},
-          {"size_bytes", or_null(summary.size_bytes)},
-          {"notes", compressed.notes},
-          {"modules", modules},
-          {"dense_modules", dense}};
-}
 
 std::string summary_text(const Summary& summary, const std::vector<TableRow>& more_totals) {
   const Description& compressed = summary.compressed;

@@ -7,8 +7,6 @@
 
 namespace bitfold::cli {
 
-Json summary_json(const Summary& summary);
-
 /// A table of modules with repeated layers folded, then the totals, `more_totals` and the notes.
 std::string summary_text(const Summary& summary, const std::vector<TableRow>& more_totals = {});
 

@@ -70,5 +70,6 @@ target_link_libraries(bitfold_cuda_device PRIVATE ${BITFOLD_CUBLASLT} ${BITFOLD_
 add_library(bitfold-cuda MODULE)
 target_link_libraries(bitfold-cuda PRIVATE bitfold_cuda_host bitfold_cuda_device)
 target_link_options(bitfold-cuda PRIVATE LINKER:--no-undefined LINKER:--exclude-libs,ALL)
-set_target_properties(bitfold-cuda PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+set_target_properties(bitfold-cuda PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
+                                              INSTALL_RPATH_USE_LINK_PATH ON)
 add_dependencies(bitfold-back-ends bitfold-cuda)

@@ -65,6 +65,49 @@ ConstFloats PrefixCache::advance(std::span<const Token> tokens) {
   return hidden;
 }
 
+Generator::Generator(PrefixCache& cache, std::span<const Token> prompt, GenerationSettings settings)
+    : cache_(cache),
+      settings_(std::move(settings)),
+      sampler_(settings_.sampling, cache.decoder().runtime().isa),
+      logits_(std::min(cache.decoder().head().out_features(), settings_.vocabulary_size)) {
+  if (prompt.empty()) throw UsageError("the prompt", "it has no tokens", "give some text to continue");
+  cache.decoder().require_context(prompt.size(), "the prompt");
+  const std::span<const Token> rest = cache.rewind_for(prompt);
+  pending_.assign(rest.begin(), rest.end());
+}
+
+std::optional<Token> Generator::next(FunctionRef<bool()> should_stop) {
+  if (finish_) return std::nullopt;
+  if (made_ == settings_.max_tokens) {
+    finish_ = Finish::MaxTokens;
+  } else if (cache_.length() == cache_.decoder().context()) {
+    finish_ = Finish::ContextFull;
+  } else if (const std::optional<Token> token = choose(should_stop); !token) {
+    finish_ = Finish::Stopped;
+  } else if (std::ranges::count(settings_.end_tokens, *token) > 0) {
+    finish_ = Finish::EndToken;
+  } else {
+    ++made_;
+    pending_ = {*token};
+    return token;
+  }
+  return std::nullopt;
+}
+
+std::optional<Token> Generator::choose(FunctionRef<bool()> should_stop) {
+  Decoder& decoder = cache_.decoder();
+  ConstFloats hidden;
+  while (!pending_.empty()) {
+    if (should_stop()) return std::nullopt;
+    const auto count = static_cast<ptrdiff_t>(std::min(decoder.batch_tokens(), pending_.size()));
+    hidden = cache_.advance({pending_.begin(), pending_.begin() + count});
+    pending_.erase(pending_.begin(), pending_.begin() + count);
+  }
+  // Asking for all logits at first keeps the making of a screen out of the wait for the first token.
+  decoder.best_logits(hidden, made_ == 0 ? 0 : settings_.sampling.contenders(), logits_);
+  return sampler_.choose(logits_);
+}
+
 Finish generate(Decoder& decoder, std::span<const Token> prompt, const GenerationSettings& settings,
                 FunctionRef<void(Token)> emit) {
   PrefixCache cache(decoder);
@@ -73,30 +116,9 @@ Finish generate(Decoder& decoder, std::span<const Token> prompt, const Generatio
 
 Finish generate(PrefixCache& cache, std::span<const Token> prompt, const GenerationSettings& settings,
                 FunctionRef<void(Token)> emit, FunctionRef<bool()> should_stop) {
-  Decoder& decoder = cache.decoder();
-  std::vector<float> logits(std::min(decoder.head().out_features(), settings.vocabulary_size));
-  if (prompt.empty()) throw UsageError("the prompt", "it has no tokens", "give some text to continue");
-  decoder.require_context(prompt.size(), "the prompt");
-
-  const size_t batch = decoder.runtime().backend ? Decoder::kDeviceBatchTokens : Decoder::kBatchTokens;
-  std::span<const Token> pending = cache.rewind_for(prompt);
-  Sampler sampler(settings.sampling, decoder.runtime().isa);
-  Token token = 0;
-  for (size_t made = 0; made < settings.max_tokens; ++made) {
-    if (cache.length() == decoder.context()) return Finish::ContextFull;
-    for (; pending.size() > batch; pending = pending.subspan(batch)) {
-      if (should_stop()) return Finish::Stopped;
-      cache.advance(pending.first(batch));
-    }
-    if (should_stop()) return Finish::Stopped;
-    // Asking for all logits at first keeps the making of a screen out of the wait for the first token.
-    decoder.best_logits(cache.advance(pending), made == 0 ? 0 : settings.sampling.contenders(), logits);
-    token = sampler.choose(logits);
-    if (std::ranges::count(settings.end_tokens, token) > 0) return Finish::EndToken;
-    emit(token);
-    pending = {&token, 1};
-  }
-  return Finish::MaxTokens;
+  Generator generator(cache, prompt, settings);
+  while (const std::optional<Token> token = generator.next(should_stop)) emit(*token);
+  return *generator.finish();
 }
 
 }  // namespace bitfold

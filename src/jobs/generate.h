@@ -46,6 +46,29 @@ class PrefixCache {
   std::vector<Token> tokens_;
 };
 
+/// Continues a prompt, a token at a time. It borrows `cache`, and reuses what that holds.
+class Generator {
+ public:
+  Generator(PrefixCache& cache, std::span<const Token> prompt, GenerationSettings settings);
+
+  /// Nothing once it has finished; an end token is not returned. `should_stop` is asked before the token, and
+  /// before each batch of the prompt.
+  std::optional<Token> next(FunctionRef<bool()> should_stop);
+  std::optional<Finish> finish() const { return finish_; }
+
+ private:
+  /// Nothing if it is told to stop.
+  std::optional<Token> choose(FunctionRef<bool()> should_stop);
+
+  PrefixCache& cache_;
+  GenerationSettings settings_;
+  Sampler sampler_;
+  std::vector<float> logits_;
+  std::vector<Token> pending_;
+  size_t made_ = 0;
+  std::optional<Finish> finish_;
+};
+
 /// Continues `prompt`, and hands each token but an end token to `emit` as soon as it is chosen.
 Finish generate(Decoder& decoder, std::span<const Token> prompt, const GenerationSettings& settings,
                 FunctionRef<void(Token)> emit);

@@ -76,8 +76,10 @@ const Tensor& StoredWeights::dense_weight(const LinearSpec::Part& part, size_t i
 const CompressedModule* StoredWeights::find_compressed(const LinearSpec::Part& part,
                                                        size_t in_features) const {
   const CompressedModule* module = find_compressed(part.module);
-  const Shape shape = {part.out_features, in_features};
-  if (module == nullptr || module->dense_shape == shape) return module;
+  if (module == nullptr) return nullptr;
+  const Shape shape =
+      module->transposed ? Shape{in_features, part.out_features} : Shape{part.out_features, in_features};
+  if (module->dense_shape == shape) return module;
   throw Error(checkpoint_.path().string(),
               fmt::format("module {} has shape {}, not {}", part.module, format_shape(module->dense_shape),
                           format_shape(shape)),

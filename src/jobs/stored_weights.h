@@ -21,12 +21,15 @@ class StoredWeights final : public Weights {
   bool has_module(const std::string& module) const override;
   LinearPtr linear(const LinearSpec& spec) const override;
 
+  /// Null for a dense checkpoint.
+  const Reader* reader() const { return reader_.get(); }
+  const CompressedModule* find_compressed(const std::string& module) const;
+
  private:
   LinearPtr device_linear(const LinearSpec& spec) const;
   /// These two check the shape.
   const Tensor& dense_weight(const LinearSpec::Part& part, size_t in_features) const;
   const CompressedModule* find_compressed(const LinearSpec::Part& part, size_t in_features) const;
-  const CompressedModule* find_compressed(const std::string& module) const;
   std::vector<float> bias_of(const LinearSpec::Part& part, bool required) const;
 
   Checkpoint checkpoint_;

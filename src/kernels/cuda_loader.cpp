@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <fmt/core.h>
+#include <link.h>
 
 #include "base/file.h"
 #include "bitfold/error.h"
@@ -15,8 +16,17 @@ namespace {
 constexpr const char* kSubject = "--device cuda";
 constexpr const char* kLibrary = "libbitfold-cuda.so";
 
+/// The program, the shared library or the Python module that this code is in.
+fs::path own_file() {
+  Dl_info info;
+  link_map* object = nullptr;
+  dladdr1(kLibrary, &info, reinterpret_cast<void**>(&object), RTLD_DL_LINKMAP);
+  const bool in_program = object == nullptr || object->l_name[0] == '\0';
+  return fs::weakly_canonical(in_program ? "/proc/self/exe" : object->l_name);
+}
+
 fs::path find_library() {
-  const fs::path folder = fs::read_symlink("/proc/self/exe").parent_path();
+  const fs::path folder = own_file().parent_path();
   for (const fs::path& path : {folder / kLibrary, folder.parent_path() / "lib" / kLibrary}) {
     if (fs::exists(path)) return path;
   }

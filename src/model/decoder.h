@@ -35,6 +35,7 @@ class Decoder {
   const Embedding& embedding() const { return embedding_; }
   size_t vocabulary_size() const { return embedding_.vocabulary_size(); }
   size_t context() const { return config_.rope.context(); }
+  size_t batch_tokens() const { return device_stack_ ? kDeviceBatchTokens : kBatchTokens; }
   Sequence new_sequence() const { return {config_, runtime_}; }
 
   /// Throws if `tokens` would not fit the context. `what` names them: "the prompt".
@@ -63,8 +64,6 @@ class Decoder {
   }
 
  private:
-  size_t batch_tokens() const { return device_stack_ ? kDeviceBatchTokens : kBatchTokens; }
-
   std::string path_;
   DecoderConfig config_;
   Runtime& runtime_;

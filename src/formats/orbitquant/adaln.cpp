@@ -13,7 +13,9 @@ namespace {
 constexpr int kZeroCode = 8;
 
 void round_to_bfloat16(std::span<float> values) {
-  for (float& value : values) value = static_cast<float>(BFloat16::from(value));
+  float* data = values.data();
+#pragma omp simd
+  for (size_t i = 0; i < values.size(); ++i) data[i] = static_cast<float>(BFloat16::from(data[i]));
 }
 
 class BFloat16Output final : public Linear {
@@ -45,6 +47,12 @@ float encode_group(std::span<const float> weights, uint8_t* codes) {
   return scale;
 }
 
+void decode_group(const uint8_t* codes, float scale, std::span<float> weights) {
+  float* target = weights.data();
+#pragma omp simd
+  for (size_t i = 0; i < weights.size(); ++i) target[i] = static_cast<float>(codes[i] - kZeroCode) * scale;
+}
+
 }  // namespace
 
 void encode_adaln_row(std::span<const float> row, std::span<uint8_t> codes, std::span<float> scales) {
@@ -60,8 +68,10 @@ void decode_adaln(const StoredModule& module, const Config& config, size_t first
   for (size_t row = 0; row < rows.rows; ++row) {
     module.read_indices(first_row + row, codes);
     const std::vector<float> scales = module.read_scales(first_row + row, 1);
-    for (size_t i = 0; i < rows.columns; ++i) {
-      rows.row(row)[i] = static_cast<float>(codes[i] - kZeroCode) * scales[i / config.adaln_group_size];
+    for (size_t first = 0; first < rows.columns; first += config.adaln_group_size) {
+      const size_t count = std::min(config.adaln_group_size, rows.columns - first);
+      decode_group(&codes[first], scales[first / config.adaln_group_size],
+                   rows.row(row).subspan(first, count));
     }
     // Files do not record the width, so it may have been inferred.
     if (std::ranges::any_of(std::span(codes).subspan(rows.columns),
@@ -73,11 +83,18 @@ void decode_adaln(const StoredModule& module, const Config& config, size_t first
   }
 }
 
-LinearPtr adaln_linear(Matrix weights, std::vector<float> bias, Runtime& runtime) {
-  round_to_bfloat16(weights.values());
+LinearPtr adaln_linear(const StoredModule& module, const Config& config, std::vector<float> bias,
+                       Runtime& runtime) {
+  // Its own copies of the tensors keep the file mapped.
+  const auto decode = [layout = module.layout, codes = *module.codes, scales = *module.scales, config](
+                          size_t first_row, Floats rows) {
+    decode_adaln({layout, &codes, &scales}, config, first_row, rows);
+    for (size_t row = 0; row < rows.rows; ++row) round_to_bfloat16(rows.row(row));
+  };
   round_to_bfloat16(bias);
-  return std::make_unique<BFloat16Output>(
-      with_input_transform(round_to_bfloat16, dense_linear(std::move(weights), std::move(bias), runtime)));
+  LinearPtr product = decoding_linear(module.layout.out_features, module.layout.in_features, decode,
+                                      std::move(bias), runtime);
+  return std::make_unique<BFloat16Output>(with_input_transform(round_to_bfloat16, std::move(product)));
 }
 
 }  // namespace bitfold::orbitquant

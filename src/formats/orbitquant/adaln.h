@@ -12,7 +12,9 @@ void encode_adaln_row(std::span<const float> row, std::span<uint8_t> codes, std:
 
 void decode_adaln(const StoredModule& module, const Config& config, size_t first_row, Floats rows);
 
-/// Rounds the input, the decoded `weights`, the bias and the output to bfloat16.
-LinearPtr adaln_linear(Matrix weights, std::vector<float> bias, Runtime& runtime);
+/// Rounds the input, the weights, the bias and the output to bfloat16. These modules see one token an image,
+/// so the weights stay in the file and are decoded on each call.
+LinearPtr adaln_linear(const StoredModule& module, const Config& config, std::vector<float> bias,
+                       Runtime& runtime);
 
 }  // namespace bitfold::orbitquant

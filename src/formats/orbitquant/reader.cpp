@@ -39,7 +39,7 @@ class OrbitReader final : public Reader {
   LinearPtr exact_linear(const Projection& projection, Runtime& runtime) const override {
     const StoredModule& stored = modules_.at(projection.module.name);
     if (stored.layout.storage == Storage::AdaLn) {
-      return adaln_linear(decode_all(projection.module, runtime.pool), projection.bias, runtime);
+      return adaln_linear(stored, config_, projection.bias, runtime);
     }
     return exact_rotated_linear({stored, projection.bias}, activations(runtime), bases_, runtime);
   }

@@ -1,0 +1,80 @@
+import json
+import operator
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
+from typing import Any, SupportsIndex, TypeAlias, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _core
+from ._calls import Name, Option, Progress, flags, interruptibly
+from ._errors import Error
+
+Prompt: TypeAlias = str | Iterable[SupportsIndex] | Iterable[Mapping[str, Any]]
+"""Plain text, token ids, or chat messages."""
+
+
+def _ids(tokens: Iterable[SupportsIndex]) -> list[int]:
+    ids = [operator.index(token) for token in tokens]
+    for token in ids:
+        if token.bit_length() > 31:
+            raise Error(f"the prompt: token id {token} is out of range; use ids from the model's tokenizer")
+    return ids
+
+
+def _pieces(generation: _core.Generation) -> Iterator[str]:
+    piece = interruptibly(generation.next)  # this one runs the whole prompt
+    unwatched = _core.Watcher()
+    while piece is not None:
+        yield piece
+        piece = generation.next(unwatched)
+
+
+class Model:
+    """A language model, dense or compressed. Calls from several threads take turns.
+
+    Keywords are `threads`, `isa`, `device`, `exact` and `activation_bits`.
+    """
+
+    def __init__(self, name: Name, *, progress: Progress | None = None, **options: Option) -> None:
+        self._model = interruptibly(partial(_core.open_model, os.fspath(name), flags(options)), progress)
+
+    @property
+    def context(self) -> int:
+        """The most tokens that a text may have."""
+        return self._model.context
+
+    def tokenize(self, prompt: Prompt) -> list[int]:
+        """Text gets its special tokens, and messages go through the chat template."""
+        if isinstance(prompt, str):
+            return self._model.encode(prompt)
+        items = list(prompt)
+        if items and isinstance(items[0], Mapping):
+            return self._model.encode_chat(json.dumps(items))
+        return _ids(cast(list[SupportsIndex], items))
+
+    def detokenize(self, tokens: Iterable[SupportsIndex]) -> str:
+        """Special tokens give no text."""
+        return self._model.decode(_ids(tokens))
+
+    def stream(
+        self, prompt: Prompt, max_tokens: int | None = None, **sampling: float | None
+    ) -> Iterator[str]:
+        """The answer, piece by piece. It is computed only as far as it is read.
+
+        Keywords are `temperature`, `top_k`, `top_p`, `min_p` and `seed`. Defaults are those of `bitfold run`.
+        """
+        return _pieces(
+            self._model.generate(self.tokenize(prompt), flags({"max_tokens": max_tokens, **sampling}))
+        )
+
+    def generate(self, prompt: Prompt, max_tokens: int | None = None, **sampling: float | None) -> str:
+        """All that `stream` gives."""
+        return "".join(self.stream(prompt, max_tokens, **sampling))
+
+    def forward(self, prompt: Prompt) -> NDArray[np.float32]:
+        """Logits as [tokens, vocabulary], or the hidden states of a model with no head."""
+        outputs = interruptibly(partial(self._model.forward, self.tokenize(prompt)))
+        return outputs.reshape(-1, self._model.output_width)

@@ -1,0 +1,9 @@
+target_sources(bitfold PRIVATE
+  flags.cpp
+  jobs.cpp
+  layers.cpp
+  loaded_model.cpp
+  model.cpp
+  reports.cpp
+  requests.cpp
+  run_options.cpp)

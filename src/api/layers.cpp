@@ -1,0 +1,120 @@
+#include "bitfold/layers.h"
+
+#include <algorithm>
+#include <mutex>
+
+#include <fmt/core.h>
+
+#include "api/flags.h"
+#include "bitfold/error.h"
+#include "jobs/locate.h"
+#include "jobs/output_layout.h"
+#include "jobs/stored_weights.h"
+#include "kernels/linear_algebra.h"
+
+namespace bitfold {
+
+struct Layers::State {
+  State(const std::string& name, const Options& options, Reporter& reporter)
+      : runtime(inference_runtime_options(options)),
+        weights(locate_model(name, Need::Weights, reporter), runtime) {}
+
+  std::span<const CompressedModule> modules() const {
+    if (weights.reader() == nullptr) return {};
+    return weights.reader()->description().modules;
+  }
+
+  [[noreturn]] void fail(const std::string& cause) const {
+    throw Error(weights.checkpoint().path().string(), cause, "`bitfold inspect` lists its modules");
+  }
+
+  Runtime runtime;
+  StoredWeights weights;
+  /// Held while the runtime works.
+  std::mutex running;
+};
+
+struct Layer::State {
+  std::shared_ptr<Layers::State> owner;
+  std::string module;
+  LinearPtr linear;
+};
+
+size_t Layer::in_features() const { return state_->linear->in_features(); }
+size_t Layer::out_features() const { return state_->linear->out_features(); }
+
+void Layer::apply(std::span<const float> x, std::span<float> y) const {
+  const size_t tokens = x.size() / in_features();
+  if (x.size() != tokens * in_features() || y.size() != tokens * out_features()) {
+    throw UsageError(state_->module, fmt::format("it was given {} inputs and {} outputs", x.size(), y.size()),
+                     fmt::format("give {} and {} for each token", in_features(), out_features()));
+  }
+  // Enough to spread the cost of unpacking the weights, while the rounded tokens stay in a cache.
+  constexpr size_t kBatchTokens = 512;
+  const std::scoped_lock lock(state_->owner->running);
+  for (size_t first = 0; first < tokens; first += kBatchTokens) {
+    const size_t count = std::min(kBatchTokens, tokens - first);
+    state_->linear->apply({&x[first * in_features()], count, in_features()},
+                          {&y[first * out_features()], count, out_features()});
+  }
+}
+
+Layers::Layers(const std::string& name, const Flags& flags, Reporter& reporter)
+    : state_(std::make_shared<State>(name, checked_options(flags, {inference_options()}), reporter)) {}
+
+std::vector<Layers::CompressedWeight> Layers::compressed_weights() const {
+  std::vector<CompressedWeight> weights;
+  weights.reserve(state_->modules().size());
+  for (const CompressedModule& module : state_->modules()) {
+    weights.push_back({module.name, module.scheme, module.dense_shape});
+  }
+  return weights;
+}
+
+std::vector<Layers::PlainTensor> Layers::plain_tensors() const {
+  const std::vector<const Tensor*> stored = tensors_outside(state_->weights.checkpoint(), state_->modules());
+  std::vector<PlainTensor> tensors;
+  tensors.reserve(stored.size());
+  for (const Tensor* tensor : stored) {
+    tensors.push_back({tensor->name, std::string(dtype_name(tensor->dtype)), tensor->shape});
+  }
+  return tensors;
+}
+
+void Layers::read(const std::string& tensor, std::span<std::byte> bytes) const {
+  const Tensor& stored = state_->weights.checkpoint().at(tensor);
+  if (bytes.size() != stored.byte_size()) {
+    throw UsageError(tensor, fmt::format("it was given room for {} bytes", bytes.size()),
+                     fmt::format("give it {}", stored.byte_size()));
+  }
+  std::ranges::copy(stored.bytes(), bytes.begin());
+  stored.release();
+}
+
+Layer Layers::layer(const std::string& module) const {
+  const StoredWeights& weights = state_->weights;
+  if (!weights.has_module(module)) state_->fail(fmt::format("it has no module {}", module));
+  const CompressedModule* compressed = weights.find_compressed(module);
+  const CompressedModule found =
+      compressed != nullptr
+          ? *compressed
+          : CompressedModule{.dense_shape = weights.checkpoint().at(module + ".weight").shape};
+  const bool is_dense_conv1d = compressed == nullptr && names_conv1d(weights.checkpoint(), module);
+  if (found.dense_shape.size() != 2 || found.weight_count() == 0 || is_dense_conv1d) {
+    state_->fail(fmt::format("its module {} is not a Linear", module));
+  }
+  const std::scoped_lock lock(state_->running);
+  return Layer(std::make_shared<const Layer::State>(
+      Layer::State{state_, module, weights.linear({found.in_features(), {{module, found.out_features()}}})}));
+}
+
+std::vector<float> Layers::decode(const std::string& module) const {
+  const CompressedModule* compressed = state_->weights.find_compressed(module);
+  if (compressed == nullptr) state_->fail(fmt::format("it has no compressed module {}", module));
+  const std::scoped_lock lock(state_->running);
+  Matrix weight = state_->weights.reader()->decode_all(*compressed, state_->runtime.pool);
+  if (compressed->transposed) weight = transposed(weight);
+  return {weight.values().begin(), weight.values().end()};
+}
+
+}  // namespace bitfold

@@ -1,0 +1,35 @@
+#include "api/loaded_model.h"
+
+#include <fmt/core.h>
+
+#include "jobs/locate.h"
+#include "jobs/stored_weights.h"
+#include "kernels/device_backend.h"
+
+namespace bitfold {
+
+LoadedModel::LoadedModel(const Options& options, Reporter& reporter)
+    : runtime(inference_runtime_options(options)),
+      path(locate_model(*options.text("MODEL"), Need::Weights, reporter)),
+      decoder(StoredWeights(path, runtime)) {
+  constexpr int kTriedCapability = 90;
+  if (const int capability = runtime.backend ? runtime.backend->properties().capability : kTriedCapability;
+      capability != kTriedCapability) {
+    reporter.warn(fmt::format(
+        "the CUDA back end has run on sm_{} only, and this GPU is sm_{}; `make gpu-check` tests it",
+        kTriedCapability, capability));
+  }
+}
+
+fs::path LoadedModel::folder() const { return model_folder(path); }
+
+Evaluation LoadedModel::evaluate(const ScoredText& text, const std::optional<std::string>& reference,
+                                 Reporter& reporter) {
+  const std::vector<Window> windows = text.windows(decoder, folder());
+  if (!reference) return bitfold::evaluate(decoder, nullptr, windows, reporter);
+  Decoder other(StoredWeights(locate_model(*reference, Need::Weights, reporter), runtime,
+                              StoredWeights::Role::Reference));
+  return bitfold::evaluate(decoder, &other, windows, reporter);
+}
+
+}  // namespace bitfold

@@ -1,0 +1,143 @@
+#include "api/requests.h"
+
+#include <algorithm>
+
+#include <fmt/core.h>
+
+#include "base/strings.h"
+#include "bitfold/error.h"
+#include "formats/registry.h"
+#include "jobs/locate.h"
+
+namespace bitfold {
+namespace {
+
+void choose_method(const Options& options, Reporter& reporter, CompressRequest& request) {
+  if (const auto method = options.text("--method")) request.format = &parse_method(*method, request.recipe);
+  if (const auto like = options.text("--like")) {
+    request.recipe.like = read_manifest(locate_model(*like, Need::Headers, reporter));
+    const Format& described = format_named(describe_manifest(*request.recipe.like).method);
+    if (request.format != nullptr && request.format != &described) {
+      options.fail("--method", fmt::format("--like names a manifest of {}", described.info().name),
+                   "leave one of them out");
+    }
+    request.format = &described;
+  }
+  if (request.format == nullptr) {
+    throw UsageError("compress", "no method was given",
+                     "add --method, for example `--method quanto`, or --like");
+  }
+}
+
+}  // namespace
+
+const Format& parse_method(const std::string& text, Recipe& recipe) {
+  const size_t colon = text.find(':');
+  if (colon != std::string::npos) recipe.preset = text.substr(colon + 1);
+  return format_named(text.substr(0, colon));
+}
+
+std::vector<OptionSpec> recipe_options() {
+  return {{.name = "--include",
+           .value = "GLOB",
+           .help = "Compress only modules whose whole name matches",
+           .repeatable = true},
+          {.name = "--exclude",
+           .value = "GLOB",
+           .help = "Leave modules whose whole name matches dense",
+           .repeatable = true},
+          {"--seed", "N", "Seed for a method's random choices (default 0)"}};
+}
+
+void apply_options(const Options& options, const Format& format, Recipe& recipe) {
+  for (const OptionSpec& spec : format.info().options) {
+    for (const std::string& value : options.list(spec.name)) recipe.options.add(spec.name, value);
+  }
+  for (const Format* other : all_formats()) {
+    for (const OptionSpec& spec : other->info().options) {
+      if (!options.has(spec.name) || recipe.options.has(spec.name)) continue;
+      options.fail(spec.name,
+                   fmt::format("that is an option of {}, not of {}", other->info().name, format.info().name),
+                   "leave it out");
+    }
+  }
+  recipe.include = options.list("--include");
+  recipe.exclude = options.list("--exclude");
+  recipe.seed = options.integer("--seed", 0).value_or(0);
+}
+
+std::vector<OptionSpec> calibration_options() {
+  return {
+      {"--calibration", "FILE", "Text for methods that calibrate (default: sampled from the model itself)"},
+      {"--calibration-tokens", "N",
+       fmt::format("Tokens to calibrate on (default {})", CalibrationRequest::kDefaultTokens)}};
+}
+
+CalibrationRequest calibration_request(const Options& options) {
+  CalibrationRequest request{.file = options.text("--calibration")};
+  request.tokens = options.integer("--calibration-tokens", 2, int64_t{1} << 30).value_or(request.tokens);
+  return request;
+}
+
+OptionSpec force_option() { return {"--force", "", "Replace OUT if it exists"}; }
+
+std::vector<OptionGroup> compress_options() {
+  std::vector<OptionSpec> general = {
+      {"--method", "M[:PRESET]", "The method, from those below"},
+      {"--like", "MANIFEST", "Take the method and its options from a manifest or a checkpoint"},
+      {"--dry-run", "", "Read headers only, and print the plan"},
+      force_option()};
+  for (const auto& more : {recipe_options(), calibration_options()}) {
+    std::ranges::copy(more, std::back_inserter(general));
+  }
+  std::vector<OptionGroup> groups = {{"Options", general}, machine_options()};
+  for (const Format* format : all_formats()) {
+    const MethodInfo& method = format->info();
+    if (method.presets.empty()) continue;
+    groups.push_back(
+        {fmt::format("--method {} ({}; presets {})", method.name, method.summary, join(method.presets)),
+         method.options});
+  }
+  return groups;
+}
+
+CompressRequest compress_request(const std::string& source, const fs::path& output, const Options& options,
+                                 Reporter& reporter, bool leads) {
+  CompressRequest request{.destination = {output, options.has("--force")},
+                          .dry_run = options.has("--dry-run")};
+  choose_method(options, reporter, request);
+  apply_options(options, *request.format, request.recipe);
+  request.calibration = calibration_request(options);
+  if (leads && !request.dry_run) request.destination.require_vacant();
+  request.source = locate_model(source, request.dry_run ? Need::Headers : Need::Weights, reporter);
+  return request;
+}
+
+std::vector<OptionSpec> scored_text_options() {
+  return {{.name = "--text", .value = "FILE", .help = "The text to score", .required = true},
+          {"--context", "N", "Tokens in a window (default 2048, or the model's limit)"},
+          {"--max-tokens", "N", "Read only the first N tokens of the text"}};
+}
+
+ScoredText scored_text(const Options& options) {
+  return {*options.text("--text"), options.integer("--context", 2, kMaxTokens),
+          options.integer("--max-tokens", 2, kMaxTokens)};
+}
+
+OptionSpec reference_option() {
+  return {"--reference", "DENSE", "Also report KL divergence from this model, and top-1 agreement with it"};
+}
+
+OptionSpec source_option() {
+  return {"--source", "DENSE", "Also rank the layers by their error against this model"};
+}
+
+Verification verify_named(const std::string& model, const Options& options, Reporter& reporter) {
+  Runtime runtime(runtime_options(options));
+  const fs::path path = locate_model(model, Need::Weights, reporter);
+  std::optional<fs::path> source;
+  if (const auto dense = options.text("--source")) source = locate_model(*dense, Need::Weights, reporter);
+  return verify(path, source, runtime, reporter);
+}
+
+}  // namespace bitfold

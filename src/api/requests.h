@@ -1,0 +1,37 @@
+// From options by name to what the jobs take. The program and the public API share these.
+#pragma once
+
+#include "api/run_options.h"
+#include "jobs/compress.h"
+#include "jobs/evaluate.h"
+#include "jobs/verify.h"
+
+namespace bitfold {
+
+/// From "M[:PRESET]". Sets the recipe's preset.
+const Format& parse_method(const std::string& text, Recipe& recipe);
+
+/// `--include`, `--exclude` and `--seed`, which every method takes.
+std::vector<OptionSpec> recipe_options();
+/// Takes those, and the format's own. An option that belongs only to another method is a mistake.
+void apply_options(const Options& options, const Format& format, Recipe& recipe);
+
+std::vector<OptionSpec> calibration_options();
+CalibrationRequest calibration_request(const Options& options);
+
+OptionSpec force_option();
+/// The general options of a compression, and then each method's own.
+std::vector<OptionGroup> compress_options();
+/// Downloads the source if need be, once all else has been checked. Only a leader checks `output`.
+CompressRequest compress_request(const std::string& source, const fs::path& output, const Options& options,
+                                 Reporter& reporter, bool leads = true);
+
+std::vector<OptionSpec> scored_text_options();
+ScoredText scored_text(const Options& options);
+OptionSpec reference_option();
+
+OptionSpec source_option();
+/// Finds or downloads `model` and what `--source` names, and verifies.
+Verification verify_named(const std::string& model, const Options& options, Reporter& reporter);
+
+}  // namespace bitfold

@@ -1,0 +1,76 @@
+#include "api/run_options.h"
+
+#include <random>
+
+#include "bitfold/error.h"
+
+namespace bitfold {
+
+OptionGroup machine_options() {
+  return {"Machine",
+          {{"--threads", "N", "Threads to use (default: every available core)"},
+           {"--isa", "NAME",
+            "Instruction set: portable, avx2, avx512 or neon (default: the best; see `bitfold info`)"},
+           {"--device", "NAME", "cpu (default) or cuda"}}};
+}
+
+OptionGroup inference_options() {
+  OptionGroup group = machine_options();
+  group.options.push_back({"--exact", "", "Run the format's float32 definition, not the tuned kernels"});
+  group.options.push_back(
+      {"--activation-bits", "N",
+       "Overrule the file: 2, 3, 4, 6, 8 or 16 bits for orbitquant; 8 or 16 for slidesparse"});
+  return group;
+}
+
+RuntimeOptions inference_runtime_options(const Options& options) {
+  constexpr int64_t kMaxThreads = 1024;
+  RuntimeOptions runtime;
+  runtime.threads = options.integer("--threads", 1, kMaxThreads).value_or(0);
+  if (const auto isa = options.choice("--isa", {"portable", "avx2", "avx512", "neon"})) {
+    runtime.isa = require_isa(*isa);
+  }
+  if (options.choice("--device", {"cpu", "cuda"}) == "cuda") runtime.device = Device::Cuda;
+  runtime.exact = options.has("--exact");
+  runtime.activation_bits = options.integer("--activation-bits", 1);
+  return runtime;
+}
+
+RuntimeOptions runtime_options(const Options& options) {
+  const RuntimeOptions runtime = inference_runtime_options(options);
+  if (runtime.device == Device::Cpu) return runtime;
+  throw UsageError("--device cuda", "this command works only on the CPU",
+                   "leave the option out: it is for the commands that only run a model");
+}
+
+OptionSpec max_tokens_option(std::string help) {
+  return {.name = "--max-tokens", .value = "N", .help = std::move(help), .short_name = 'n'};
+}
+
+size_t max_tokens(const Options& options) {
+  return options.integer("--max-tokens", 0, kMaxTokens).value_or(256);
+}
+
+OptionGroup sampling_options() {
+  return {"Sampling (defaults: the model's generation_config.json, or else greedy)",
+          {{"--temperature", "T", "0 always takes the most likely token"},
+           {"--top-k", "K", "Keep the K most likely tokens; 0 keeps all"},
+           {"--top-p", "P", "Keep the most likely tokens that together have probability P"},
+           {"--min-p", "P", "Keep tokens at least P times as likely as the best"},
+           {"--seed", "N", "Makes sampling repeatable"}}};
+}
+
+Sampling with_overrides(Sampling sampling, const Options& options) {
+  // A filter alone asks for sampling, even from a model that is greedy by default.
+  const bool filtered = options.has("--top-k") || options.has("--top-p") || options.has("--min-p");
+  if (filtered && sampling.temperature == 0) sampling.temperature = 1;
+  sampling.temperature = static_cast<float>(
+      options.number("--temperature", 0, Sampling::kMaxTemperature).value_or(sampling.temperature));
+  sampling.top_k = options.integer("--top-k", 0).value_or(sampling.top_k);
+  sampling.top_p = static_cast<float>(options.number("--top-p", 0, 1).value_or(sampling.top_p));
+  sampling.min_p = static_cast<float>(options.number("--min-p", 0, 1).value_or(sampling.min_p));
+  sampling.seed = options.integer("--seed", 0).value_or(std::random_device{}());
+  return sampling;
+}
+
+}  // namespace bitfold

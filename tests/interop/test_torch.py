@@ -1,0 +1,107 @@
+"""`bitfold.torch.load_into` on transformers' models."""
+
+import pytest
+import torch
+import transformers
+from bitfold import Error, Model, compress
+from bitfold.torch import Linear, empty_weights, load_into
+from oracle import relative_l2
+from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoTokenizer
+
+SIZES = {"vocab_size": 120, "hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4}
+# None of these is an architecture that bitfold itself runs.
+ARCHITECTURES = {
+    "bert": ("BertModel", {**SIZES, "intermediate_size": 128}),
+    "gpt2": ("GPT2LMHeadModel", {**SIZES, "bos_token_id": 0, "eos_token_id": 0}),
+    "t5": ("T5EncoderModel", {**SIZES, "d_ff": 128, "d_kv": 16}),
+}
+
+
+def count(model, kind):
+    return sum(isinstance(module, kind) for module in model.modules())
+
+
+@pytest.fixture(scope="module")
+def small(real_model, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("torch") / "small"
+    compress(real_model, folder, "quanto")
+    return folder
+
+
+def test_a_real_model_generates(small):
+    with empty_weights():
+        model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(small), dtype=torch.float32)
+    assert all(parameter.is_meta for parameter in model.parameters())
+    load_into(model, small)
+    assert (count(model, Linear), count(model, torch.nn.Linear)) == (30 * 7, 1)
+    assert model.lm_head.weight is model.model.embed_tokens.weight
+
+    tokenizer = AutoTokenizer.from_pretrained(small)
+    ids = tokenizer("The capital of France is", return_tensors="pt").input_ids
+    assert relative_l2(model(ids).logits[0], torch.from_numpy(Model(small).forward(ids[0]))) < 0.05
+    assert "Paris" in tokenizer.decode(model.generate(ids, max_new_tokens=5, do_sample=False)[0])
+
+
+def test_a_base_model_takes_a_checkpoint_with_a_prefix(small):
+    with empty_weights():
+        model = AutoModel.from_config(AutoConfig.from_pretrained(small))
+    assert count(load_into(model, small), Linear) == 30 * 7
+    assert model(torch.tensor([[1, 2]])).last_hidden_state.dtype == torch.bfloat16
+
+
+@pytest.mark.parametrize("method", ["quanto:qint4", "orbitquant:w4a8", "slidesparse:2:8"])
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_other_architectures_equal_their_export(bitfold, architecture, method, tmp_path):
+    name, sizes = ARCHITECTURES[architecture]
+    model_class, config = getattr(transformers, name), AutoConfig.for_model(architecture, **sizes)
+    torch.manual_seed(0)
+    model_class(config).save_pretrained(tmp_path / "dense")
+    include = {"bert": "encoder.*", "gpt2": "*.c_*", "t5": "*.DenseReluDense.*"}[architecture]
+    report = compress(tmp_path / "dense", tmp_path / "small", method, include=include)
+    bitfold("export", tmp_path / "small", tmp_path / "export", "--dtype", "f32")
+
+    with empty_weights():
+        model = model_class(config)
+    assert count(load_into(model, tmp_path / "small"), Linear) == report["module_count"]
+    ids = torch.randint(120, (2, 9))
+    with torch.no_grad():
+        assert relative_l2(model(ids)[0], model_class.from_pretrained(tmp_path / "export")(ids)[0]) < 0.02
+
+
+def test_modules_that_are_not_called_as_linears_are_decoded(tmp_path):
+    from safetensors.torch import save_file
+
+    def make():
+        attention = torch.nn.MultiheadAttention(16, 2)
+        return torch.nn.ModuleDict({"conv": torch.nn.Conv2d(3, 16, 3), "attention": attention})
+
+    def run(model):
+        x = model["conv"](torch.linspace(-1, 1, 75).view(3, 5, 5)).flatten(1).T
+        return model["attention"](x, x, x)[0].detach()
+
+    dense = make()
+    save_file(dense.state_dict(), tmp_path / "model.safetensors")
+    assert compress(tmp_path / "model.safetensors", tmp_path / "small", "quanto")["module_count"] == 2
+    assert 0 < relative_l2(run(load_into(make(), tmp_path / "small")), run(dense)) < 0.02
+
+
+def test_a_model_that_does_not_fit_is_left_alone(small):
+    def refused(message, **changes):
+        with empty_weights():
+            model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(small, **changes))
+        with pytest.raises(Error, match=message):
+            load_into(model, small)
+        assert count(model, Linear) == 0
+
+    refused("other shapes for model.layers.0.mlp", intermediate_size=100)
+    refused("lacks model.layers.30", num_hidden_layers=31)
+    with torch.device("meta"):
+        refused("empty_weights")
+
+
+def test_there_is_no_silent_gradient(small):
+    import bitfold
+
+    linear = Linear(bitfold.Linear(small, "model.layers.0.mlp.up_proj"))
+    with pytest.raises(Error, match="no gradient"):
+        linear(torch.ones(linear.in_features, requires_grad=True)).sum().backward()
