@@ -6,6 +6,9 @@
 namespace bitfold::BITFOLD_ISA {
 namespace {
 
+/// With 32 registers, a tile this size keeps both its integer and its float sums in them.
+constexpr size_t kBatchTileTokens = kPairsBytes ? SmallByteDot::kTokens : kAccumulators / 2 / kTileVectors;
+
 /// Returns the block's scale, and adds its rounded values to `sums`.
 float round_block(const float* block, int8_t* codes, F32& sums) {
   constexpr size_t kVectors = kBlockColumns / kLanes;
@@ -55,26 +58,30 @@ template <size_t Tokens, class Source>
   const auto factors_of = [&](size_t v, size_t offset) {
     return load(factors + v / kPanelVectors * grouping.panel_factors() + v % kPanelVectors * kLanes + offset);
   };
-  // totals += term(token, v) * the token's next factor.
-  const auto add_terms = [&](const auto& term) {
+  // Calls `body(token, v, the token's next factor)`.
+  const auto with_next_factors = [&](const auto& body) {
     unroll<Tokens>([&](auto token) {
       const F32 factor = splat(load_bits<float>(x_factors + token * x_stride));
-      unroll<kVectors>([&](auto v) { totals[token][v] = mul_add(term(token, v), factor, totals[token][v]); });
+      unroll<kVectors>([&](auto v) { body(token, v, factor); });
     });
     x_factors += sizeof(float);
   };
 
   unroll<Tokens>([&](auto token) { unroll<kVectors>([&](auto v) { totals[token][v] = F32{}; }); });
   for (size_t group = 0; group < grouping.groups; ++group, factors += 2 * kPanelRows) {
+    F32 dots[Tokens][kVectors]{};
     for (size_t first = 0; first < grouping.padded_group(); first += kBlockColumns) {
-      constexpr size_t kSteps = kBlockColumns / kStepBytes;
       typename SmallByteDot::Sum sums[Tokens][kVectors]{};
-      add_steps<SmallByteDot, kSteps>(sums, source, lines, x, x_stride);
-      add_terms([&](auto token, auto v) {
-        return to_float(as<I32>(SmallByteDot::widen(sums[token][v]))) * factors_of(v, 0);
+      add_steps<SmallByteDot, kBlockColumns / kStepBytes>(sums, source, lines, x, x_stride);
+      with_next_factors([&](auto token, auto v, F32 scale) {
+        dots[token][v] =
+            mul_add(to_float(as<I32>(SmallByteDot::widen(sums[token][v]))), scale, dots[token][v]);
       });
     }
-    add_terms([&](auto /*token*/, auto v) { return -factors_of(v, kPanelRows); });
+    with_next_factors([&](auto token, auto v, F32 sum) {
+      F32& total = totals[token][v];
+      total = mul_add(dots[token][v], factors_of(v, 0), mul_add(-factors_of(v, kPanelRows), sum, total));
+    });
   }
 }
 
@@ -128,7 +135,7 @@ void multiply_coded(const GroupedPanels& weights, MatrixView<const uint8_t> x, F
     const uint8_t* lines = widen_factors(weights, panel, factors + panel * grouping.panel_factors());
     unpack_panel(source, lines, panel, grouping.padded_columns() / kStepBytes, unpacked);
   }
-  multiply_tiles<SmallByteDot::kTokens>(Unpacked{}, weights, x, y, [&](size_t row) {
+  multiply_tiles<kBatchTileTokens>(Unpacked{}, weights, x, y, [&](size_t row) {
     return std::pair(unpacked + row * grouping.padded_columns(),
                      factors + row / kPanelRows * grouping.panel_factors());
   });

@@ -117,7 +117,7 @@ TEST(OrbitQuant, StreamsReadBackFromAnyIndex) {
 TEST(OrbitQuant, W4A4GetsByteCodesAtRealWidths) {
   for (const size_t width : {576, 1024, 2048, 6144, 14336}) {
     const Surrogates surrogates = find_surrogates(solve_codebook(width, 4, 2), width);
-    const Pairing pairing = pair_surrogates(surrogates, std::array{&surrogates});
+    const Pairing pairing = pair_surrogates(surrogates, std::array{&surrogates}, ByteProducts::Paired);
     ASSERT_NE(pairing.activations, nullptr) << width;
     EXPECT_LE(4 * pairing.activations->largest_code * pairing.weights[0]->largest_code, 32767);
   }
@@ -168,10 +168,13 @@ TEST_F(OrbitQuantTest, EveryPairOfWidthsRunsOnIntegersAsTheExactPathDoes) {
     compress_with(
         {.options = {{"--weight-bits", std::to_string(bits)}, {"--lowbit-boundary-protection", "0"}}});
     for (const size_t activation_bits : {2, 3, 4, 6, 8, 16}) {
-      const Matrix tuned = apply({.activation_bits = activation_bits});
-      EXPECT_LT(relative_l2(tuned, apply({.exact = true, .activation_bits = activation_bits})), 0.01)
-          << bits << ", " << activation_bits;
-      EXPECT_EQ(std::ranges::count(tuned.row(2), 0), 200);
+      const Matrix exact = apply({.exact = true, .activation_bits = activation_bits});
+      for (const Isa isa : available_isas()) {
+        const Matrix tuned = apply({.isa = isa, .activation_bits = activation_bits});
+        EXPECT_LT(relative_l2(tuned, exact), 0.01)
+            << bits << ", " << activation_bits << ", " << isa_name(isa);
+        EXPECT_EQ(std::ranges::count(tuned.row(2), 0), 200);
+      }
     }
   }
 }

@@ -171,10 +171,12 @@ GroupedMatrix random_grouped(const GroupedMatrix::Layout& layout, Floats dense, 
   narrow(dtype, factors.values(), stored.data());
   widen(dtype, stored.data(), factors.values());
   std::vector<uint8_t> codes(layout.rows * layout.columns);
-  for (size_t i = 0; i < codes.size(); ++i) {
-    codes[i] = static_cast<uint8_t>(i < layout.columns ? levels - 1 : random() % levels);
-    const float* scale = &factors.row(i / layout.columns)[i % layout.columns / layout.group_columns];
-    dense.data[i] = *scale * static_cast<float>(codes[i]) - scale[groups];
+  for (size_t row = 0, i = 0; row < layout.rows; ++row) {
+    for (size_t column = 0; column < layout.columns; ++column, ++i) {
+      codes[i] = static_cast<uint8_t>(row == 0 ? levels - 1 : random() % levels);
+      const float* scale = &factors.row(row)[column / layout.group_columns];
+      dense.data[i] = *scale * static_cast<float>(codes[i]) - scale[groups];
+    }
   }
   const auto read_row = [&](size_t row, const GroupedMatrix::Row& target) {
     std::copy_n(&codes[row * layout.columns], layout.columns, target.codes.begin());

@@ -109,8 +109,22 @@ void divide(std::span<float> values, float divisor) {
                   [&](size_t i, auto lanes) { classify_tile(first + i, Constant<1>{}, lanes); });
 }
 
+float narrow(std::span<int16_t> codes) {
+  int16_t* data = codes.data();
+  int peak = 1;
+#pragma omp simd reduction(max : peak)
+  for (size_t i = 0; i < codes.size(); ++i) peak = std::max(peak, data[i] < 0 ? -data[i] : +data[i]);
+  const float factor = INT8_MAX / static_cast<float>(peak);
+  constexpr float kShift = 0x1.8p23F;  // as in `round_to_int`
+#pragma omp simd
+  for (size_t i = 0; i < codes.size(); ++i) {
+    data[i] = static_cast<int16_t>(as<int32_t>(static_cast<float>(data[i]) * factor + kShift));
+  }
+  return 1 / factor;
+}
+
 }  // namespace
 
-const OrbitKernels orbit_kernels = {norm, gather, hadamard, divide, classify};
+const OrbitKernels orbit_kernels = {norm, gather, hadamard, divide, classify, narrow};
 
 }  // namespace bitfold::BITFOLD_ISA

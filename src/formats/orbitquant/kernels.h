@@ -20,6 +20,8 @@ struct OrbitKernels {
   /// all of them.
   void (*classify)(std::span<const float> values, std::span<const float> boundaries, const int16_t* levels,
                    int16_t* codes);
+  /// Rescales codes so that the largest is ±127, and returns what a new unit is in the old ones.
+  float (*narrow)(std::span<int16_t> codes);
 };
 
 BITFOLD_DECLARE_KERNEL_TABLE(OrbitKernels, orbit_kernels)

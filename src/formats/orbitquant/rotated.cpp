@@ -65,6 +65,22 @@ class CodebookRounding final : public InputRounding {
   int largest_code_;
 };
 
+class NarrowedRounding final : public InputRounding {
+ public:
+  NarrowedRounding(std::unique_ptr<const InputRounding> wide, Isa isa) : wide_(std::move(wide)), isa_(isa) {}
+
+  int largest_code() const override { return INT8_MAX; }
+
+  float round(std::span<const float> token, std::span<int16_t> codes) const override {
+    const float scale = wide_->round(token, codes);
+    return scale * orbit_kernels(isa_).narrow(codes);
+  }
+
+ private:
+  std::unique_ptr<const InputRounding> wide_;
+  Isa isa_;
+};
+
 class RotatedFineRounding final : public InputRounding {
  public:
   RotatedFineRounding(TokenRotation rotation, Isa isa)
@@ -155,7 +171,9 @@ LinearPtr integer_rotated_linear(std::span<const RotatedProjection> projections,
     choices.push_back(&bases.surrogates(width, projection.module.layout.bits));
   }
   const Surrogates none;
-  const Pairing pairing = pair_surrogates(rounds ? bases.surrogates(width, activations.bits) : none, choices);
+  const ByteProducts products = integer_kernels(runtime.isa).byte_products;
+  const Pairing pairing =
+      pair_surrogates(rounds ? bases.surrogates(width, activations.bits) : none, choices, products);
 
   std::vector<IntegerMatrix> matrices;
   matrices.reserve(projections.size());
@@ -171,9 +189,12 @@ LinearPtr integer_rotated_linear(std::span<const RotatedProjection> projections,
   const Codebook& codebook = bases.codebook(width, activations.bits);
   const Surrogate surrogate =
       pairing.activations != nullptr ? *pairing.activations : fine_surrogate(codebook, width);
-  return integer_linear(std::move(matrices),
-                        std::make_unique<CodebookRounding>(rotation, codebook, surrogate, runtime.isa),
-                        runtime);
+  std::unique_ptr<const InputRounding> rounding =
+      std::make_unique<CodebookRounding>(rotation, codebook, surrogate, runtime.isa);
+  if (narrows_by_token(pairing, width, products)) {
+    rounding = std::make_unique<NarrowedRounding>(std::move(rounding), runtime.isa);
+  }
+  return integer_linear(std::move(matrices), std::move(rounding), runtime);
 }
 
 }  // namespace bitfold::orbitquant

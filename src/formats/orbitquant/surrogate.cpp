@@ -75,9 +75,11 @@ Surrogate fine_surrogate(const Codebook& codebook, size_t width) {
   return fit(codebook, cell_probabilities(codebook, width), limit, limit);
 }
 
-Pairing pair_surrogates(const Surrogates& activations, std::span<const Surrogates* const> weights) {
-  // `Dot::Bytes` adds two products in 16 bits, and shifts the weights to be unsigned, which doubles them.
-  constexpr int kLargestProduct = kLargestWord / 4;
+Pairing pair_surrogates(const Surrogates& activations, std::span<const Surrogates* const> weights,
+                        ByteProducts products) {
+  // Where two products are added in 16 bits, the weights are also shifted to be unsigned, which doubles them.
+  const int largest_product =
+      products == ByteProducts::Paired ? kLargestWord / 4 : kLargestByte * kLargestByte;
   constexpr double kTolerance = 0.0075;
 
   Pairing best{nullptr, {}};
@@ -87,7 +89,7 @@ Pairing pair_surrogates(const Surrogates& activations, std::span<const Surrogate
     Pairing pairing{&activation, {}};
     double error = 0;
     for (const Surrogates* choices : weights) {
-      pairing.weights.push_back(&best_within(*choices, kLargestProduct / activation.largest_code));
+      pairing.weights.push_back(&best_within(*choices, largest_product / activation.largest_code));
       error = std::max(error, activation.error + pairing.weights.back()->error);
     }
     if (error >= least_error) continue;
@@ -95,6 +97,16 @@ Pairing pair_surrogates(const Surrogates& activations, std::span<const Surrogate
     best = pairing;
   }
   return best;
+}
+
+bool narrows_by_token(const Pairing& pairing, size_t width, ByteProducts products) {
+  constexpr double kTolerance = 0.0095;
+  if (pairing.activations != nullptr || products == ByteProducts::Paired) return false;
+  const double usual_peak = std::sqrt(2 * std::log(static_cast<double>(width))) - 0.3;  // in deviations
+  const double error = std::pow(usual_peak / kLargestByte, 2) / 12;
+  return std::ranges::all_of(pairing.weights, [&](const Surrogate* weights) {
+    return error + weights->error < kTolerance * kTolerance;
+  });
 }
 
 }  // namespace bitfold::orbitquant

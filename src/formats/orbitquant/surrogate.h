@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "formats/orbitquant/codebook.h"
+#include "simd/byte_products.h"
 
 namespace bitfold::orbitquant {
 
@@ -36,6 +37,11 @@ struct Pairing {
 };
 
 /// Prefers codes small enough for `Dot::Bytes`, unless they would cost too much accuracy.
-Pairing pair_surrogates(const Surrogates& activations, std::span<const Surrogates* const> weights);
+Pairing pair_surrogates(const Surrogates& activations, std::span<const Surrogates* const> weights,
+                        ByteProducts products);
+
+/// Whether fine codes may be narrowed to bytes with a scale for each token. A token's peak is well below the
+/// codebook's, so that is finer than any one surrogate. The layer stays within 0.01 of its definition.
+bool narrows_by_token(const Pairing& pairing, size_t width, ByteProducts products);
 
 }  // namespace bitfold::orbitquant
