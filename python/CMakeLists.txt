@@ -4,6 +4,7 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(bitfold-python NB_SUPPRESS_WARNINGS module.cpp)
+target_compile_options(nanobind-static PRIVATE -w)
 target_link_libraries(bitfold-python PRIVATE bitfold_commands)
 set_target_properties(bitfold-python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY bitfold)
 

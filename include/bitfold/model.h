@@ -47,7 +47,7 @@ class BITFOLD_API Model {
 
   /// With the special tokens that the tokenizer adds.
   std::vector<Token> encode(std::string_view text) const;
-  /// Through the chat template, ready for an answer. `json` is what `bitfold tokenize --messages` reads.
+  /// Through the chat template, ready for an answer. `json` is an array of {"role", "content"}.
   std::vector<Token> encode_chat(std::string_view json) const;
   std::string decode(std::span<const Token> tokens) const;
 
