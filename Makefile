@@ -4,11 +4,14 @@ PRESET ?= release
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/bitfold
 VENV := $(CACHE)/venv
 JOBS := $(shell nproc)
+SECONDS ?= 600
+PARSERS ?= safetensors quanto orbitquant slidesparse vptq tokenizer template
+THREADED_TESTS := Thread|Api|Hub|Jobs|Compare|Decoder|Scheduler|Server
 CXX_FILES = $(shell find bench examples include python src tests -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 
 .PHONY: build mpi module wheel demo test gpu-check conformance interop lint format
-.PHONY: check-all check-install check-avx512 check-neon
-.PHONY: bench bench-quanto bench-orbitquant clean configure everything python
+.PHONY: check-all check-install check-avx512 check-neon check-sanitize check-threads fuzz
+.PHONY: bench bench-quanto bench-orbitquant clean configure sanitized everything python
 .NOTPARALLEL:
 
 ## The program, at build/bitfold, its library, and its CUDA back end where nvcc is found.
@@ -53,7 +56,7 @@ conformance: everything module
 
 ## Against the upstream packages, on a real model.
 interop: mpi everything module
-	$(VENV)/bin/pytest -q tests/interop
+	$(VENV)/bin/pytest -q tests/interop tests/robustness
 
 lint: module
 	@tools/install-packages.sh lint
@@ -93,11 +96,26 @@ check-neon: python
 check-install: python
 	$(VENV)/bin/pytest -q tests/install
 
-## What takes too long for CI: installations, emulated instruction sets, AddressSanitizer and UndefinedBehaviorSanitizer.
-check-all: test conformance interop lint check-install check-avx512 check-neon
-	cmake --preset sanitize
+## The C++ tests under AddressSanitizer and UndefinedBehaviorSanitizer.
+check-sanitize: sanitized
 	cmake --build build-sanitize
 	ctest --test-dir build-sanitize -j $(JOBS) --output-on-failure
+
+## Those that start threads, under ThreadSanitizer.
+check-threads:
+	@tools/install-packages.sh build
+	@tools/install-packages.sh sanitize
+	cmake --preset threads --log-level=WARNING
+	cmake --build build-threads --target bitfold-tests
+	ctest --test-dir build-threads -j $(JOBS) --output-on-failure -R '$(THREADED_TESTS)'
+
+## What takes too long for CI: installations, emulated instruction sets and sanitizers.
+check-all: test conformance interop lint check-install check-avx512 check-neon check-sanitize check-threads
+
+## libFuzzer on each parser, for SECONDS each. Corpora and findings are kept in the cache.
+fuzz: sanitized
+	cmake --build build-sanitize --target bitfold-fuzz
+	printf '%s\n' $(PARSERS) | xargs -P $(JOBS) -n 1 tools/fuzz.sh $(CACHE)/fuzz $(SECONDS)
 
 ## Beside llama.cpp, which it first builds for this machine. `TEXT=file` adds perplexities on a real model.
 bench: everything python
@@ -118,6 +136,11 @@ clean:
 configure:
 	@tools/install-packages.sh build
 	cmake --preset $(PRESET) --log-level=WARNING
+
+sanitized:
+	@tools/install-packages.sh build
+	@tools/install-packages.sh sanitize
+	cmake --preset sanitize --log-level=WARNING
 
 everything: configure
 	cmake --build build

@@ -25,6 +25,9 @@ function(bitfold_kernel_libraries name)
     # Optimised in every build type: a shared helper that is not inlined would be emitted with this
     # instruction set's flags, and the linker could hand that copy to a CPU that cannot run it.
     target_compile_options(${name}_${isa} PRIVATE ${BITFOLD_FLAGS_${isa}} -O3)
+    if(CMAKE_CXX_FLAGS MATCHES fuzzer-no-link)
+      target_compile_options(${name}_${isa} PRIVATE -fno-sanitize=fuzzer-no-link) # kernels parse nothing
+    endif()
   endforeach()
 endfunction()
 

@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -22,6 +23,23 @@ class Program:
         result = subprocess.run([*emulator, self.path, *map(str, arguments)], capture_output=True, text=True)
         assert result.returncode == status, result.stderr
         return result
+
+    def start(self, *arguments):
+        return subprocess.Popen(
+            [self.path, *map(str, arguments)], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+        )
+
+    def peak_megabytes(self, *arguments, status=0):
+        """Also returns stderr. A small process starts it, since a child's peak includes its parent's size."""
+        meter = (
+            "import os, sys; child = os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ);"
+            "_, status, usage = os.wait4(child, 0); print('', os.waitstatus_to_exitcode(status), usage.ru_maxrss)"
+        )
+        command = [sys.executable, "-S", "-c", meter, self.path, *map(str, arguments)]
+        result = subprocess.run(command, capture_output=True, text=True, timeout=300)
+        actual_status, kibibytes = map(int, result.stdout.split()[-2:])
+        assert actual_status == status, result.stderr
+        return kibibytes * 1024 / 1e6, result.stderr
 
     def json(self, *arguments):
         return json.loads(self(*arguments, "--json").stdout)

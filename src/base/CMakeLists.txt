@@ -5,7 +5,9 @@ target_sources(bitfold PRIVATE
   error.cpp
   file.cpp
   json.cpp
+  json_limits.cpp
   json_view.cpp
+  model_file.cpp
   options.cpp
   progress.cpp
   scratch_folder.cpp

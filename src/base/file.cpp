@@ -136,7 +136,7 @@ void File::sync() const {
 bool File::try_lock() const { return flock(descriptor_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK; }
 
 MappedFile::MappedFile(fs::path path) : path_(std::move(path)) {
-  const File file(path_, O_RDONLY);
+  const File file(path_, O_RDONLY | O_NONBLOCK);  // opening a pipe would wait for its writer
   const size_t size = file.size();
   if (size == 0) return;
   const void* start = mmap(nullptr, size, PROT_READ, MAP_SHARED, file.descriptor(), 0);

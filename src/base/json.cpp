@@ -8,12 +8,11 @@
 
 #include <fmt/core.h>
 
+#include "base/json_limits.h"
 #include "bitfold/error.h"
 
 namespace bitfold {
 namespace {
-
-constexpr size_t kMaxDepth = 128;
 
 // The JSON library knows only standard JSON, so Python's extra literals cross it disguised as strings that
 // start with a control character.
@@ -65,6 +64,20 @@ void disguise_numbers(Json& value) {
   for (const PythonLiteral& literal : kPythonLiterals) {
     if (value.is_number_float() && literal.is(value.get<double>())) value = literal.disguise();
   }
+}
+
+/// The library leaves U+0080 to U+009F as they are, and some terminals obey them.
+std::string with_controls_escaped(std::string_view json) {
+  std::string safe;
+  safe.reserve(json.size());
+  for (size_t i = 0; i < json.size(); ++i) {
+    if (json[i] == '\xC2' && (json[i + 1] & 0xE0) == 0x80) {
+      safe += fmt::format("\\u{:04x}", static_cast<uint8_t>(json[++i]));
+    } else {
+      safe += json[i];
+    }
+  }
+  return safe;
 }
 
 // The library's own builder searches an ordered object for every key that it adds, which takes minutes on a
@@ -132,10 +145,6 @@ class Builder final : public Json::json_sax_t {
   }
 
   bool descend() {
-    if (open_.size() > kMaxDepth) {
-      throw Error(origin_, fmt::format("its JSON is nested more than {} deep", kMaxDepth),
-                  "check where the file came from");
-    }
     open_.emplace_back();
     return true;
   }
@@ -157,6 +166,7 @@ Json parse_json(std::string_view text, std::string_view origin) {
     throw Error(origin, "it is a Git LFS pointer, not the file itself",
                 "run `git lfs pull` in its repository");
   }
+  require_json_limits(text, origin);
   Builder builder(origin);
   Json::sax_parse(disguise_literals(text), &builder);
   return builder.result();
@@ -172,7 +182,7 @@ std::string dump_json(const Json& value, int indent) {
       text.replace(at, disguise.size(), literal.spelling);
     }
   }
-  return text;
+  return with_controls_escaped(text);
 }
 
 void write_json(const fs::path& path, const Json& value) { write_text(path, dump_json(value) + '\n'); }

@@ -6,6 +6,8 @@
 #include <fmt/core.h>
 
 #include "base/json.h"
+#include "base/json_limits.h"
+#include "base/model_file.h"
 #include "bitfold/error.h"
 
 namespace bitfold {
@@ -41,12 +43,14 @@ JsonView JsonView::parse(std::string_view text, std::string origin) {
   return {document, &document->root};
 }
 
-JsonView JsonView::read(const fs::path& path) { return parse(read_text(path), path.string()); }
+JsonView JsonView::read(const fs::path& path) {
+  std::error_code unknown;
+  if (const uint64_t bytes = fs::file_size(path, unknown); !unknown) require_json_size(bytes, path.string());
+  return parse(read_text(path), path.string());
+}
 
 std::optional<JsonView> JsonView::read_if_present(const fs::path& path) {
-  std::error_code ignored;
-  if (!fs::exists(path, ignored)) return std::nullopt;
-  return read(path);
+  return has_model_file(path) ? std::optional(read(path)) : std::nullopt;
 }
 
 const std::string& JsonView::origin() const { return document_->origin; }

@@ -4,6 +4,7 @@
 #include <cstdio>
 
 #include <fcntl.h>
+#include <sys/stat.h>
 
 #include "bitfold/error.h"
 
@@ -28,7 +29,9 @@ File lock_workshop(const fs::path& workshop, const fs::path& target) {
   fs::create_directories(workshop, error);
   if (error) throw_file_error(target, "create", error.value());
   File lock(workshop, O_RDONLY | O_DIRECTORY);
-  if (!lock.try_lock()) {
+  // A lock on a folder that its last writer has just removed would keep nobody out.
+  struct stat status{};
+  if (!lock.try_lock() || (fstat(lock.descriptor(), &status) == 0 && status.st_nlink == 0)) {
     throw Error(target.string(), "another bitfold is writing it",
                 "wait for that one, or choose another name");
   }

@@ -1,5 +1,6 @@
 target_sources(bitfold PRIVATE
   checkpoint.cpp
+  finite.cpp
   modules.cpp
   problems.cpp
   safetensors.cpp

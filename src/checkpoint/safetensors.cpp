@@ -19,6 +19,10 @@ static_assert(std::endian::native == std::endian::little);
 
 constexpr size_t kLengthBytes = 8;
 constexpr size_t kMaxHeaderBytes = 100'000'000;  // the format's own limit
+constexpr size_t kMaxNameBytes = 1024;
+constexpr size_t kMaxAxes = 16;
+/// No data backs an empty tensor's axes, yet code may loop over them.
+constexpr size_t kMaxBytesOfEmptyAxes = size_t{1} << 26;
 constexpr std::string_view kDownloadFix = "download or copy the file again";
 
 std::string_view header_text(const MappedFile& file) {
@@ -48,13 +52,19 @@ TensorSpec read_spec(const std::string& name, const JsonView& entry) {
     dtype_entry.fail(fmt::format("is {}, which is not supported", dtype_entry.string()),
                      "use a BF16, F16 or F32 model");
   }
+  if (name.size() > kMaxNameBytes) {
+    throw Error(entry.origin(), fmt::format("a tensor's name is longer than {} bytes", kMaxNameBytes),
+                kDownloadFix);
+  }
   TensorSpec spec{name, *dtype, {}};
   size_t bytes = dtype_size(*dtype);
+  bool overflows = false;
   for (const JsonView& axis : entry.at("shape").items()) {
     spec.shape.push_back(axis.count());
-    if (__builtin_mul_overflow(bytes, std::max<size_t>(axis.count(), 1), &bytes)) {
-      entry.fail("has an impossibly large shape", kDownloadFix);
-    }
+    overflows |= __builtin_mul_overflow(bytes, std::max<size_t>(axis.count(), 1), &bytes);
+  }
+  if (overflows || spec.shape.size() > kMaxAxes || (spec.elements() == 0 && bytes > kMaxBytesOfEmptyAxes)) {
+    entry.fail("has an impossibly large shape", kDownloadFix);
   }
   return spec;
 }

@@ -11,6 +11,7 @@
 #include "base/json.h"
 #include "base/staging.h"
 #include "bitfold/error.h"
+#include "checkpoint/finite.h"
 #include "checkpoint/safetensors.h"
 
 namespace bitfold {
@@ -128,6 +129,9 @@ void copy_tensors(const std::vector<const Tensor*>& tensors, const TensorWriter&
   for (const Tensor* tensor : tensors) bytes += tensor->byte_size();
   Progress progress(reporter, "copying dense tensors", bytes);
   pool.for_each(tensors.size(), [&](size_t i) {
+    // Other tensors may be masks, in which infinity is at home.
+    if (tensors[i]->name.ends_with(".weight") || tensors[i]->name.ends_with(".bias"))
+      expect_finite(*tensors[i]);
     writer.copy(*tensors[i]);
     progress.advance(tensors[i]->byte_size());
   });

@@ -5,6 +5,7 @@
 #include <new>
 
 #include <CLI/CLI.hpp>
+#include <unistd.h>
 
 #include "base/strings.h"
 #include "bitfold/error.h"
@@ -20,6 +21,15 @@ constexpr int kWrongCall = 2;
 int complain(std::string_view message, int status) {
   std::fputs(("bitfold: " + printable(message) + '\n').c_str(), stderr);
   return status;
+}
+
+/// How a mapped file reports that it can no longer be read.
+void on_bus_error(int /*signal*/) {
+  constexpr std::string_view kMessage =
+      "bitfold: a weights file: it was cut short while in use, or its disk failed; check it, then try "
+      "again\n";
+  [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, kMessage.data(), kMessage.size());
+  _exit(kFailure);
 }
 
 void declare(CLI::App& parser, const OptionSpec& spec, const std::string& group) {
@@ -89,6 +99,7 @@ int dispatch(int argc, char** argv, Cohort& cohort) {
 
 int run_program(int argc, char** argv, Cohort& cohort) {
   std::signal(SIGXFSZ, SIG_IGN);  // a file-size limit should be an error like a full disk, not a death
+  std::signal(SIGBUS, on_bus_error);
   try {
     return dispatch(argc, argv, cohort);
   } catch (const Interrupted& interrupt) {
@@ -96,6 +107,11 @@ int run_program(int argc, char** argv, Cohort& cohort) {
     return kFailure;
   } catch (const UsageError& error) {
     return complain(error.what(), kWrongCall);
+  } catch (const fs::filesystem_error& error) {
+    return complain(Error(error.path1().string(), ascii_lower(error.code().message()),
+                          "check the path, its permissions and its disk")
+                        .what(),
+                    kFailure);
   } catch (const std::bad_alloc&) {
     return complain("out of memory; close other programs, or use a smaller model", kFailure);
   } catch (const std::exception& error) {

@@ -20,6 +20,7 @@
 #include "jobs/output_layout.h"
 #include "jobs/saved_statistics.h"
 #include "jobs/stored_weights.h"
+#include "jobs/verify_steps.h"
 
 namespace bitfold {
 namespace {
@@ -67,6 +68,7 @@ class Compression {
         plan_(encoder_->plan()),
         layout_(source_, plan_, request.dry_run),
         outcomes_(plan_.sources.size()) {
+    if (!request.format->takes_quantized(source_)) require_complete(source_, runtime);
     if (plan_.calibration == Calibration::None) {
       if (request.calibration.file) {
         reporter.warn("these settings need no calibration, so --calibration has no effect");

@@ -63,11 +63,10 @@ std::optional<DecoderConfig> known_architecture(const Checkpoint& checkpoint) {
   return config;
 }
 
-void expect_decoder(const DecoderConfig& config, const ExpectedWeights& weights) {
+/// A `vocabulary` of 0 stands for the embedding's own.
+void expect_decoder(const DecoderConfig& config, size_t vocabulary, const ExpectedWeights& weights) {
   const Checkpoint& checkpoint = weights.checkpoint();
-  size_t vocabulary = 0;
   checkpoint.passes(config.prefix + "embed_tokens", [&] {
-    vocabulary = checkpoint.config()->count_or("vocab_size", 0);
     const Embedding embedding(checkpoint, config);
     if (vocabulary == 0) vocabulary = embedding.vocabulary_size();
     embedding.table().expect_shape({vocabulary, config.hidden});
@@ -139,10 +138,21 @@ void refuse_extras(const Suspect& suspect, bool all_claimed) {
 bool verify_inventory(const Suspect& suspect, Runtime& runtime) {
   suspect.problems.passes([&] { expect_indexed(suspect.checkpoint); });
   const std::optional<DecoderConfig> config = known_architecture(suspect.checkpoint);
-  if (config) expect_decoder(*config, ExpectedWeights(suspect, runtime));
+  if (config) {
+    size_t vocabulary = 0;
+    suspect.problems.passes([&] { vocabulary = suspect.checkpoint.config()->count_or("vocab_size", 0); });
+    expect_decoder(*config, vocabulary, ExpectedWeights(suspect, runtime));
+  }
   // A classifier, say, has a head that the decoder knows nothing of.
   refuse_extras(suspect, config && (config->promises_head || config->prefix.empty()));
   return config.has_value();
+}
+
+void require_complete(const Checkpoint& dense, Runtime& runtime) {
+  const std::optional<DecoderConfig> config = known_architecture(dense);
+  if (!config || !fs::is_directory(dense.path()) || dense.config()->has("auto_map")) return;
+  Problems none;
+  expect_decoder(*config, 0, ExpectedWeights({dense, nullptr, none}, runtime));
 }
 
 }  // namespace bitfold

@@ -31,6 +31,10 @@ struct Suspect {
 /// so which dense tensors to expect.
 bool verify_inventory(const Suspect& suspect, Runtime& runtime);
 
+/// Throws unless a dense model has the tensors that its config calls for. That is not known of a lone file,
+/// of custom code, or of an architecture that bitfold does not run.
+void require_complete(const Checkpoint& dense, Runtime& runtime);
+
 /// Finds what the source has and the checkpoint lacks, and measures how far their weights are apart.
 std::vector<WeightError> verify_against(const Suspect& suspect, const Checkpoint& source, ThreadPool& pool,
                                         Reporter& reporter);

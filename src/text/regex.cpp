@@ -17,13 +17,14 @@
 namespace bitfold {
 namespace {
 
-// PCRE2 limits backtracking for each starting point alone, which bounds nothing over a long text. So patterns
-// are anchored, and the walk over the text is ours: each point gets a few steps, and more come from one
-// budget.
-constexpr uint32_t kFreeSteps = 256;
+// PCRE2 limits backtracking for each starting point alone, and scanning not at all, which bounds nothing over
+// a long text. So patterns are anchored, and the walk over the text is ours: each point gets a few steps and
+// a short view ahead, and more of either comes from one budget.
+constexpr uint64_t kFreeSteps = 256;
+constexpr uint64_t kFreeBytes = 256;
 constexpr uint64_t kBudget = 1 << 20;
 constexpr uint64_t kBudgetPerByte = 256;
-constexpr size_t kLargestStack = 256 << 20;
+constexpr size_t kLargestStack = 128 << 20;
 
 template <auto Free>
 struct Deleter {
@@ -59,12 +60,18 @@ class Matcher {
 
   /// PCRE2's status for a match that starts at `at`.
   int match(const pcre2_code* code, std::string_view text, size_t at, uint64_t& budget) {
-    for (uint64_t steps = kFreeSteps;; steps *= 4, budget -= steps) {
+    for (uint64_t steps = kFreeSteps, bytes = kFreeBytes;;) {
+      size_t end = std::min<uint64_t>(at + bytes, text.size());
+      while (end < text.size() && (text[end] & 0xC0) == 0x80) ++end;
+      const uint32_t options = PCRE2_NO_UTF_CHECK | (end < text.size() ? PCRE2_PARTIAL_HARD : 0);
       pcre2_set_match_limit(context_.get(), static_cast<uint32_t>(steps));
-      const int status =
-          pcre2_match(code, units(text), text.size(), at, PCRE2_NO_UTF_CHECK, data_.get(), context_.get());
-      const uint64_t affordable = std::min<uint64_t>(budget, std::numeric_limits<uint32_t>::max());
-      if (status != PCRE2_ERROR_MATCHLIMIT || steps * 4 > affordable) return status;
+      const int status = pcre2_match(code, units(text), end, at, options, data_.get(), context_.get());
+      if (status != PCRE2_ERROR_MATCHLIMIT && status != PCRE2_ERROR_PARTIAL) return status;
+      uint64_t& lacking = status == PCRE2_ERROR_PARTIAL ? bytes : steps;
+      lacking *= 4;
+      if (lacking > std::min<uint64_t>(budget, std::numeric_limits<uint32_t>::max()))
+        return PCRE2_ERROR_MATCHLIMIT;
+      budget -= lacking;
     }
   }
 
@@ -96,7 +103,8 @@ Regex::Regex(std::string_view pattern, std::string origin) {
     throw Error(origin, fmt::format("a pattern does not compile ({})", describe(status)),
                 "correct the pattern, or download the file again");
   }
-  pcre2_jit_compile(code.get(), PCRE2_JIT_COMPLETE);  // where this fails, PCRE2 interprets
+  pcre2_jit_compile(code.get(),
+                    PCRE2_JIT_COMPLETE | PCRE2_JIT_PARTIAL_HARD);  // where this fails, PCRE2 interprets
   program_ = std::make_shared<const Program>(Program{std::move(code), std::move(origin)});
 }
 

@@ -140,6 +140,7 @@ TEST(PreTokenizer, ReadsPatternsAsOnigurumaDoes) {
 TEST(PreTokenizer, StopsARunawayPatternButNotALongMatch) {
   EXPECT_THAT([] { matches("(a|aa)+$", std::string(100, 'a') + "b"); },
               fails_with("tokenizer.json", "runs away"));
+  EXPECT_THAT([] { matches("(?>a*)[bc]", std::string(100'000, 'a')); }, fails_with("runs away"));
   const std::string spaces(300'000, ' ');
   EXPECT_THAT(matches(R"(\s*[\r\n]+|(?:\s|_)+)", spaces + "a"), ElementsAre(spaces));
 }

@@ -1,0 +1,47 @@
+#include "base/json_limits.h"
+
+#include <fmt/core.h>
+
+#include "base/strings.h"
+#include "bitfold/error.h"
+
+namespace bitfold {
+namespace {
+
+// The largest real files are tokenizers, of about 35 MB and two million values.
+constexpr uint64_t kMaxBytes = 64'000'000;
+constexpr size_t kMaxValues = 4'000'000;
+constexpr size_t kMaxDepth = 128;
+
+[[noreturn]] void refuse(std::string_view origin, const std::string& excess) {
+  throw Error(origin, "its JSON " + excess, "check where the file came from");
+}
+
+}  // namespace
+
+void require_json_size(uint64_t bytes, std::string_view origin) {
+  if (bytes > kMaxBytes) refuse(origin, "is larger than " + format_bytes(kMaxBytes));
+}
+
+void require_json_limits(std::string_view text, std::string_view origin) {
+  require_json_size(text.size(), origin);
+  size_t values = 0;
+  size_t depth = 0;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const char c = text[i];
+    if (c == '"') {
+      for (++i; i < text.size() && text[i] != '"'; ++i) {
+        if (text[i] == '\\') ++i;
+      }
+    } else if (c == ']' || c == '}') {
+      if (depth > 0) --depth;
+    } else if (c == '[' || c == '{' || c == ',') {
+      if (c != ',' && ++depth > kMaxDepth)
+        refuse(origin, fmt::format("is nested more than {} deep", kMaxDepth));
+      if (++values > kMaxValues)
+        refuse(origin, fmt::format("has more than {} values", format_count(kMaxValues)));
+    }
+  }
+}
+
+}  // namespace bitfold

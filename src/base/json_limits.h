@@ -1,0 +1,13 @@
+// What any JSON must keep to, so that a hostile file is refused before it costs time or memory.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+namespace bitfold {
+
+void require_json_size(uint64_t bytes, std::string_view origin);
+/// Its size, its depth and its count of values, in one quick pass.
+void require_json_limits(std::string_view text, std::string_view origin);
+
+}  // namespace bitfold

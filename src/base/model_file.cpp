@@ -1,0 +1,22 @@
+#include "base/model_file.h"
+
+#include "bitfold/error.h"
+
+namespace bitfold {
+
+bool has_model_file(const fs::path& path) {
+  std::error_code error;
+  if (fs::symlink_status(path, error).type() == fs::file_type::not_found) return false;
+  const fs::file_status status = fs::status(path, error);
+  if (status.type() == fs::file_type::not_found) {
+    throw Error(path.string(), "it is a link to nothing",
+                "download the model again, or copy it with `cp -L`, which follows links");
+  }
+  if (error) throw_file_error(path, "reach", error.value());
+  if (!fs::is_regular_file(status)) {
+    throw Error(path.string(), "it is not an ordinary file", "check where the model came from");
+  }
+  return true;
+}
+
+}  // namespace bitfold

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "checkpoint/tensor.h"
+
+namespace bitfold {
+
+/// Throws at the first NaN or infinity, in any float type. Little of the tensor stays resident.
+void expect_finite(const Tensor& tensor);
+
+}  // namespace bitfold
