@@ -33,7 +33,8 @@ class Program:
         """Also returns stderr. A small process starts it, since a child's peak includes its parent's size."""
         meter = (
             "import os, sys; child = os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ);"
-            "_, status, usage = os.wait4(child, 0); print('', os.waitstatus_to_exitcode(status), usage.ru_maxrss)"
+            "_, status, usage = os.wait4(child, 0);"
+            "print('', os.waitstatus_to_exitcode(status), usage.ru_maxrss)"
         )
         command = [sys.executable, "-S", "-c", meter, self.path, *map(str, arguments)]
         result = subprocess.run(command, capture_output=True, text=True, timeout=300)

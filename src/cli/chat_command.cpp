@@ -1,11 +1,11 @@
 #include <fmt/core.h>
 
+#include "api/loaded_model.h"
 #include "base/json.h"
 #include "base/stopwatch.h"
 #include "base/strings.h"
 #include "bitfold/error.h"
 #include "cli/chat_input.h"
-#include "api/loaded_model.h"
 #include "cli/command.h"
 #include "cli/template_variables.h"
 #include "jobs/conversation.h"

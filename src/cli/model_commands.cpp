@@ -4,13 +4,13 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include "api/loaded_model.h"
 #include "api/reports.h"
 #include "api/requests.h"
 #include "base/json.h"
 #include "base/strings.h"
 #include "bitfold/error.h"
 #include "checkpoint/checkpoint.h"
-#include "api/loaded_model.h"
 #include "cli/command.h"
 #include "cli/table.h"
 #include "cli/template_variables.h"

@@ -3,9 +3,9 @@
 
 #include <fmt/core.h>
 
+#include "api/loaded_model.h"
 #include "base/strings.h"
 #include "bitfold/error.h"
-#include "api/loaded_model.h"
 #include "cli/command.h"
 #include "server/api.h"
 

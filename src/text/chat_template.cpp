@@ -3,6 +3,7 @@
 #include <map>
 
 #include "base/json.h"
+#include "base/model_file.h"
 #include "base/strings.h"
 #include "bitfold/error.h"
 #include "text/jinja/budget.h"
@@ -25,10 +26,8 @@ struct Sources {
 using SpecialTokens = std::map<std::string, std::string>;
 
 std::optional<Source> read_source(const fs::path& path) {
-  std::error_code error;
-  const uintmax_t size = fs::file_size(path, error);
-  if (error) return std::nullopt;
-  if (size > jinja::kMaxSourceBytes) {
+  if (!has_model_file(path)) return std::nullopt;
+  if (fs::file_size(path) > jinja::kMaxSourceBytes) {
     throw Error(path.string(),
                 "the template has more than " + format_count(jinja::kMaxSourceBytes) + " bytes",
                 "check where it came from");
