@@ -16,10 +16,10 @@ constexpr const char* kKeyVariable = "BITFOLD_API_KEY";
 
 /// A key that is given but empty is most likely an unset shell variable, and must not leave the server open.
 std::string api_key(const Options& options) {
-  const char* inherited = std::getenv(kKeyVariable);
-  if (!options.has("--api-key") && inherited == nullptr) return {};
-  const std::string key = options.has("--api-key") ? *options.text("--api-key") : inherited;
-  if (!trim(key).empty()) return std::string(trim(key));
+  std::optional<std::string> key = options.text("--api-key");
+  if (const char* inherited = std::getenv(kKeyVariable); !key && inherited != nullptr) key = inherited;
+  if (!key) return {};
+  if (!trim(*key).empty()) return std::string(trim(*key));
   throw UsageError(options.has("--api-key") ? "--api-key" : kKeyVariable, "it is empty",
                    "give a key, or leave it out to serve without one");
 }
@@ -36,7 +36,7 @@ server::SchedulerLimits scheduler_limits(const Options& options) {
 
 server::HttpLimits http_limits(const Options& options, const server::SchedulerLimits& work) {
   // Beyond those whose requests are admitted, so that there is always room to ask for /health.
-  constexpr size_t kSpareConnections = 128;
+  constexpr size_t kSpareConnections = 512;
   return {.body_bytes = static_cast<size_t>(options.integer("--max-body", 1, 1 << 30).value_or(4'000'000)),
           .connections = work.slots + work.queue + kSpareConnections,
           .patience = std::chrono::seconds(options.integer("--client-timeout", 1, 86'400).value_or(30))};

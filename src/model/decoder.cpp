@@ -103,7 +103,9 @@ const Linear& Decoder::head() const {
 }
 
 void Decoder::best_logits(ConstFloats hidden, size_t best, Floats logits) {
-  if (plain_head_ && !runtime_.exact && HeadScreen::suits(vocabulary_size(), best)) {
+  if (plain_head_ && !runtime_.exact) {
+    if (!HeadScreen::suits(vocabulary_size(), best))
+      return dense_logits(*plain_head_, hidden, logits, runtime_);
     if (!screen_) screen_.emplace(*plain_head_, runtime_);
     return screen_->best_logits(hidden, best, logits);
   }

@@ -7,12 +7,15 @@
 
 #include "kernels/float_kernels.h"
 #include "kernels/grouped_linear.h"
+#include "kernels/panel.h"
 #include "kernels/vector_kernels.h"
 
 namespace bitfold {
 namespace {
 
 constexpr int kLargestCode = 7;
+/// So many rows of a head stay in the L2 cache while a batch is scored against them.
+constexpr size_t kRowsAtOnce = 32;
 
 constexpr size_t shortlist_size(size_t best) { return 256 + 8 * best; }
 
@@ -73,7 +76,24 @@ LinearPtr rough_copy(const Tensor& head, const ColumnMoments& moments, Runtime& 
   return grouped_linear(std::move(matrices), runtime);
 }
 
+/// The true logits of up to `kRowsAtOnce` tokens from `first` on, by the product for a few inputs.
+void score(const Tensor& head, size_t first, ConstFloats hidden, Floats logits, Isa isa) {
+  static constexpr float kNoBias[kRowsAtOnce]{};
+  const DenseRows stored{head.row_data(first), head.dtype, logits.columns, hidden.columns};
+  for (size_t row = 0; row < hidden.rows; row += kStreamingTokens) {
+    const size_t count = std::min(kStreamingTokens, hidden.rows - row);
+    float_kernels(isa).multiply(stored, kNoBias, hidden.slice_rows(row, count), logits.slice_rows(row, count),
+                                nullptr);
+  }
+}
+
 }  // namespace
+
+void dense_logits(const Tensor& head, ConstFloats hidden, Floats logits, Runtime& runtime) {
+  runtime.pool.for_each_run(logits.columns, kRowsAtOnce, [&](size_t first, size_t count) {
+    score(head, first, hidden, logits.slice_columns(first, count), runtime.isa);
+  });
+}
 
 std::vector<size_t> indices_of_largest(std::span<const float> values, size_t count, Isa isa) {
   constexpr size_t kRun = 32;  // once the threshold has risen, nearly every run is passed over whole
@@ -123,11 +143,8 @@ void HeadScreen::best_logits(ConstFloats hidden, size_t best, Floats logits) {
         indices_of_largest(rough_logits_.row(row).first(logits.columns), shortlist_size(best), runtime_.isa);
     std::ranges::fill(logits.row(row), -INFINITY);
     runtime_.pool.for_each(shortlist.size(), [&](size_t i) {
-      constexpr float kNoBias = 0;
-      const DenseRows stored{head_.row_data(shortlist[i]), head_.dtype, 1, hidden.columns};
-      float_kernels(runtime_.isa)
-          .multiply(stored, &kNoBias, hidden.slice_rows(row, 1), logits.block(row, shortlist[i], 1, 1),
-                    nullptr);
+      score(head_, shortlist[i], hidden.slice_rows(row, 1), logits.block(row, shortlist[i], 1, 1),
+            runtime_.isa);
     });
   });
 }

@@ -12,6 +12,10 @@ namespace bitfold {
 /// The indices of the `count` largest values, in no order.
 std::vector<size_t> indices_of_largest(std::span<const float> values, size_t count, Isa isa);
 
+/// The first `logits.columns` logits of a dense head. Unlike a Linear's, each row's sums are taken in the
+/// same order however many rows there are, so what a seed samples does not depend on the rest of the batch.
+void dense_logits(const Tensor& head, ConstFloats hidden, Floats logits, Runtime& runtime);
+
 /// Finds the largest logits of a dense head while reading a quarter of its bytes.
 ///
 /// In a small model the head is up to half of what a token reads. A 4-bit copy ranks all tokens roughly, and

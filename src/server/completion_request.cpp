@@ -116,7 +116,7 @@ void require_text(const Json& content, const Parameters& parameters, const std::
   }
 }
 
-JsonView read_messages(Parameters& parameters) {
+JsonView read_messages(Parameters& parameters, const ServedModel& model) {
   const JsonView given = parameters.require("messages");
   if (!given.is_array() || given.value().empty())
     parameters.refuse("messages", "must be a list that is not empty");
@@ -137,7 +137,9 @@ JsonView read_messages(Parameters& parameters) {
     require_text(message.value("content", Json()), parameters, name + ".content");
     messages.push_back(std::move(message));
   }
-  return JsonView::parse(compact_json(messages), "messages");
+  const std::string text = compact_json(messages);
+  parameters.require_plausible_size("messages", text.size(), model);
+  return JsonView::parse(text, "messages");
 }
 
 }  // namespace
@@ -167,7 +169,7 @@ CompletionRequest read_chat_request(Parameters& parameters, const ServedModel& m
   if (parameters.boolean("logprobs")) request.logprobs = likeliest;
   if (likeliest > 0 && !request.logprobs) parameters.refuse("top_logprobs", "needs 'logprobs' to be true");
 
-  const JsonView messages = read_messages(parameters);
+  const JsonView messages = read_messages(parameters, model);
   const std::optional<JsonView> variables = parameters.take("chat_template_kwargs");
   if (variables && !variables->is_object()) parameters.refuse("chat_template_kwargs", "must be an object");
   parameters.refuse_the_rest(kNeutralValues);

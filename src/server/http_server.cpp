@@ -60,10 +60,11 @@ class Connection : public std::enable_shared_from_this<Connection> {
       : io_(io), socket_(std::move(socket)), service_(service), limits_(limits) {}
 
   void start() {
-    error_code ignored;
-    socket_.set_option(tcp::no_delay(true), ignored);
-    await_request();
-    read();
+    guarded([&] {
+      socket_.set_option(tcp::no_delay(true));
+      await_request();
+      read();
+    });
   }
 
   bool is_open() const { return socket_.is_open(); }
@@ -72,8 +73,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void close() {
     if (reply_) reply_->abandoned = true;
-    error_code ignored;
-    socket_.close(ignored);
+    socket_ = tcp::socket(io_);  // unlike its `close`, this cannot throw
   }
 
   void close_when_idle() {

@@ -104,6 +104,7 @@ std::vector<Prompt> Parameters::prompts(std::string_view name, const ServedModel
 
 Prompt Parameters::prompt(std::string_view name, const JsonView& value, const ServedModel& model) const {
   if (value.is_string()) {
+    require_plausible_size(name, value.string().size(), model);
     return {model.tokenizer.encode(value.string(), Tokenizer::Specials::Add, name), value.string()};
   }
   if (!value.is_array()) refuse(name, "must be a string, a list of token ids, or a list of those");
@@ -117,16 +118,27 @@ Prompt Parameters::prompt(std::string_view name, const JsonView& value, const Se
   return prompt;
 }
 
+void Parameters::require_plausible_size(std::string_view name, size_t bytes, const ServedModel& model) const {
+  constexpr size_t kBytesPerToken = 64;  // prose has about four
+  if (bytes / kBytesPerToken <= model.context) return;
+  refuse_as_too_long(name, fmt::format("has {} bytes", bytes), model);
+}
+
 void Parameters::require_room(std::string_view name, const Prompt& prompt, size_t new_tokens,
                               const ServedModel& model) const {
   if (prompt.tokens.empty()) refuse(name, "has no tokens");
   model.decoder.embedding().require_known(prompt.tokens);
   if (prompt.tokens.size() + new_tokens <= model.context) return;
+  const std::string more = new_tokens > 0 ? fmt::format(", with {} to generate", new_tokens) : "";
+  refuse_as_too_long(name, fmt::format("has {} tokens{}", prompt.tokens.size(), more), model);
+}
+
+void Parameters::refuse_as_too_long(std::string_view name, std::string_view size,
+                                    const ServedModel& model) const {
+  const char* other_fix = model.context < model.decoder.context() ? ", or serve with a larger --context" : "";
   refuse(name,
-         fmt::format("has {} tokens{}, but the maximum context length is {} tokens; ask for fewer{}",
-                     prompt.tokens.size(),
-                     new_tokens > 0 ? fmt::format(", with {} to generate", new_tokens) : "", model.context,
-                     model.context < model.decoder.context() ? ", or serve with a larger --context" : ""),
+         fmt::format("{}, but the maximum context length is {} tokens; ask for less{}", size, model.context,
+                     other_fix),
          "context_length_exceeded");
 }
 

@@ -56,6 +56,8 @@ class Parameters {
   /// A text, a list of ids, or a list of at most `most` of those.
   std::vector<Prompt> prompts(std::string_view name, const ServedModel& model, size_t most);
 
+  /// Refuses, without the cost of tokenizing it, a text that is far too long for the context.
+  void require_plausible_size(std::string_view name, size_t bytes, const ServedModel& model) const;
   /// Refuses a prompt that is empty, or that the context cannot hold along with `new_tokens` more.
   void require_room(std::string_view name, const Prompt& prompt, size_t new_tokens,
                     const ServedModel& model) const;
@@ -70,6 +72,8 @@ class Parameters {
   Parameters(JsonView object, std::string prefix) : object_(std::move(object)), prefix_(std::move(prefix)) {}
 
   Prompt prompt(std::string_view name, const JsonView& value, const ServedModel& model) const;
+  [[noreturn]] void refuse_as_too_long(std::string_view name, std::string_view size,
+                                       const ServedModel& model) const;
 
   JsonView object_;
   std::string prefix_;  ///< "stream_options."

@@ -138,7 +138,7 @@ std::vector<Scheduler::Turn> Scheduler::plan_step() {
   }
   // The prompts share a chunk evenly. What a short one leaves goes to the longer ones.
   size_t budget = std::max((turns.empty() ? 4 : 1) * limits_.prefill_chunk, readers.size());
-  std::ranges::stable_sort(readers, {}, [](const Slot* slot) { return slot->unread.size(); });
+  std::ranges::sort(readers, {}, [](const Slot* slot) { return slot->unread.size(); });
   for (size_t i = 0; i < readers.size(); ++i) {
     const size_t length = std::min(readers[i]->unread.size(), ceil_div(budget, readers.size() - i));
     turns.push_back({readers[i], readers[i]->unread.first(length)});

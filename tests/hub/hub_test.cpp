@@ -202,6 +202,11 @@ TEST_F(Hub, FetchesChatTemplates) {
               UnorderedElementsAre("chat_template.jinja", "additional_chat_templates/tool_use.jinja"));
 }
 
+TEST_F(Hub, FetchesThePoolingConfigOfAnEmbeddingModel) {
+  hub.files["1_Pooling/config.json"] = "{}";
+  EXPECT_EQ(contents(fetch() / "1_Pooling/config.json"), "{}");
+}
+
 TEST_F(Hub, TakesWeightsUnderAnyNameButOnlyAsSafetensors) {
   hub.files = {{"config.json", "{}"}, {"pytorch_model.bin", "pickle"}};
   EXPECT_THAT(fetching(), fails_with("org/model", "no safetensors", "pytorch_model.bin"));

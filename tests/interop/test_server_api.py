@@ -143,14 +143,16 @@ def test_ends_at_an_end_token_or_the_context(server):
     assert (full.usage.total_tokens, full.choices[0].finish_reason) == (300, "length")
 
 
-def test_a_seed_repeats_alone_or_in_a_crowd(server):
-    def texts(seed):
-        return [choice.text for choice in server.complete(seed=seed, n=2, extra_body=ENDLESS).choices]
+@pytest.mark.parametrize("method", ["quanto:qint8", "quanto:qint4", "orbitquant:w4a8", "slidesparse:2:8"])
+def test_a_seed_repeats_to_the_last_bit_alone_or_in_a_crowd(bitfold, tiny, tmp_path, method):
+    def choices(seed):
+        return server.complete("ab" * 9 * (seed + 3), seed=seed, n=2, logprobs=1, extra_body=ENDLESS).choices
 
-    alone = [texts(seed) for seed in range(-2, 10)]
-    assert len({text for pair in alone for text in pair}) == 24
-    with ThreadPoolExecutor(12) as pool:
-        assert list(pool.map(texts, range(-2, 10))) == alone
+    bitfold("compress", tiny[0], tmp_path / "out", "--method", method)
+    with serving(bitfold, tmp_path / "out") as server, ThreadPoolExecutor(8) as pool:
+        alone = [choices(seed) for seed in range(-2, 6)]
+        assert len({choice.text for pair in alone for choice in pair}) == 16
+        assert list(pool.map(choices, range(-2, 6))) == alone
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -219,11 +221,12 @@ REFUSED = [
     ("complete", "prompt", None, "missing_required_parameter"),
     ("complete", "prompt", "", "invalid_value"),
     ("complete", "prompt", [END + 1], "invalid_value"),
+    ("complete", "prompt", "a" * 100_000, "context_length_exceeded"),
     ("complete", "prompt", [1] * 285, "context_length_exceeded"),
 ]
 
 
-@pytest.mark.parametrize(("route", "name", "value", "code"), REFUSED)
+@pytest.mark.parametrize(("route", "name", "value", "code"), REFUSED, ids=lambda value: str(value)[:12])
 def test_refuses_what_it_cannot_honour(server, route, name, value, code):
     with pytest.raises(openai.BadRequestError) as error:
         getattr(server, route)(extra_body={name: value})

@@ -118,7 +118,7 @@ def test_idle_connections_cannot_crowd_out_work_or_health(serve):
     with serve("--slots", 1, "--queue", 0, "--client-timeout", 1000, *LONG_CONTEXT) as server:
         with send(server, post(FOREVER)), contextlib.ExitStack() as stack:
             wait_until(lambda: server.load() == (1, 1))
-            idle = [stack.enter_context(server.connect()) for _ in range(200)]
+            idle = [stack.enter_context(server.connect()) for _ in range(600)]
             assert server.load() == (1, 1)
             assert idle[0].recv(1) == b""
         wait_until(lambda: server.load() == (0, 0))

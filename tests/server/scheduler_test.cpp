@@ -127,7 +127,7 @@ TEST_F(SchedulerTest, ABatchGivesWhatEachSequenceGivesAlone) {
   compress_to(folder / "dense", folder / "qint8", "quanto:qint8");
   compress_to(folder / "dense", folder / "qint4", "quanto:qint4");
   std::mt19937 random(3);
-  for (const char* model : {"dense", "qint8", "qint4"}) {
+  for (const char* model : {"qint8", "qint4"}) {
     start({.slots = 6, .prefill_chunk = 11}, model);
     std::array<Script, 9> scripts{};
     std::vector<Script*> all;

@@ -206,6 +206,15 @@ TEST(Tokenizer, NamesWhatIsWrong) {
   EXPECT_THAT([&] { Tokenizer{folder.path()}; }, fails_with("no tokenizer.json", "save_pretrained"));
 }
 
+TEST(Tokenizer, GivesTheBytesOfOneToken) {
+  for (const Tokenizer& tokenizer : {byte_level_tokenizer(), byte_fallback_tokenizer()}) {
+    for (Token byte = 0; byte < 256; ++byte)
+      EXPECT_EQ(tokenizer.bytes_of(byte), std::string(1, static_cast<char>(byte)));
+    EXPECT_EQ(tokenizer.bytes_of(1 << 30), "");
+  }
+  EXPECT_EQ(byte_fallback_tokenizer().bytes_of(258), " a");
+}
+
 TEST(TextStream, HoldsBackPartsOfCharacters) {
   for (const Tokenizer& tokenizer : {byte_level_tokenizer(), byte_fallback_tokenizer()}) {
     EXPECT_THAT(stream(tokenizer, {0xE4, 0xB8, 0xAD}), ElementsAre("", "", "中", ""));
