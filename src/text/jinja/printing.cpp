@@ -139,12 +139,8 @@ class JsonPrinter {
     });
   }
 
-  void print_object(Members members, size_t level) {
-    if (style_.sort_keys) {
-      std::ranges::stable_sort(members,
-                               [](const auto& a, const auto& b) { return a.first.compare(b.first) < 0; });
-    }
-    print_each(members, "{}", level, [&](const auto& member) {
+  void print_object(const Members& members, size_t level) {
+    print_each(style_.sort_keys ? sorted_by_key(members) : members, "{}", level, [&](const auto& member) {
       if (member.first.is(Kind::String)) {
         print_string(member.first.text());
       } else {

@@ -41,13 +41,10 @@ Members keyed(const Value& subject, const Value& path, const Value& case_sensiti
   return entries;
 }
 
-Value in_order(Members entries, bool descending) {
-  std::ranges::stable_sort(entries, [&](const auto& a, const auto& b) {
-    return a.first != b.first && (descending ? b.first.compare(a.first) : a.first.compare(b.first)) < 0;
-  });
+Value in_order(const Members& entries, bool descending) {
   Items items;
   items.reserve(entries.size());
-  for (const auto& [key, item] : entries) items.push_back(item);
+  for (const auto& [key, item] : sorted_by_key(entries, descending)) items.push_back(item);
   return Value(std::move(items));
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <map>
 
 #include <fmt/core.h>
 
@@ -215,6 +216,16 @@ void set_member(Members& members, const Value& key, Value value) {
   } else {
     members.emplace_back(key, std::move(value));
   }
+}
+
+// A tree is metered, and stays sound when NaN makes the order inconsistent.
+Members sorted_by_key(const Members& entries, bool descending) {
+  const auto precedes = [descending](const Value& a, const Value& b) {
+    return a != b && (descending ? b.compare(a) : a.compare(b)) < 0;
+  };
+  std::multimap<Value, Value, decltype(precedes), Metered<std::pair<const Value, Value>>> tree(precedes);
+  for (const auto& entry : entries) tree.insert(entry);
+  return {tree.begin(), tree.end()};
 }
 
 }  // namespace bitfold::jinja

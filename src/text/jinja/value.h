@@ -114,5 +114,7 @@ class Value {
 /// Null if there is no such key.
 const Value* find_member(const Members& members, const Value& key);
 void set_member(Members& members, const Value& key, Value value);
+/// Keys may repeat here, and equal ones keep their order.
+Members sorted_by_key(const Members& entries, bool descending = false);
 
 }  // namespace bitfold::jinja
