@@ -62,6 +62,8 @@ def measure(model: Path, arguments: argparse.Namespace) -> None:
         f"--slots={arguments.streams}",
         "--json",
     ]
+    if arguments.isa:
+        command.append(f"--isa={arguments.isa}")
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
             assert server.stdout is not None
@@ -85,6 +87,7 @@ def main() -> None:
     parser.add_argument("--model", type=Path, help="serve this checkpoint, and not a random one")
     parser.add_argument("--shape", default="qwen3-0.6b")
     parser.add_argument("--method", default="quanto:qint8")
+    parser.add_argument("--isa")
     parser.add_argument("--sampling", choices=SAMPLINGS, action="append")
     parser.add_argument("--streams", type=int, default=8)
     parser.add_argument("--prompt", type=int, default=8)
