@@ -11,22 +11,28 @@ from oracle import REAL_MODEL, ROOT, SHARED
 
 
 class Program:
-    def __init__(self, path):
+    def __init__(self, path, launcher=None):
         self.path = path
+        self.launcher = launcher or os.environ.get("BITFOLD_EMULATOR", "").split()
+
+    def under(self, launcher):
+        return Program(self.path, launcher)
+
+    def command(self, arguments):
+        return [*self.launcher, self.path, *map(str, arguments)]
 
     def sibling(self, name):
         """Another program of the same build."""
         return Program(Path(self.path).with_name(name))
 
     def __call__(self, *arguments, status=0):
-        emulator = os.environ.get("BITFOLD_EMULATOR", "").split()
-        result = subprocess.run([*emulator, self.path, *map(str, arguments)], capture_output=True, text=True)
+        result = subprocess.run(self.command(arguments), capture_output=True, text=True)
         assert result.returncode == status, result.stderr
         return result
 
     def start(self, *arguments):
         return subprocess.Popen(
-            [self.path, *map(str, arguments)], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+            self.command(arguments), stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
         )
 
     def peak_megabytes(self, *arguments, status=0):
@@ -36,7 +42,7 @@ class Program:
             "_, status, usage = os.wait4(child, 0);"
             "print('', os.waitstatus_to_exitcode(status), usage.ru_maxrss)"
         )
-        command = [sys.executable, "-S", "-c", meter, self.path, *map(str, arguments)]
+        command = [sys.executable, "-S", "-c", meter, *self.command(arguments)]
         result = subprocess.run(command, capture_output=True, text=True, timeout=300)
         actual_status, kibibytes = map(int, result.stdout.split()[-2:])
         assert actual_status == status, result.stderr

@@ -120,8 +120,9 @@ void refuse_extras(const Suspect& suspect, bool all_claimed) {
     const std::string_view rest = name.substr(owner.size());
     if (parts.contains(name) || suspect.is_faulty(owner) || rest == ".bias") return false;
     if (modules.contains(owner)) return true;
-    // Tools leave scalars and RoPE's frequencies behind as a matter of course.
-    if (rest == ".weight" || tensor.shape.empty() || name.ends_with(".inv_freq")) return false;
+    // Tools leave scalars, empty tensors and RoPE's frequencies behind as a matter of course.
+    const bool is_trivial = tensor.shape.empty() || tensor.elements() == 0;
+    if (rest == ".weight" || is_trivial || name.ends_with(".inv_freq")) return false;
     if (all_claimed || !owner.empty()) return true;
     const bool bare_codes =
         name.ends_with(".weight") && (tensor.dtype == DType::I8 || tensor.dtype == DType::U8);

@@ -21,7 +21,7 @@ def digest(folder):
 
 @pytest.fixture(scope="module")
 def source(tmp_path_factory):
-    return Tiny(tmp_path_factory.mktemp("source") / "model", layers=8, hidden=512, mlp=1024).folder
+    return Tiny(tmp_path_factory.mktemp("source") / "model", layers=12, hidden=512, mlp=1024).folder
 
 
 @pytest.fixture(scope="module")
@@ -32,18 +32,15 @@ def whole(bitfold, source):
     return {method: source.with_name(method) for method in (OLD, NEW)}
 
 
-def stopped_while_writing(bitfold, source, out):
-    """Compresses over `out`, and is stopped before it has read its first module's worth."""
-    while True:
-        process = bitfold.start("compress", source, out, "--method", NEW, "--force", "--threads", 1)
-        draft = out.with_name(f".{out.name}.partial") / "draft" / "model.safetensors"
-        while process.poll() is None and not draft.exists():
-            pass
-        process.send_signal(signal.SIGSTOP)
-        if draft.exists():
-            return process
-        process.kill()
-        process.communicate()
+def stopped_while_writing(bitfold, source, out, seen_at=None):
+    """Compresses over `out`, and is stopped as it starts to write. This process sees `out` at `seen_at`."""
+    process = bitfold.start("compress", source, out, "--method", NEW, "--force", "--threads", 1)
+    draft = (seen_at or out).with_name(".out.partial") / "draft" / "model.safetensors"
+    os.setpriority(os.PRIO_PROCESS, process.pid, 19)
+    while not draft.exists():
+        assert process.poll() is None, process.stderr.read()
+    process.send_signal(signal.SIGSTOP)
+    return process
 
 
 def test_fifty_kills(bitfold, source, whole, tmp_path):
@@ -72,30 +69,30 @@ def test_fifty_kills(bitfold, source, whole, tmp_path):
 
 
 @pytest.fixture
-def small_disk(tmp_path):
-    """A file system of 80 MB, which lasts as long as the process that holds it."""
+def small_disk(bitfold, tmp_path):
+    """A program for which `tmp_path` is a file system of 80 MB, and where this process sees that."""
     script = 'mount -t tmpfs -o size=80m none "$0" && echo ready && read _'
     command = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, tmp_path]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
         if not holder.stdout.readline():
             pytest.skip("this machine does not let a test mount a small file system")
-        os.chdir(f"/proc/{holder.pid}/root{tmp_path}")
-        yield Path()
-        os.chdir(tmp_path)
+        enter = ["nsenter", f"--target={holder.pid}", "--user", "--mount", "--preserve-credentials"]
+        yield bitfold.under(enter), Path(f"/proc/{holder.pid}/root{tmp_path}")
 
 
-def test_a_disk_that_fills(bitfold, source, whole, small_disk):
-    out, filler = small_disk / "out", small_disk / "filler"
+def test_a_disk_that_fills(source, whole, small_disk, tmp_path):
+    bitfold, disk = small_disk
+    out, filler = disk / "out", disk / "filler"
     shutil.copytree(whole[OLD], out)
-    process = stopped_while_writing(bitfold, source, out)
-    filler.write_bytes(bytes(shutil.disk_usage(small_disk).free))
+    process = stopped_while_writing(bitfold, source, tmp_path / "out", seen_at=out)
+    filler.write_bytes(bytes(shutil.disk_usage(disk).free))
     process.send_signal(signal.SIGCONT)
     assert "free some space" in process.communicate()[1]
     assert process.returncode == 1
     assert digest(out) == digest(whole[OLD])
-    assert sorted(small_disk.iterdir()) == [filler, out]
+    assert sorted(disk.iterdir()) == [filler, out]
 
-    command = ("compress", source, out, "--method", NEW, "--force")
+    command = ("compress", source, tmp_path / "out", "--method", NEW, "--force")
     assert "its disk has" in bitfold(*command, status=1).stderr
     filler.unlink()
     bitfold(*command)

@@ -205,7 +205,7 @@ def test_names_cannot_drive_the_terminal_and_code_is_not_run(bitfold, tmp_path):
     results = [
         bitfold("compress", tiny.folder, out, "--method", "quanto"),
         bitfold("inspect", out),
-        bitfold("verify", out, "--source", tiny.folder, status=1),
+        bitfold("verify", out, "--source", tiny.folder),
         bitfold("inspect", out, "--json"),
     ]
     for result in results:
