@@ -171,7 +171,7 @@ void bind_layers(nb::module_& module) {
           WithoutGil());
   nb::class_<Layers::CompressedWeight>(module, "CompressedWeight")
       .def_ro("module", &Layers::CompressedWeight::module)
-      .def_ro("scheme", &Layers::CompressedWeight::scheme)
+      .def_ro("is_linear", &Layers::CompressedWeight::is_linear)
       .def_ro("shape", &Layers::CompressedWeight::shape);
   nb::class_<Layers::PlainTensor>(module, "PlainTensor")
       .def_ro("name", &Layers::PlainTensor::name)

@@ -34,6 +34,8 @@ class BITFOLD_API Layers {
     std::string module;  ///< without ".weight"
     std::string scheme;  ///< in the method's own words: "qint8"
     std::vector<size_t> shape;
+    /// Whether `layer` takes it. If not, as for a convolution, there is `decode`.
+    bool is_linear;
   };
 
   struct PlainTensor {

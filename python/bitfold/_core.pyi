@@ -32,7 +32,7 @@ class Layer:
 
 class CompressedWeight:
     module: str
-    scheme: str
+    is_linear: bool
     shape: list[int]
 
 class PlainTensor:

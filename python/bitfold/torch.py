@@ -73,7 +73,7 @@ class _Stored:
 
     shape: list[int]
     read: Callable[[], torch.Tensor]
-    compressed_module: str | None = None
+    compressed: _core.CompressedWeight | None = None
 
 
 def _read(layers: _core.Layers, stored: _core.PlainTensor) -> torch.Tensor:
@@ -89,7 +89,7 @@ def _decode(layers: _core.Layers, stored: _core.CompressedWeight) -> torch.Tenso
 def _contents(layers: _core.Layers) -> dict[str, _Stored]:
     plain = {each.name: _Stored(each.shape, partial(_read, layers, each)) for each in layers.plain_tensors()}
     return plain | {
-        f"{each.module}.weight": _Stored(each.shape, partial(_decode, layers, each), each.module)
+        f"{each.module}.weight": _Stored(each.shape, partial(_decode, layers, each), each)
         for each in layers.compressed_weights()
     }
 
@@ -167,12 +167,12 @@ def load_into(model: _Model, checkpoint: _linear.Checkpoint | Name, **options: O
     linears = {}
     for name, each in stored.items():
         module = name.removesuffix(".weight")
-        if each.compressed_module is not None and _is_replaceable(model, module):
-            linears[module] = Linear(_linear.Linear(checkpoint, each.compressed_module), tensors[name].dtype)
+        if each.compressed and each.compressed.is_linear and _is_replaceable(model, module):
+            linears[module] = Linear(_linear.Linear(checkpoint, each.compressed.module), tensors[name].dtype)
 
     # Tied tensors are one object, and stay one.
-    sources = {id(tensors[name]): each for name, each in stored.items() if each.compressed_module}
-    sources |= {id(tensors[name]): each for name, each in stored.items() if not each.compressed_module}
+    sources = {id(tensors[name]): each for name, each in stored.items() if each.compressed}
+    sources |= {id(tensors[name]): each for name, each in stored.items() if not each.compressed}
     kept = {name: old for name, old in tensors.items() if name.rpartition(".")[0] not in linears}
     distinct = {id(old): old for old in kept.values() if id(old) in sources}
     values = {key: _like(old, sources[key].read()) for key, old in distinct.items()}

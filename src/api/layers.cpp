@@ -24,6 +24,12 @@ struct Layers::State {
     return weights.reader()->description().modules;
   }
 
+  /// A Conv1D counts only if its format has stored it output by output.
+  bool is_linear(const CompressedModule& module) const {
+    return module.dense_shape.size() == 2 && module.weight_count() > 0 &&
+           (module.transposed || !names_conv1d(weights.checkpoint(), module.name));
+  }
+
   [[noreturn]] void fail(const std::string& cause) const {
     throw Error(weights.checkpoint().path().string(), cause, "`bitfold inspect` lists its modules");
   }
@@ -66,7 +72,7 @@ std::vector<Layers::CompressedWeight> Layers::compressed_weights() const {
   std::vector<CompressedWeight> weights;
   weights.reserve(state_->modules().size());
   for (const CompressedModule& module : state_->modules()) {
-    weights.push_back({module.name, module.scheme, module.dense_shape});
+    weights.push_back({module.name, module.scheme, module.dense_shape, state_->is_linear(module)});
   }
   return weights;
 }
@@ -98,11 +104,9 @@ Layer Layers::layer(const std::string& module) const {
   const CompressedModule found =
       compressed != nullptr
           ? *compressed
-          : CompressedModule{.dense_shape = weights.checkpoint().at(module + ".weight").shape};
-  const bool is_dense_conv1d = compressed == nullptr && names_conv1d(weights.checkpoint(), module);
-  if (found.dense_shape.size() != 2 || found.weight_count() == 0 || is_dense_conv1d) {
-    state_->fail(fmt::format("its module {} is not a Linear", module));
-  }
+          : CompressedModule{.name = module,
+                             .dense_shape = weights.checkpoint().at(module + ".weight").shape};
+  if (!state_->is_linear(found)) state_->fail(fmt::format("its module {} is not a Linear", module));
   const std::scoped_lock lock(state_->running);
   return Layer(std::make_shared<const Layer::State>(
       Layer::State{state_, module, weights.linear({found.in_features(), {{module, found.out_features()}}})}));

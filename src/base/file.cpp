@@ -13,6 +13,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/arithmetic.h"
+#include "base/buffer.h"
 #include "base/staging.h"
 #include "base/strings.h"
 #include "bitfold/error.h"
@@ -149,9 +151,11 @@ MappedFile::~MappedFile() {
 }
 
 void MappedFile::release(std::span<const std::byte> part) const {
-  static const auto page_size = static_cast<size_t>(sysconf(_SC_PAGESIZE));
-  const size_t lead = static_cast<size_t>(part.data() - bytes_.data()) % page_size;
-  madvise(const_cast<std::byte*>(part.data() - lead), part.size() + lead, MADV_DONTNEED);
+  // One access can map a whole huge page of the file, neighbours included, so whole ones are dropped.
+  const auto offset = static_cast<size_t>(part.data() - bytes_.data());
+  const size_t first = offset / kHugePage * kHugePage;
+  const size_t end = std::min(round_up(offset + part.size(), kHugePage), bytes_.size());
+  madvise(const_cast<std::byte*>(bytes_.data() + first), end - first, MADV_DONTNEED);
 }
 
 std::string read_text(const fs::path& path, LineEnds line_ends) {

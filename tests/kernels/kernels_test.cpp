@@ -202,10 +202,17 @@ TEST_P(Kernels, GroupedProductAtEveryWidthAndGroupSize) {
           weights.view().slice_rows(first, rows), {&bias[first], &bias[first] + rows}, random, runtime));
     }
     Matrix x = random_matrix(1 + trial / 5, weights.columns(), random);
+    // Values that rounding leaves as they are: each block has a step of its own, and starts at 127 of them.
+    float step = 0;
+    for (size_t i = 0; i < x.values().size(); ++i) {
+      const bool starts_block = i % group % kBlockColumns == 0;
+      if (starts_block) step = x.values()[i] / 127;
+      x.values()[i] = step * (starts_block ? 127 : static_cast<float>(random() % 255) - 127);
+    }
     if (trial % 2 == 0) std::ranges::fill(x.row(0), -3);  // with row 0, the worst case for 16-bit sums
 
     const Matrix y = apply_guarded(*grouped_linear(std::move(matrices), runtime), x);
-    ASSERT_LT(relative_l2(y, plain_product(x, weights, bias)), 0.015) << "trial " << trial;
+    ASSERT_LT(relative_l2(y, plain_product(x, weights, bias)), 1e-4) << "trial " << trial;
   }
 }
 

@@ -102,14 +102,27 @@ TEST_F(DecoderTest, RefusesWhatItCannotRunByNameButCompressesIt) {
       {R"({"rope_scaling": {"rope_type": "longrope"}})", "longrope"},
       {R"({"partial_rotary_factor": 0.5})", "partial RoPE"},
       {R"({"hidden_act": "gelu"})", "gelu"},
-      {R"({"attention_bias": true})", "q_proj.bias is missing"},
-      {R"({"num_hidden_layers": 3})", "layers.2"},
-      {R"({"num_key_value_heads": 0})", "num_key_value_heads"},
-      {R"({"intermediate_size": 128})", "[136, 72], not [128, 72]"}};
+      {R"({"num_key_value_heads": 0})", "num_key_value_heads"}};
   for (const auto& cause : causes) {
     const fs::path model = write("llama", cause.first);
     const fs::path compressed = model.string() + "-qint8";
     compress_to(model, compressed, "quanto");
+    EXPECT_THAT([&] { run_model(model, {1}); }, fails_with(cause.second));
+    EXPECT_THAT([&] { run_model(compressed, {1}); }, fails_with(cause.second));
+  }
+}
+
+TEST_F(DecoderTest, RefusesWeightsThatDoNotFitTheConfig) {
+  const fs::path compressed = folder / "compressed";
+  compress_to(write("llama"), compressed, "quanto");
+  const std::map<std::string, std::string> causes = {
+      {R"({"attention_bias": true})", "q_proj.bias is missing"},
+      {R"({"num_hidden_layers": 3})", "layers.2"},
+      {R"({"intermediate_size": 128})", "[136, 72], not [128, 72]"}};
+  for (const auto& cause : causes) {
+    const fs::path model = write("llama", cause.first);
+    write_text(compressed / "config.json", bytes_of(model / "config.json"));
+    EXPECT_THAT([&] { compress_to(model, folder / "refused", "quanto"); }, fails_with(cause.second));
     EXPECT_THAT([&] { run_model(model, {1}); }, fails_with(cause.second));
     EXPECT_THAT([&] { run_model(compressed, {1}); }, fails_with(cause.second));
   }

@@ -85,7 +85,8 @@ def test_a_disk_that_fills(source, whole, small_disk, tmp_path):
     out, filler = disk / "out", disk / "filler"
     shutil.copytree(whole[OLD], out)
     process = stopped_while_writing(bitfold, source, tmp_path / "out", seen_at=out)
-    filler.write_bytes(bytes(shutil.disk_usage(disk).free))
+    with pytest.raises(OSError, match="No space"):
+        filler.write_bytes(bytes(80 << 20))
     process.send_signal(signal.SIGCONT)
     assert "free some space" in process.communicate()[1]
     assert process.returncode == 1

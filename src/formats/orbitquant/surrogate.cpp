@@ -105,7 +105,7 @@ bool narrows_by_token(const Pairing& pairing, size_t width, ByteProducts product
   const double usual_peak = std::sqrt(2 * std::log(static_cast<double>(width))) - 0.3;  // in deviations
   const double error = std::pow(usual_peak / kLargestByte, 2) / 12;
   return std::ranges::all_of(pairing.weights, [&](const Surrogate* weights) {
-    return error + weights->error < kTolerance * kTolerance;
+    return weights->codes.size() <= 16 && error + weights->error < kTolerance * kTolerance;
   });
 }
 

@@ -40,8 +40,9 @@ struct Pairing {
 Pairing pair_surrogates(const Surrogates& activations, std::span<const Surrogates* const> weights,
                         ByteProducts products);
 
-/// Whether fine codes may be narrowed to bytes with a scale for each token. A token's peak is well below the
-/// codebook's, so that is finer than any one surrogate. The layer stays within 0.01 of its definition.
+/// Whether, against weights of up to 4 bits, fine codes may be narrowed to bytes with a scale for each token.
+/// A token's peak is well below the codebook's, so that is finer than any one surrogate. The layer stays
+/// within 0.01 of its definition.
 bool narrows_by_token(const Pairing& pairing, size_t width, ByteProducts products);
 
 }  // namespace bitfold::orbitquant

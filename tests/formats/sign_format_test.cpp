@@ -1,0 +1,184 @@
+// The worked example of docs/adding-a-format.md: a whole format, which keeps each weight's sign and each
+// row's mean magnitude. It is not in the table of formats, since no other tool reads it.
+#include <cmath>
+
+#include <gtest/gtest.h>
+
+#include "formats/format.h"
+#include "jobs/compress.h"
+#include "kernels/integer_linear.h"
+#include "support/models.h"
+#include "support/temp_folder.h"
+
+namespace bitfold::sign {
+namespace {
+
+// 1. What is stored.
+
+constexpr const char* kMethod = "sign";
+constexpr const char* kManifestFile = "sign.json";
+constexpr std::string_view kBitsSuffix = ".signs";
+
+/// A set bit is a positive weight. The first column is the lowest bit.
+std::vector<TensorSpec> stored_tensors(const std::string& module, size_t rows, size_t columns) {
+  return {{module + std::string(kBitsSuffix), DType::U8, {rows, columns / 8}},
+          {module + ".scales", DType::F32, {rows}}};
+}
+
+// 2. Writing.
+
+class SignEncoder final : public Encoder {
+ public:
+  SignEncoder(const Checkpoint& source, const Recipe& recipe) : plan_{.description = {kMethod}} {
+    const auto takes = [](const Module& module) {
+      return module.kind == ModuleKind::Linear && module.in_features() % 8 == 0;
+    };
+    for (const Module& module : select_modules(source, recipe, takes)) {
+      if (!takes(module)) module.weight->fail("is not a Linear of whole bytes", "leave it out of --include");
+      plan_.add(module, kMethod, stored_tensors(module.name, module.out_features(), module.in_features()));
+    }
+  }
+
+  const Plan& plan() const override { return plan_; }
+
+  ModuleOutcome encode(size_t index, const EncodeContext& context) override {
+    const Module& module = plan_.sources[index];
+    const std::vector<TensorSpec>& tensors = plan_.description.modules[index].tensors;
+    context.runtime.pool.for_each(module.out_features(), [&](size_t row) {
+      std::vector<float> weights(module.in_features());
+      std::vector<uint8_t> bits(weights.size() / 8);
+      module.read_outputs(row, weights);
+      float scale = 0;
+      for (size_t i = 0; i < weights.size(); ++i) {
+        scale += std::abs(weights[i]) / static_cast<float>(weights.size());
+        if (weights[i] > 0) bits[i / 8] |= static_cast<uint8_t>(1 << i % 8);
+      }
+      if (!std::isfinite(scale)) module.weight->fail_not_finite(row);
+      context.writer.write(tensors[0].name, row * bits.size(), std::span(bits));
+      context.writer.write_floats(tensors[1].name, row, {&scale, 1});
+    });
+    return {};
+  }
+
+  void finish(const fs::path& folder) override {
+    write_text(folder / kManifestFile, R"({"method": "sign"})");
+  }
+
+ private:
+  Plan plan_;
+};
+
+// 3. Reading and running.
+
+class SignReader final : public Reader {
+ public:
+  SignReader(const Checkpoint& checkpoint, JsonView manifest)
+      : checkpoint_(checkpoint), manifest_(std::move(manifest)) {
+    for (const Tensor& bits : checkpoint.tensors()) {
+      if (!bits.name.ends_with(kBitsSuffix)) continue;
+      const std::string name = bits.name.substr(0, bits.name.size() - kBitsSuffix.size());
+      checkpoint.passes(name, [&] {
+        const Shape shape = {bits.rows(), 8 * bits.columns()};
+        const std::vector<TensorSpec> tensors = stored_tensors(name, shape[0], shape[1]);
+        for (const TensorSpec& spec : tensors)
+          checkpoint.at(spec.name).expect_dtype(spec.dtype).expect_shape(spec.shape);
+        description_.modules.push_back(
+            {.name = name, .scheme = kMethod, .dense_shape = shape, .tensors = tensors});
+      });
+    }
+  }
+
+  const Description& description() const override { return description_; }
+  JsonView manifest() const override { return manifest_; }
+
+  void decode(const CompressedModule& module, size_t first_row, Floats rows) const override {
+    std::vector<uint8_t> codes(rows.columns);
+    std::vector<float> scales(rows.rows);
+    checkpoint_.at(module.tensors[1].name).read_rows(first_row, scales);
+    for (size_t row = 0; row < rows.rows; ++row) {
+      read_codes(module, first_row + row, codes);
+      for (size_t i = 0; i < codes.size(); ++i) rows.row(row)[i] = codes[i] == 1 ? scales[row] : -scales[row];
+    }
+  }
+
+  LinearPtr tuned_linear(std::span<const Projection> projections, Runtime& runtime) const override {
+    std::vector<IntegerMatrix> matrices;
+    matrices.reserve(projections.size());
+    for (const Projection& projection : projections) {
+      const CompressedModule& module = projection.module;
+      const auto read_row = [&](size_t row, std::span<uint8_t> codes) { read_codes(module, row, codes); };
+      matrices.emplace_back(module.in_features(), Alphabet{-1, 1}, read_row,
+                            checkpoint_.at(module.tensors[1].name).floats(), projection.bias, runtime);
+    }
+    return integer_linear(std::move(matrices), fine_rounding(runtime.isa), runtime);
+  }
+
+ private:
+  void read_codes(const CompressedModule& module, size_t row, std::span<uint8_t> codes) const {
+    const std::byte* bits = checkpoint_.at(module.tensors[0].name).row_data(row);
+    for (size_t i = 0; i < codes.size(); ++i)
+      codes[i] = std::to_integer<uint8_t>(bits[i / 8] >> i % 8 & std::byte{1});
+  }
+
+  const Checkpoint& checkpoint_;
+  JsonView manifest_;
+  Description description_{kMethod};
+};
+
+// 4. The format.
+
+class SignFormat final : public Format {
+ public:
+  const MethodInfo& info() const override {
+    static const MethodInfo info = {
+        .name = kMethod, .summary = "one bit a weight", .presets = {"1bit"}, .own_files = {kManifestFile}};
+    return info;
+  }
+
+  std::unique_ptr<Reader> open(const Checkpoint& checkpoint) const override {
+    const std::optional<JsonView> manifest = checkpoint.side_json(kManifestFile);
+    return manifest ? std::make_unique<SignReader>(checkpoint, *manifest) : nullptr;
+  }
+
+  std::optional<Description> describe(const JsonView& manifest) const override {
+    if (manifest.string_or("method", "") != kMethod) return std::nullopt;
+    return Description{kMethod};
+  }
+
+  std::unique_ptr<Encoder> plan(const Checkpoint& source, const Recipe& recipe) const override {
+    return std::make_unique<SignEncoder>(source, recipe);
+  }
+};
+
+TEST(WorkedExample, CompressesDecodesAndMultiplies) {
+  const test::TempFolder folder;
+  test::write_tiny_model(folder / "dense");
+  const SignFormat format;
+  Runtime runtime;
+  compress({.source = folder / "dense", .destination = {folder / "small"}, .format = &format}, runtime,
+           Reporter::silent());
+
+  const Checkpoint small(folder / "small");
+  const std::unique_ptr<Reader> reader = format.open(small);
+  EXPECT_EQ(format.describe(reader->manifest())->method, kMethod);
+  ASSERT_EQ(reader->description().modules.size(), 14);
+  EXPECT_LT(*reader->description().bits_per_weight(), 1.5);
+
+  const CompressedModule& module = reader->description().modules.front();
+  const Matrix decoded = reader->decode_all(module, runtime.pool);
+  const std::vector<float> source = Checkpoint(folder / "dense").at(module.name + ".weight").floats();
+  // Signs keep 2/π of a normal distribution's power.
+  EXPECT_NEAR(test::relative_l2(decoded, {source.data(), decoded.rows(), decoded.columns()}), 0.6, 0.05);
+
+  std::mt19937 random(1);
+  const Matrix x = test::random_matrix(9, module.in_features(), random);
+  Matrix exact(9, module.out_features());
+  Matrix tuned(9, module.out_features());
+  const Projection projection{module, {}};
+  reader->exact_linear(projection, runtime)->apply(x, exact);
+  reader->tuned_linear({&projection, 1}, runtime)->apply(x, tuned);
+  EXPECT_LT(test::relative_l2(tuned, exact), 1e-3);
+}
+
+}  // namespace
+}  // namespace bitfold::sign
