@@ -33,6 +33,7 @@ void Tensor::read_rows(size_t first_row, std::span<float> values) const {
 std::vector<float> Tensor::floats() const {
   std::vector<float> values(elements());
   read_rows(0, values);
+  release();
   return values;
 }
 

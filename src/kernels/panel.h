@@ -14,7 +14,7 @@ constexpr size_t kPanelRows = 16;
 
 /// Up to this many tokens, a product is bound by memory and reads the weights as they are. Beyond it, it pays
 /// to unpack each panel once.
-constexpr size_t kStreamingTokens = 4;
+constexpr size_t kStreamingTokens = 8;
 
 /// How many rows one task should take, given the size of a panel as the kernel will read it.
 constexpr size_t rows_per_task(size_t rows, size_t panel_bytes, size_t tokens, size_t threads) {

@@ -108,7 +108,7 @@ void multiply_sparse_panels(const uint8_t* lines, const IntegerPanels& weights, 
 
 void multiply_sparse(const IntegerPanels& weights, const IntegerTokens& x, Floats y, uint8_t* scratch) {
   if (y.rows <= kStreamingTokens) {
-    return multiply_sparse_panels<kStreamingTokens, PackedPairs>(weights.lines, weights, x, y);
+    return multiply_sparse_panels<4, PackedPairs>(weights.lines, weights, x, y);
   }
   const size_t panels = ceil_div(weights.rows, kPanelRows);
   unpack_pairs(weights.lines, panels * weights.padded_columns / kSparseBlockColumns, scratch);
