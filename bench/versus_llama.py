@@ -80,19 +80,24 @@ class Contest:
         layer.mkdir(exist_ok=True)
         weights = np.random.default_rng(0).standard_normal((4096, 4096), dtype=np.float32)
         save_file({"proj.weight": weights}, layer / "model.safetensors")
-        flags = ("--benchmark_format=json", "--benchmark_repetitions=5")
-        runs = json.loads(
-            run(BUILD / "bitfold-time-layer", self.model("layer", "quanto:qint8"), "proj", 512, *flags)
+        model = self.model("layer", "quanto:qint8")
+
+        def product_and_limits() -> tuple[float, float, float]:
+            timing = json.loads(
+                run(BUILD / "bitfold-time-layer", model, "proj", 512, "--benchmark_format=json")
+            )
+            limits = json.loads(run(BUILD / "bitfold-limits"))
+            return timing["benchmarks"][0]["MAC"], limits["int8_mac_per_s"], limits["float32_mac_per_s"]
+
+        # In turn, since a virtual machine's two processors may share a core for a while.
+        product, peak, float_peak = map(
+            statistics.median, zip(*(product_and_limits() for _ in range(5)), strict=True)
         )
-        product = next(
-            entry["MAC"] for entry in runs["benchmarks"] if entry.get("aggregate_name") == "median"
-        )
-        peak = self.limits["int8_mac_per_s"]
         print(f"bitfold: {self.limits['isa']}, {self.limits['threads']} threads")
         print(f"llama.cpp: {self.theirs.features}")
         rows = [
             ("Memory read", f"{self.limits['read_bytes_per_s'] / 1e9:.1f} GB/s"),
-            ("float32 peak", f"{self.limits['float32_mac_per_s'] / 1e9:.0f} GMAC/s"),
+            ("float32 peak", f"{float_peak / 1e9:.0f} GMAC/s"),
             ("int8 peak", f"{peak / 1e9:.0f} GMAC/s"),
             (
                 "`qint8`, 4096×4096, 512 tokens",
