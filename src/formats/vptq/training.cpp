@@ -13,6 +13,8 @@ constexpr size_t kVectorsPerTask = 256;
 // Samples are in vectors for each centroid, and the least ones in vectors.
 constexpr size_t kGrowthSample = 32;
 constexpr size_t kLeastGrowthSample = 4096;
+/// While a large codebook still grows, a thinner sample chooses nearly as well which cells to split.
+constexpr size_t kMostGrowthSample = 500'000;
 /// A round of growth splits one cell in this many.
 constexpr size_t kCellsPerSplit = 4;
 
@@ -140,7 +142,9 @@ Matrix Trainer::split(const Matrix& centroids, size_t size, Index index, const T
 
 void Trainer::grow_to(size_t size, Codebooks& codebooks, Matrix& centroids, Index index) {
   const auto settle = [&] {
-    Trial trial = attempt(codebooks, std::max(kGrowthSample * centroids.rows(), kLeastGrowthSample), 1);
+    const size_t sample = std::max(kGrowthSample * centroids.rows(), kLeastGrowthSample);
+    Trial trial =
+        attempt(codebooks, centroids.rows() < size ? std::min(sample, kMostGrowthSample) : sample, 1);
     recentre(centroids, index, 1, trial);
     return trial;
   };
