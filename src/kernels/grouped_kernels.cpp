@@ -71,7 +71,7 @@ template <size_t Tokens, class Source>
   for (size_t group = 0; group < grouping.groups; ++group, factors += 2 * kPanelRows) {
     F32 dots[Tokens][kVectors]{};
     for (size_t first = 0; first < grouping.padded_group(); first += kBlockColumns) {
-      typename SmallByteDot::Sum sums[Tokens][kVectors]{};
+      SmallByteDot::Sum sums[Tokens][kVectors]{};
       add_steps<SmallByteDot, kBlockColumns / kStepBytes>(sums, source, lines, x, x_stride);
       with_next_factors([&](auto token, auto v, F32 scale) {
         dots[token][v] =
@@ -114,7 +114,7 @@ const uint8_t* widen_factors(const GroupedPanels& weights, size_t panel, float* 
   const size_t count = weights.grouping.panel_factors();
   return with_element_type(weights.factor_type, start, [&](const auto* stored) {
     for (size_t i = 0; i < count; i += kLanes) {
-      __builtin_prefetch(stored + i + kPrefetchBytes / sizeof *stored);
+      __builtin_prefetch(reinterpret_cast<const std::byte*>(stored + i) + kPrefetchBytes);
       store(factors + i, load(stored + i));
     }
     return reinterpret_cast<const uint8_t*>(stored + count);
