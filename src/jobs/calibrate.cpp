@@ -164,9 +164,11 @@ void calibrate(const Weights& weights, std::span<const Window> text, Calibration
                FunctionRef<void(const std::string&, const InputStatistics&)> consume) {
   const DecoderConfig config(weights.checkpoint());
   std::vector<Matrix> streams = embed(weights.checkpoint(), config, text);
+  std::set<const MappedFile*> files;
+  for (const Tensor& tensor : weights.checkpoint().tensors()) files.insert(tensor.file.get());
   std::list<Probe> probes;
   const auto hand_over = [&] {
-    for (const Tensor& tensor : weights.checkpoint().tensors()) tensor.release();
+    for (const MappedFile* file : files) file->release(file->bytes());
     for (; !probes.empty(); probes.pop_front()) {
       const InputStatistics statistics = probes.front().finish(weights.checkpoint());
       for (const std::string& module : probes.front().modules()) consume(module, statistics);

@@ -224,7 +224,7 @@ class Interpreter {
       Value right = evaluate(chain.operands[i + 1]);
       Value result = apply(chain.operators[i], left, right);
       if (compares && !result.truth()) return false;
-      left = std::move(compares ? right : result);
+      left = compares ? right : result;
     }
     return compares ? true : left;
   }
