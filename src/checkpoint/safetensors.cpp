@@ -9,6 +9,7 @@
 #include <fmt/core.h>
 
 #include "base/arithmetic.h"
+#include "base/buffer.h"
 #include "base/json.h"
 #include "bitfold/error.h"
 
@@ -122,7 +123,12 @@ std::map<std::string, std::string> read_safetensors_metadata(const fs::path& pat
 SafetensorsLayout lay_out_safetensors(const std::vector<TensorSpec>& tensors) {
   std::vector<size_t> order(tensors.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::sort(order, {}, [&](size_t i) { return std::tie(tensors[i].dtype, tensors[i].name); });
+  // The format allows no gaps, so only this order aligns each tensor as far as its size does. Loaders use
+  // them in place, and torch's int8 product for AVX-512 crashes on weights that are not aligned.
+  std::ranges::sort(order, {}, [&](size_t i) {
+    const int alignment = std::countr_zero(tensors[i].byte_size() | kCacheLine);
+    return std::tuple(-alignment, tensors[i].dtype, std::string_view(tensors[i].name));
+  });
 
   SafetensorsLayout layout{.offsets = std::vector<uint64_t>(tensors.size())};
   std::string json = R"({"__metadata__":{"format":"pt"})";  // transformers 4 refuses a file without it
@@ -137,7 +143,6 @@ SafetensorsLayout lay_out_safetensors(const std::vector<TensorSpec>& tensors) {
   json += '}';
 
   // Starting the data on a cache line lets the kernels read dense weights in place at full speed.
-  constexpr size_t kCacheLine = 64;
   json.resize(round_up(kLengthBytes + json.size(), kCacheLine) - kLengthBytes, ' ');
   const uint64_t length = json.size();
   layout.header = std::string(reinterpret_cast<const char*>(&length), kLengthBytes) + json;

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "checkpoint/modules.h"
+#include "checkpoint/safetensors.h"
 #include "checkpoint/side_files.h"
 #include "checkpoint/tensor_writer.h"
 #include "support/errors.h"
@@ -52,6 +53,16 @@ TEST_F(CheckpointTest, ShardsRoundTripAndKeepGroupsTogether) {
 
   fs::remove(folder / "model-00001-of-00002.safetensors");
   EXPECT_THAT(opening(), fails_with("model-00001-of-00002.safetensors", "missing"));
+}
+
+TEST_F(CheckpointTest, SmallTensorsDoNotMisalignLargeOnes) {
+  const std::vector<TensorSpec> tensors = {{"a", DType::BF16, {}},
+                                           {"b", DType::I8, {3, 16}},
+                                           {"c", DType::I8, {4, 32}},
+                                           {"d", DType::F32, {3}},
+                                           {"e", DType::U8, {5}}};
+  const std::vector<uint64_t> at = lay_out_safetensors(tensors).offsets;
+  EXPECT_THAT((std::vector{at[0] % 2, at[1] % 16, at[2] % 64, at[3] % 4}), testing::Each(0));
 }
 
 TEST_F(CheckpointTest, ReadsAnUnalignedHeaderWithNoMetadata) {
