@@ -111,7 +111,7 @@ class Drawing {
   void fit_axes() {
     constexpr double kMargin = 0.17;  // in decades: enough that a tick is always in view
     double widest = chart_.landmark ? chart_.landmark->x : 0;
-    y_ = {INFINITY, -INFINITY, bottom_, kTop};
+    y_ = {HUGE_VAL, -HUGE_VAL, bottom_, kTop};
     for (const Chart::Series& series : series_) {
       for (const auto [x, y] : series.points) {
         widest = std::max(widest, x);
