@@ -5,7 +5,6 @@ activations are left out unless asked for: without VNNI they prefill over ten ti
 """
 
 import argparse
-import json
 import os
 import shutil
 import statistics
@@ -18,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from engines import bitfold
 from optimum.quanto import Calibration, freeze, qint8, quantize
 from transformers import AutoModelForCausalLM
 
@@ -28,11 +28,6 @@ BUILD = Path(__file__).resolve().parent.parent / "build"
 class Speeds:
     prefill: float
     decode: float
-
-
-def bitfold(*arguments: object) -> Any:
-    command = [str(word) for word in (BUILD / "bitfold", *arguments, "--json", "--quiet")]
-    return json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
 
 
 def seconds_of(work: Callable[[], object]) -> float:

@@ -9,6 +9,7 @@
 #include <fmt/core.h>
 
 #include "base/json_limits.h"
+#include "base/model_file.h"
 #include "bitfold/error.h"
 
 namespace bitfold {
@@ -66,18 +67,29 @@ void disguise_numbers(Json& value) {
   }
 }
 
-/// The library leaves U+0080 to U+009F as they are, and some terminals obey them.
-std::string with_controls_escaped(std::string_view json) {
-  std::string safe;
-  safe.reserve(json.size());
-  for (size_t i = 0; i < json.size(); ++i) {
-    if (json[i] == '\xC2' && (json[i + 1] & 0xE0) == 0x80) {
-      safe += fmt::format("\\u{:04x}", static_cast<uint8_t>(json[++i]));
+/// Takes the disguises off, and escapes U+0080 to U+009F, which the library does not and some terminals obey.
+std::string respelled(std::string_view json) {
+  std::string text;
+  text.reserve(json.size());
+  while (!json.empty()) {
+    const auto starts_here = [&](const PythonLiteral& literal) {
+      return json.starts_with("\"\\u0001") && json.starts_with(literal.quoted_disguise());
+    };
+    size_t length = 1;
+    if (const auto* literal = std::ranges::find_if(kPythonLiterals, starts_here);
+        literal != kPythonLiterals.end()) {
+      text += literal->spelling;
+      length = literal->quoted_disguise().size();
+    } else if (json[0] == '\xC2' && (json[1] & 0xE0) == 0x80) {
+      text += fmt::format("\\u{:04x}", static_cast<uint8_t>(json[1]));
+      length = 2;
     } else {
-      safe += json[i];
+      if (json[0] == '\\') length = 2;  // an escaped quote starts no string
+      text += json.substr(0, length);
     }
+    json.remove_prefix(length);
   }
-  return safe;
+  return text;
 }
 
 // The library's own builder searches an ordered object for every key that it adds, which takes minutes on a
@@ -162,10 +174,7 @@ class Builder final : public Json::json_sax_t {
 }  // namespace
 
 Json parse_json(std::string_view text, std::string_view origin) {
-  if (text.starts_with("version https://git-lfs")) {
-    throw Error(origin, "it is a Git LFS pointer, not the file itself",
-                "run `git lfs pull` in its repository");
-  }
+  refuse_lfs_pointer(text, origin);
   require_json_limits(text, origin);
   Builder builder(origin);
   Json::sax_parse(disguise_literals(text), &builder);
@@ -175,14 +184,7 @@ Json parse_json(std::string_view text, std::string_view origin) {
 std::string dump_json(const Json& value, int indent) {
   Json standard = value;
   disguise_numbers(standard);
-  std::string text = standard.dump(indent, ' ', false, Json::error_handler_t::replace);
-  for (const PythonLiteral& literal : kPythonLiterals) {
-    const std::string disguise = literal.quoted_disguise();
-    for (size_t at = text.find(disguise); at != text.npos; at = text.find(disguise, at)) {
-      text.replace(at, disguise.size(), literal.spelling);
-    }
-  }
-  return with_controls_escaped(text);
+  return respelled(standard.dump(indent, ' ', false, Json::error_handler_t::replace));
 }
 
 void write_json(const fs::path& path, const Json& value) { write_text(path, dump_json(value) + '\n'); }

@@ -8,8 +8,6 @@
 namespace bitfold {
 namespace {
 
-// The largest real files are tokenizers, of about 35 MB and two million values.
-constexpr uint64_t kMaxBytes = 64'000'000;
 constexpr size_t kMaxValues = 4'000'000;
 constexpr size_t kMaxDepth = 128;
 
@@ -20,7 +18,7 @@ constexpr size_t kMaxDepth = 128;
 }  // namespace
 
 void require_json_size(uint64_t bytes, std::string_view origin) {
-  if (bytes > kMaxBytes) refuse(origin, "is larger than " + format_bytes(kMaxBytes));
+  if (bytes > kMaxJsonBytes) refuse(origin, "is larger than " + format_bytes(kMaxJsonBytes));
 }
 
 void require_json_limits(std::string_view text, std::string_view origin) {

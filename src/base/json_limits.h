@@ -6,6 +6,9 @@
 
 namespace bitfold {
 
+/// The largest real files are tokenizers, of about 35 MB and two million values.
+constexpr uint64_t kMaxJsonBytes = 64'000'000;
+
 void require_json_size(uint64_t bytes, std::string_view origin);
 /// Its size, its depth and its count of values, in one quick pass.
 void require_json_limits(std::string_view text, std::string_view origin);

@@ -19,4 +19,9 @@ bool has_model_file(const fs::path& path) {
   return true;
 }
 
+void refuse_lfs_pointer(std::string_view contents, std::string_view origin) {
+  if (!contents.starts_with("version https://git-lfs")) return;
+  throw Error(origin, "it is a Git LFS pointer, not the file itself", "run `git lfs pull` in its repository");
+}
+
 }  // namespace bitfold

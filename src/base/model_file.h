@@ -9,4 +9,7 @@ namespace bitfold {
 /// results.
 bool has_model_file(const fs::path& path);
 
+/// Throws for what Git leaves in a file's place when it clones without LFS.
+void refuse_lfs_pointer(std::string_view contents, std::string_view origin);
+
 }  // namespace bitfold

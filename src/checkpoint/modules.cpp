@@ -13,7 +13,6 @@ namespace {
 using Words = std::span<const std::string_view>;
 using namespace std::string_view_literals;
 
-constexpr std::string_view kWeightSuffix = ".weight";
 constexpr std::array kHeadNames = {"lm_head"sv, "embed_out"sv};
 constexpr std::array kTokenEmbeddingNames = {"embed_tokens"sv,   "wte"sv,     "shared"sv, "word_embeddings"sv,
                                              "tok_embeddings"sv, "embed_in"sv};
@@ -76,11 +75,10 @@ const Tensor* find_tied_embedding(const Checkpoint& checkpoint) {
   };
   if (std::ranges::none_of(config->at("architectures").strings(), has_head)) return nullptr;
   for (const Tensor& tensor : checkpoint.tensors()) {
-    std::string_view name = tensor.name;
-    if (!name.ends_with(kWeightSuffix) || tensor.shape.size() != 2) continue;
-    name.remove_suffix(kWeightSuffix.size());
+    const std::optional<std::string> name = module_of_weight(tensor.name);
+    if (!name || tensor.shape.size() != 2) continue;
     // With no prefix the weights are a bare decoder's, whatever the config says.
-    if (contains(name, ".") && is_among(last_part(name), kTokenEmbeddingNames)) return &tensor;
+    if (contains(*name, ".") && is_among(last_part(*name), kTokenEmbeddingNames)) return &tensor;
   }
   return nullptr;
 }
@@ -110,6 +108,12 @@ void Module::read_outputs(size_t first_output, std::span<float> values) const {
   }
 }
 
+std::optional<std::string> module_of_weight(std::string_view tensor) {
+  constexpr std::string_view kSuffix = ".weight";
+  if (!tensor.ends_with(kSuffix)) return std::nullopt;
+  return std::string(tensor.substr(0, tensor.size() - kSuffix.size()));
+}
+
 bool names_head(std::string_view module) { return is_among(last_part(module), kHeadNames); }
 
 bool names_conv1d(const Checkpoint& checkpoint, std::string_view module) {
@@ -125,9 +129,9 @@ std::vector<Module> classify_modules(const Checkpoint& checkpoint) {
   const bool conv1d_model = uses_conv1d(checkpoint);
   std::vector<Module> modules;
   for (const Tensor& tensor : checkpoint.tensors()) {
-    if (!tensor.name.ends_with(kWeightSuffix) || tensor.shape.size() < 2 || tensor.elements() == 0) continue;
-    const std::string name = tensor.name.substr(0, tensor.name.size() - kWeightSuffix.size());
-    modules.push_back({name, classify(checkpoint, name, tensor, conv1d_model), &tensor});
+    const std::optional<std::string> name = module_of_weight(tensor.name);
+    if (!name || tensor.shape.size() < 2 || tensor.elements() == 0) continue;
+    modules.push_back({*name, classify(checkpoint, *name, tensor, conv1d_model), &tensor});
   }
   if (std::ranges::count(modules, ModuleKind::Head, &Module::kind) == 0) {
     if (const Tensor* embedding = find_tied_embedding(checkpoint)) {

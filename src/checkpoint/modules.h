@@ -2,6 +2,7 @@
 // place that infers the class, from a weight's name, its rank and the config.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -38,6 +39,9 @@ struct Module {
 
 /// Every module of a checkpoint, in the order in which a model would define them.
 std::vector<Module> classify_modules(const Checkpoint& checkpoint);
+
+/// "a.b" for "a.b.weight". Nothing for a tensor that is not a weight.
+std::optional<std::string> module_of_weight(std::string_view tensor);
 
 bool names_head(std::string_view module);
 /// For a compressed module, which has no weight left to classify.

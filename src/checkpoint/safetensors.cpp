@@ -11,6 +11,7 @@
 #include "base/arithmetic.h"
 #include "base/buffer.h"
 #include "base/json.h"
+#include "base/model_file.h"
 #include "bitfold/error.h"
 
 namespace bitfold {
@@ -29,9 +30,7 @@ constexpr std::string_view kDownloadFix = "download or copy the file again";
 std::string_view header_text(const MappedFile& file) {
   const std::string_view contents(reinterpret_cast<const char*>(file.bytes().data()), file.bytes().size());
   const std::string path = file.path().string();
-  if (contents.starts_with("version https://git-lfs")) {
-    throw Error(path, "it is a Git LFS pointer, not the weights", "run `git lfs pull` in its repository");
-  }
+  refuse_lfs_pointer(contents, path);
   if (contents.size() <= kLengthBytes) {
     throw Error(path, fmt::format("it is cut short at {} bytes", contents.size()), kDownloadFix);
   }

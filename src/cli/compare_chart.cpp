@@ -6,6 +6,7 @@
 #include <fmt/core.h>
 
 #include "base/strings.h"
+#include "text/unicode.h"
 
 namespace bitfold::cli {
 namespace {
@@ -43,7 +44,7 @@ double tick_step(double range) {
 std::string shortened(std::string name) {
   if (name.size() <= kLongestName) return name;
   size_t end = kLongestName - 1;
-  while (end > 0 && (name[end] & 0xC0) == 0x80) --end;  // not inside a character
+  while (end > 0 && is_continuation(name[end])) --end;
   return name.substr(0, end) + "…";
 }
 

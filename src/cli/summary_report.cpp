@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <set>
 
 #include <fmt/core.h>
@@ -49,14 +50,16 @@ struct Fold {
 /// Merges the rows of repeated layers, and puts a count after each name.
 std::vector<TableRow> fold(const std::vector<TableRow>& rows) {
   std::vector<std::vector<Fold>> namesakes;
+  std::map<std::string, size_t> name_places;
+  std::map<TableRow, size_t> pattern_places;
   for (const TableRow& row : rows) {
     TableRow pattern = row;
     pattern[0] = without_layer_numbers(row[0]);
-    auto folds = std::ranges::find(namesakes, pattern[0], [](const auto& all) { return all[0].pattern[0]; });
-    if (folds == namesakes.end()) folds = namesakes.emplace(folds);
-    auto found = std::ranges::find(*folds, pattern, &Fold::pattern);
-    if (found == folds->end()) found = folds->insert(found, {pattern});
-    found->names.push_back(row[0]);
+    const auto [name_place, is_new_name] = name_places.emplace(pattern[0], namesakes.size());
+    std::vector<Fold>& folds = is_new_name ? namesakes.emplace_back() : namesakes[name_place->second];
+    const auto [place, is_new] = pattern_places.emplace(pattern, folds.size());
+    if (is_new) folds.push_back({pattern});
+    folds[place->second].names.push_back(row[0]);
   }
   std::vector<TableRow> folded;
   for (const std::vector<Fold>& folds : namesakes) {

@@ -1,6 +1,7 @@
 #include "formats/module_names.h"
 
 #include <algorithm>
+#include <set>
 
 #include <fmt/core.h>
 
@@ -37,13 +38,12 @@ std::string without_layer_numbers(std::string_view name) {
 }
 
 void note_what_stays_dense(const std::vector<std::string>& names, Description& description) {
-  constexpr std::string_view kSuffix = ".weight";
   constexpr size_t kShown = 12;
+  std::set<std::string> seen;
   std::vector<std::string> folded;
-  for (std::string_view name : names) {
-    if (name.ends_with(kSuffix)) name.remove_suffix(kSuffix.size());
-    std::string pattern = without_layer_numbers(name);
-    if (std::ranges::count(folded, pattern) == 0) folded.push_back(std::move(pattern));
+  for (const std::string& name : names) {
+    const std::string pattern = without_layer_numbers(module_of_weight(name).value_or(name));
+    if (seen.insert(pattern).second) folded.push_back(pattern);
   }
   if (!folded.empty()) {
     description.notes.push_back("These stay dense: " + abridged_list(folded, kShown) + ".");

@@ -18,6 +18,14 @@ std::vector<device::Matrix> Reader::device_matrices(const Projection& projection
               "use --device cpu");
 }
 
+const CompressedModule* Reader::find(std::string_view module) const {
+  std::call_once(indexed_, [this] {
+    for (const CompressedModule& each : description().modules) by_name_.emplace(each.name, &each);
+  });
+  const auto entry = by_name_.find(module);
+  return entry == by_name_.end() ? nullptr : entry->second;
+}
+
 Matrix Reader::decode_all(const CompressedModule& module, ThreadPool& pool) const {
   constexpr size_t kRowsPerTask = 64;
   Matrix weights(module.out_features(), module.in_features());

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+#include <mutex>
 #include <span>
 #include <vector>
 
@@ -52,7 +54,13 @@ class Reader {
   /// Whether the tensor holds integers, whatever its label says.
   virtual bool holds_integers(const TensorSpec& /*tensor*/) const { return false; }
 
+  /// `Description::find` through an index, for callers that ask for every module in turn.
+  const CompressedModule* find(std::string_view module) const;
   Matrix decode_all(const CompressedModule& module, ThreadPool& pool) const;
+
+ private:
+  mutable std::once_flag indexed_;
+  mutable std::map<std::string_view, const CompressedModule*> by_name_;
 };
 
 }  // namespace bitfold

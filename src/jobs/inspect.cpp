@@ -1,7 +1,9 @@
 #include "jobs/inspect.h"
 
+#include <algorithm>
 #include <set>
 
+#include "base/json_limits.h"
 #include "base/strings.h"
 #include "bitfold/error.h"
 #include "formats/registry.h"
@@ -13,7 +15,10 @@ namespace {
 std::string without_table_bars(std::string_view text) {
   constexpr std::string_view kFrame = "| \t";
   std::string plain;
-  for (std::string_view line : split(text, '\n')) {
+  plain.reserve(text.size() + 1);
+  while (!text.empty()) {
+    std::string_view line = text.substr(0, text.find('\n'));
+    text.remove_prefix(std::min(line.size() + 1, text.size()));
     if (trim(line).starts_with('|')) {
       const bool is_rule = line.find_first_not_of("| \t:-") == line.npos;
       line = is_rule
@@ -26,7 +31,8 @@ std::string without_table_bars(std::string_view text) {
 }
 
 JsonView read_bare_manifest(const fs::path& path) {
-  return JsonView::parse(without_table_bars(read_text(path)), path.string());
+  const std::string text = without_table_bars(read_text(path));
+  return JsonView::parse(text, path.string());
 }
 
 /// A manifest that is a language model's config also tells the size of the embedding and the head.
@@ -50,9 +56,8 @@ Summary summarize_manifest(const JsonView& manifest) {
 
 // Going by the name spares reading gigabytes of weights as text, only to find that they are not JSON.
 bool names_checkpoint(const fs::path& path) {
-  constexpr uint64_t kMaxManifestBytes = 100'000'000;
   return fs::is_directory(path) || path.extension() == ".safetensors" ||
-         (fs::is_regular_file(path) && fs::file_size(path) > kMaxManifestBytes);
+         (fs::is_regular_file(path) && fs::file_size(path) > kMaxJsonBytes);
 }
 
 Summary inspect(const fs::path& path) {

@@ -87,7 +87,7 @@ const CompressedModule* StoredWeights::find_compressed(const LinearSpec::Part& p
 }
 
 const CompressedModule* StoredWeights::find_compressed(const std::string& module) const {
-  return reader_ ? reader_->description().find(module) : nullptr;
+  return reader_ ? reader_->find(module) : nullptr;
 }
 
 std::vector<float> StoredWeights::bias_of(const LinearSpec::Part& part, bool required) const {

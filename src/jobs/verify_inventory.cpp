@@ -20,7 +20,7 @@ class ExpectedWeights final : public Weights {
   const Checkpoint& checkpoint() const override { return suspect_.checkpoint; }
   Runtime& runtime() const override { return runtime_; }
   bool has_module(const std::string& module) const override {
-    return find_compressed(module) != nullptr || checkpoint().find(module + ".weight") != nullptr;
+    return suspect_.find_compressed(module) != nullptr || checkpoint().find(module + ".weight") != nullptr;
   }
 
   LinearPtr linear(const LinearSpec& spec) const override {
@@ -37,12 +37,8 @@ class ExpectedWeights final : public Weights {
   }
 
  private:
-  const CompressedModule* find_compressed(const std::string& module) const {
-    return suspect_.reader != nullptr ? suspect_.reader->description().find(module) : nullptr;
-  }
-
   void expect_weight(const std::string& name, const Shape& shape) const {
-    const CompressedModule* module = find_compressed(name);
+    const CompressedModule* module = suspect_.find_compressed(name);
     if (module == nullptr) {
       checkpoint().at(name + ".weight").expect_dense_float().expect_shape(shape);
     } else if (module->dense_shape != shape) {

@@ -7,6 +7,7 @@
 
 #include "base/arithmetic.h"
 #include "bitfold/error.h"
+#include "checkpoint/modules.h"
 #include "formats/module_names.h"
 #include "formats/registry.h"
 #include "jobs/verify_steps.h"
@@ -128,11 +129,8 @@ class SourceCheck {
  private:
   /// Whether it is the weight of a module that is compressed, or already known to be at fault.
   bool is_accounted_for(std::string_view tensor) const {
-    constexpr std::string_view kSuffix = ".weight";
-    if (!tensor.ends_with(kSuffix)) return false;
-    tensor.remove_suffix(kSuffix.size());
-    return suspect_.is_faulty(tensor) ||
-           (suspect_.reader != nullptr && suspect_.reader->description().find(tensor) != nullptr);
+    const std::optional<std::string> module = module_of_weight(tensor);
+    return module && (suspect_.is_faulty(*module) || suspect_.find_compressed(*module) != nullptr);
   }
 
   void measure(const std::string& name, const Rows& actual, const Rows& expected) {

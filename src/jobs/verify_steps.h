@@ -22,6 +22,9 @@ struct Suspect {
     if (reader == nullptr) return {};
     return reader->description().modules;
   }
+  const CompressedModule* find_compressed(std::string_view module) const {
+    return reader != nullptr ? reader->find(module) : nullptr;
+  }
   bool is_faulty(std::string_view module) const {
     return problems.state_of(module) == Problems::State::Faulty;
   }

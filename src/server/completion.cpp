@@ -17,10 +17,6 @@ Sampling sampling_for(const CompletionRequest& request, size_t index) {
   return sampling;
 }
 
-size_t count_characters(std::string_view text) {
-  return std::ranges::count_if(text, [](char byte) { return (byte & 0xC0) != 0x80; });
-}
-
 }  // namespace
 
 Completion::Completion(const ServedModel& model, const CompletionRequest& request, size_t index,

@@ -33,10 +33,7 @@ std::optional<Source> read_source(const fs::path& path) {
                 "check where it came from");
   }
   Source source{read_text(path), path.string()};
-  if (source.text.starts_with("version https://git-lfs")) {
-    throw Error(source.origin, "it is a Git LFS pointer, not the file itself",
-                "run `git lfs pull` in its repository");
-  }
+  refuse_lfs_pointer(source.text, source.origin);
   return source;
 }
 

@@ -62,7 +62,7 @@ class Matcher {
   int match(const pcre2_code* code, std::string_view text, size_t at, uint64_t& budget) {
     for (uint64_t steps = kFreeSteps, bytes = kFreeBytes;;) {
       size_t end = std::min<uint64_t>(at + bytes, text.size());
-      while (end < text.size() && (text[end] & 0xC0) == 0x80) ++end;
+      while (end < text.size() && is_continuation(text[end])) ++end;
       const uint32_t options = PCRE2_NO_UTF_CHECK | (end < text.size() ? PCRE2_PARTIAL_HARD : 0);
       pcre2_set_match_limit(context_.get(), static_cast<uint32_t>(steps));
       const int status = pcre2_match(code, units(text), end, at, options, data_.get(), context_.get());

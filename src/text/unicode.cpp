@@ -14,8 +14,6 @@
 namespace bitfold {
 namespace {
 
-constexpr bool is_continuation(char byte) { return (byte & 0xC0) == 0x80; }
-
 struct Sequence {
   enum class Kind { Whole, Unfinished, IllFormed };
   Kind kind;
@@ -119,6 +117,10 @@ std::string Utf8Assembler::push(std::string_view bytes, bool last) {
   }
   pending_.erase(0, pending_.size() - rest.size());
   return text;
+}
+
+size_t count_characters(std::string_view bytes) {
+  return bytes.size() - std::ranges::count_if(bytes, is_continuation);
 }
 
 char32_t pop_front(std::string_view& text) {

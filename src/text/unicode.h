@@ -27,6 +27,11 @@ constexpr size_t utf8_length(char lead) {
   return byte < 0x80 ? 1 : byte < 0xE0 ? 2 : byte < 0xF0 ? 3 : 4;
 }
 
+constexpr bool is_continuation(char byte) { return (byte & 0xC0) == 0x80; }
+
+/// Counts the bytes that start a character, so any bytes will do.
+size_t count_characters(std::string_view bytes);
+
 /// Removes the first character of `text`, which is not empty, and returns it.
 char32_t pop_front(std::string_view& text);
 

@@ -7,8 +7,8 @@
 
 #include "formats/registry.h"
 #include "jobs/compress.h"
+#include "jobs/forward.h"
 #include "jobs/stored_weights.h"
-#include "model/decoder.h"
 
 namespace bitfold::test {
 
@@ -61,13 +61,9 @@ std::vector<Token> random_tokens(size_t count) {
 Matrix run_model(const fs::path& model, const std::vector<Token>& tokens, const RuntimeOptions& options) {
   Runtime runtime(options);
   Decoder decoder(StoredWeights(model, runtime));
-  Sequence sequence = decoder.new_sequence();
-  Matrix outputs(tokens.size(), decoder.has_head() ? decoder.vocabulary_size() : decoder.config().hidden);
-  decoder.forward(sequence, tokens, [&](size_t first, ConstFloats hidden) {
-    if (decoder.has_head()) {
-      return decoder.head().apply(hidden, outputs.view().slice_rows(first, hidden.rows));
-    }
-    for (size_t i = 0; i < hidden.rows; ++i) std::ranges::copy(hidden.row(i), outputs.row(first + i).begin());
+  Matrix outputs(tokens.size(), output_width(decoder));
+  for_each_output(decoder, tokens, [&](size_t first, ConstFloats rows) {
+    for (size_t i = 0; i < rows.rows; ++i) std::ranges::copy(rows.row(i), outputs.row(first + i).begin());
   });
   return outputs;
 }

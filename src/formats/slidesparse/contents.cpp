@@ -13,8 +13,6 @@
 namespace bitfold::slidesparse {
 namespace {
 
-constexpr std::string_view kWeightSuffix = ".weight";
-
 /// Nothing if the module has a problem that `verify` has recorded.
 std::optional<StoredMatrix> checked(const Checkpoint& checkpoint, const std::string& module,
                                     FunctionRef<StoredMatrix()> open_matrix) {
@@ -25,6 +23,7 @@ std::optional<StoredMatrix> checked(const Checkpoint& checkpoint, const std::str
 void add(Contents& contents, std::optional<StoredMatrix> matrix, std::string scheme) {
   if (!matrix) return;
   contents.description.modules.push_back(matrix->describe(std::move(scheme)));
+  contents.index_by_name.emplace(matrix->name(), contents.matrices.size());
   contents.matrices.push_back(std::move(*matrix));
 }
 
@@ -32,9 +31,7 @@ void add(Contents& contents, std::optional<StoredMatrix> matrix, std::string sch
 std::vector<std::string> module_names(const Checkpoint& checkpoint) {
   std::vector<std::string> names;
   for (const Tensor& tensor : checkpoint.tensors()) {
-    if (tensor.name.ends_with(kWeightSuffix)) {
-      names.push_back(tensor.name.substr(0, tensor.name.size() - kWeightSuffix.size()));
-    }
+    if (const auto module = module_of_weight(tensor.name)) names.push_back(*module);
   }
   std::ranges::sort(names, precedes_in_model);
   return names;
@@ -201,9 +198,9 @@ std::optional<Contents> read_compressed_tensors(const Checkpoint& checkpoint) {
 
 }  // namespace
 
-const StoredMatrix* Contents::find(std::string_view module) const {
-  const auto found = std::ranges::find(matrices, module, &StoredMatrix::name);
-  return found == matrices.end() ? nullptr : &*found;
+const StoredMatrix* Contents::find(const std::string& module) const {
+  const auto entry = index_by_name.find(module);
+  return entry == index_by_name.end() ? nullptr : &matrices[entry->second];
 }
 
 std::optional<Contents> read_contents(const Checkpoint& checkpoint) {

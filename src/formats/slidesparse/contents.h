@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
@@ -18,6 +19,7 @@ struct Contents {
   Description description;
   /// One for each of the description's modules.
   std::vector<StoredMatrix> matrices;
+  std::map<std::string, size_t> index_by_name;
   /// The modules that SlideSparse converted. Any others are as its source had them.
   std::set<std::string> converted;
   /// Whether the inputs of 8-bit and ternary weights are rounded to 8 bits, token by token.
@@ -26,7 +28,7 @@ struct Contents {
   Settings settings;
   std::optional<JsonView> report;
 
-  const StoredMatrix* find(std::string_view module) const;
+  const StoredMatrix* find(const std::string& module) const;
 };
 
 /// Nothing if the checkpoint is none of the three. Reads headers only.

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <set>
 
 #include <fmt/core.h>
 
@@ -58,8 +59,7 @@ class SlideSparseEncoder final : public Encoder {
                           .one_scale = plan_.description.modules.front().tensors.back().elements() == 1};
     for (const Module& module : classify_modules(source_)) {
       const bool is_linear = module.kind == ModuleKind::Linear || module.kind == ModuleKind::Head;
-      if (is_linear && plan_.description.find(module.name) == nullptr &&
-          is_dense_float(module.weight->dtype)) {
+      if (is_linear && !converted_.contains(module.name) && is_dense_float(module.weight->dtype)) {
         weights.ignored.push_back(module.name);
       }
     }
@@ -90,6 +90,7 @@ class SlideSparseEncoder final : public Encoder {
 
   void add(const Module& module) {
     require_convertible(module);
+    converted_.insert(module.name);
     const StoredMatrix* matrix = quantized(module.name);
     const Layer& layer =
         layers_.emplace_back(Layer{module.name, matrix != nullptr ? matrix->rows() : module.out_features(),
@@ -107,7 +108,7 @@ class SlideSparseEncoder final : public Encoder {
   void require_all_bitnet_modules() const {
     if (!quantized_) return;
     for (const StoredMatrix& matrix : quantized_->matrices) {
-      if (matrix.is_bitnet() && plan_.description.find(matrix.name()) == nullptr) {
+      if (matrix.is_bitnet() && !converted_.contains(matrix.name())) {
         matrix.weight().fail("is ternary like the rest, and cannot be left as it is", "convert every module");
       }
     }
@@ -142,6 +143,7 @@ class SlideSparseEncoder final : public Encoder {
   Plan plan_;
   /// One for each of the plan's modules.
   std::vector<Layer> layers_;
+  std::set<std::string> converted_;
 };
 
 }  // namespace

@@ -12,7 +12,6 @@
 namespace bitfold::slidesparse {
 namespace {
 
-constexpr std::string_view kWeightSuffix = ".weight";
 constexpr std::string_view kRestore = "restore the file that the converter wrote";
 
 // Reading.
@@ -49,8 +48,8 @@ void parse_options(const JsonView& json, Settings& settings) {
 }
 
 void parse_layer(const JsonView& json, Manifest& manifest) {
-  std::string module = json.at("key").string();
-  if (module.ends_with(kWeightSuffix)) module.resize(module.size() - kWeightSuffix.size());
+  const std::string key = json.at("key").string();
+  const std::string module = module_of_weight(key).value_or(key);
   const JsonView result = json.at("result");
   const std::vector<JsonView> shape = result.at("original_shape").items();
   const auto is_size = [](const JsonView& size) { return size.count() > 0 && size.count() <= INT32_MAX; };

@@ -6,6 +6,7 @@
 #include "text/jinja/library.h"
 #include "text/jinja/printing.h"
 #include "text/jinja/python_text.h"
+#include "text/unicode.h"
 
 namespace bitfold::jinja {
 namespace {

@@ -88,10 +88,6 @@ std::string to_capital(std::string_view spelled, Case wanted) {
 
 }  // namespace
 
-size_t count_characters(std::string_view text) {
-  return std::ranges::count_if(text, [](char byte) { return (byte & 0xC0) != 0x80; });
-}
-
 size_t character_offset(std::string_view text, size_t index) {
   size_t offset = 0;
   for (; index > 0 && offset < text.size(); --index) offset += utf8_length(text[offset]);

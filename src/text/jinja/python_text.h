@@ -11,7 +11,6 @@ namespace bitfold::jinja {
 /// As a count of splits or replacements.
 constexpr size_t kAll = SIZE_MAX;
 
-size_t count_characters(std::string_view text);
 /// The offset of the character at `index`, or the size of the text if it is shorter.
 size_t character_offset(std::string_view text, size_t index);
 

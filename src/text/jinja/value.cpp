@@ -7,7 +7,6 @@
 
 #include <fmt/core.h>
 
-#include "text/jinja/python_text.h"
 #include "text/unicode.h"
 
 namespace bitfold::jinja {
