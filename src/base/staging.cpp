@@ -21,6 +21,13 @@ fs::path resolve(const fs::path& target) {
   return path.has_filename() ? path : path.parent_path();
 }
 
+bool is_still_at_its_path(const File& file) {
+  struct stat opened{};
+  struct stat named{};
+  return fstat(file.descriptor(), &opened) == 0 && stat(file.path().c_str(), &named) == 0 &&
+         opened.st_ino == named.st_ino;
+}
+
 File lock_workshop(const fs::path& workshop, const fs::path& target) {
   std::error_code error;
   if (fs::is_other(fs::status(target, error))) {  // renaming over /dev/null would replace the device
@@ -30,8 +37,7 @@ File lock_workshop(const fs::path& workshop, const fs::path& target) {
   if (error) throw_file_error(target, "create", error.value());
   File lock(workshop, O_RDONLY | O_DIRECTORY);
   // A lock on a folder that its last writer has just removed would keep nobody out.
-  struct stat status{};
-  if (!lock.try_lock() || (fstat(lock.descriptor(), &status) == 0 && status.st_nlink == 0)) {
+  if (!lock.try_lock() || !is_still_at_its_path(lock)) {
     throw Error(target.string(), "another bitfold is writing it",
                 "wait for that one, or choose another name");
   }

@@ -30,30 +30,45 @@ void copy_contents(const fs::path& from, const fs::path& to) {
   File(to, O_WRONLY | O_CREAT | O_TRUNC).write_at(0, MappedFile(from).bytes());
 }
 
-void copy_matching(const fs::path& from, const fs::path& to, std::span<const char* const> patterns,
-                   const std::vector<std::string>& left_out) {
-  for (const fs::directory_entry& entry : fs::directory_iterator(from)) {
+void add_matching(const Checkpoint& source, const fs::path& subfolder, std::span<const char* const> patterns,
+                  std::vector<fs::path>& files) {
+  for (const fs::directory_entry& entry : fs::directory_iterator(source.folder() / subfolder)) {
     const std::string name = entry.path().filename().string();
-    if (name.starts_with('.') || name.ends_with(".index.json") || std::ranges::count(left_out, name) > 0) {
-      continue;
-    }
-    if (entry.is_regular_file() && matches_any(patterns, name)) copy_contents(entry.path(), to / name);
+    if (name.starts_with('.') || name.ends_with(".index.json")) continue;
+    if (entry.is_regular_file() && matches_any(patterns, name)) files.push_back(subfolder / name);
   }
+}
+
+/// Relative to the source's folder.
+std::vector<fs::path> side_files(const Checkpoint& source) {
+  std::vector<fs::path> files;
+  if (!fs::is_directory(source.path())) {
+    add_matching(source, {}, kSideFilesOfLoneWeights, files);
+    return files;
+  }
+  add_matching(source, {}, kSideFiles, files);
+  for (const fs::directory_entry& entry : fs::directory_iterator(source.folder())) {
+    const std::string name = entry.path().filename().string();
+    if (entry.is_directory() && matches_any(kSideFolders, name))
+      add_matching(source, name, kSideFiles, files);
+  }
+  return files;
 }
 
 }  // namespace
 
+uint64_t side_file_bytes(const Checkpoint& source) {
+  uint64_t bytes = 0;
+  for (const fs::path& file : side_files(source)) bytes += fs::file_size(source.folder() / file);
+  return bytes;
+}
+
 void copy_side_files(const Checkpoint& source, const fs::path& folder,
                      const std::vector<std::string>& left_out) {
-  if (!fs::is_directory(source.path())) {
-    return copy_matching(source.folder(), folder, kSideFilesOfLoneWeights, left_out);
-  }
-  copy_matching(source.folder(), folder, kSideFiles, left_out);
-  for (const fs::directory_entry& entry : fs::directory_iterator(source.folder())) {
-    const std::string name = entry.path().filename().string();
-    if (!entry.is_directory() || !matches_any(kSideFolders, name)) continue;
-    fs::create_directory(folder / name);
-    copy_matching(entry.path(), folder / name, kSideFiles, {});
+  for (const fs::path& file : side_files(source)) {
+    if (std::ranges::count(left_out, file.string()) > 0) continue;
+    fs::create_directories((folder / file).parent_path());
+    copy_contents(source.folder() / file, folder / file);
   }
 }
 

@@ -82,10 +82,12 @@ class Compression {
 
   void lead(Cohort& cohort) {
     const Destination& destination = request_.destination;
-    destination.require_usable(source_, total_file_bytes(layout_.shards));
+    destination.require_usable(source_);
     Staging staging(destination.path);
     const ModuleStore store(destination.path, plan_.description);
     if (plan_.resumable) store.adopt(identity_of(request_, source_, runtime_));
+    destination.require_room(
+        source_, total_file_bytes(layout_.shards) + (plan_.resumable ? store.missing_bytes() : 0));
     fill(store, cohort);
 
     fs::create_directory(staging.path());

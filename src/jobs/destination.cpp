@@ -6,6 +6,7 @@
 
 #include "base/strings.h"
 #include "bitfold/error.h"
+#include "checkpoint/side_files.h"
 
 namespace bitfold {
 namespace {
@@ -28,7 +29,7 @@ void Destination::require_vacant() const {
   }
 }
 
-void Destination::require_usable(const Checkpoint& source, uint64_t bytes) const {
+void Destination::require_usable(const Checkpoint& source) const {
   require_vacant();
   const auto holds = [&](const fs::path& inner) { return is_within(inner, path); };
   if (holds(source.path()) || is_within(path, source.path()) ||
@@ -39,10 +40,12 @@ void Destination::require_usable(const Checkpoint& source, uint64_t bytes) const
   if (holds(fs::current_path())) {
     throw Error(path.string(), "replacing it would delete the current folder", "name a new folder");
   }
+}
 
-  fs::path existing = resolved(path);
-  while (!fs::exists(existing)) existing = existing.parent_path();
-  const uint64_t available = fs::space(existing).available;
+void Destination::require_room(const Checkpoint& source, uint64_t weight_bytes) const {
+  constexpr uint64_t kRoomForManifests = 1'000'000;
+  const uint64_t bytes = weight_bytes + side_file_bytes(source) + kRoomForManifests;
+  const uint64_t available = fs::space(resolved(path).parent_path()).available;
   if (available < bytes) {
     throw Error(
         path.string(),

@@ -11,8 +11,11 @@ struct Destination {
 
   /// Throws if it exists and may not be replaced. Cheap, so that it can come before a download.
   void require_vacant() const;
-  /// Throws if writing here would touch `source`, or if the disk has no room for `bytes`.
-  void require_usable(const Checkpoint& source, uint64_t bytes) const;
+  /// Throws if writing here would touch `source`.
+  void require_usable(const Checkpoint& source) const;
+  /// Throws unless the disk has room for these weights, the source's side files and a manifest. Call it once
+  /// the Staging exists, which clears what a killed run left.
+  void require_room(const Checkpoint& source, uint64_t weight_bytes) const;
 };
 
 }  // namespace bitfold

@@ -77,8 +77,9 @@ ExportResult export_dense(const fs::path& model, const Destination& destination,
   const std::vector<Shard> shards = plan_shards(kept, modules, *dtype, checkpoint.weights_stem());
   const uint64_t bytes = total_file_bytes(shards);
 
-  destination.require_usable(checkpoint, bytes);
+  destination.require_usable(checkpoint);
   Staging staging(destination.path);
+  destination.require_room(checkpoint, bytes);
   fs::create_directory(staging.path());
   copy_side_files(checkpoint, staging.path(), format_side_files());
   if (checkpoint.config()) {

@@ -24,6 +24,14 @@ void ModuleStore::remove() const {
   fs::remove_all(folder_);
 }
 
+uint64_t ModuleStore::missing_bytes() const {
+  uint64_t bytes = 0;
+  for (size_t module = 0; module < description_.modules.size(); ++module) {
+    if (!has(module)) bytes += lay_out_safetensors(description_.modules[module].tensors).file_size;
+  }
+  return bytes;
+}
+
 ModuleOutcome ModuleStore::save(size_t module, FunctionRef<ModuleOutcome(const TensorWriter&)> encode) const {
   ModuleOutcome outcome;
   save_safetensors(

@@ -20,6 +20,8 @@ class ModuleStore {
   void remove() const;
 
   bool has(size_t module) const { return fs::exists(tensors_path(module)); }
+  /// How much more it will hold when every module is there.
+  uint64_t missing_bytes() const;
 
   /// Returns what `encode` does.
   ModuleOutcome save(size_t module, FunctionRef<ModuleOutcome(const TensorWriter&)> encode) const;

@@ -100,6 +100,23 @@ def test_a_disk_that_fills(source, whole, small_disk, tmp_path):
     assert digest(out) == digest(whole[NEW])
 
 
+def test_leftovers_do_not_crowd_out_the_rerun(source, whole, small_disk, tmp_path):
+    bitfold, disk = small_disk
+    draft = disk / ".out.partial" / "draft"
+    draft.mkdir(parents=True)
+    (draft / "model.safetensors").write_bytes(bytes(79 << 20))
+    bitfold("compress", source, tmp_path / "out", "--method", NEW)
+    assert digest(disk / "out") == digest(whole[NEW])
+
+
+def test_side_files_count_towards_the_space(small_disk, tmp_path, tmp_path_factory):
+    bitfold, disk = small_disk
+    model = Tiny(tmp_path_factory.mktemp("wordy") / "model").folder
+    (model / "README.md").write_bytes(bytes(81 << 20))
+    assert "its disk has" in bitfold("compress", model, tmp_path / "out", "--method", NEW, status=1).stderr
+    assert not list(disk.iterdir())
+
+
 def test_two_runs_do_not_mix(bitfold, source, whole, tmp_path):
     out = tmp_path / "out"
     first = stopped_while_writing(bitfold, source, out)
