@@ -23,7 +23,7 @@ struct SafetensorsLayout {
   uint64_t file_size = 0;
 };
 
-/// Stores wider types first, then by name, as the reference writer does: every tensor ends up aligned.
+/// Each tensor is aligned as far as its size allows, up to a cache line.
 SafetensorsLayout lay_out_safetensors(const std::vector<TensorSpec>& tensors);
 
 }  // namespace bitfold

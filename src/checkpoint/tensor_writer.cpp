@@ -108,10 +108,13 @@ void TensorWriter::copy(const Tensor& source) const {
   constexpr size_t kChunkElements = size_t{1} << 20;
   const bool converts = slots_.at(source.name).dtype != source.dtype;
   const size_t width = dtype_size(source.dtype);
+  // Other tensors may be masks, in which infinity is at home.
+  const bool is_learned = source.name.ends_with(".weight") || source.name.ends_with(".bias");
   std::vector<float> values;
   for (size_t first = 0; first < source.elements(); first += kChunkElements) {
     const size_t count = std::min(kChunkElements, source.elements() - first);
     const std::span<const std::byte> chunk = source.bytes().subspan(first * width, count * width);
+    if (is_learned) expect_finite(source, first, count);
     if (converts) {
       values.resize(count);
       widen(source.dtype, chunk.data(), values);
@@ -129,9 +132,6 @@ void copy_tensors(const std::vector<const Tensor*>& tensors, const TensorWriter&
   for (const Tensor* tensor : tensors) bytes += tensor->byte_size();
   Progress progress(reporter, "copying dense tensors", bytes);
   pool.for_each(tensors.size(), [&](size_t i) {
-    // Other tensors may be masks, in which infinity is at home.
-    if (tensors[i]->name.ends_with(".weight") || tensors[i]->name.ends_with(".bias"))
-      expect_finite(*tensors[i]);
     writer.copy(*tensors[i]);
     progress.advance(tensors[i]->byte_size());
   });

@@ -45,6 +45,7 @@ class TensorWriter {
   void write_floats(const std::string& tensor, size_t first_element, std::span<const float> values) const;
 
   /// Copies `source` into the tensor of the same name, converting between dense float types if they differ.
+  /// Throws for a weight or a bias that is not finite.
   void copy(const Tensor& source) const;
 
  private:

@@ -11,6 +11,40 @@
 #include "kernels/device_backend.h"
 
 namespace bitfold {
+namespace {
+
+void expect_finite(std::span<const float> output, const std::string& model, Isa isa) {
+  if (std::isfinite(vector_kernels(isa).magnitudes(output).total)) return;
+  throw Error(model, "its output is NaN or infinite, so some of its weights probably are",
+              "download or save the model again");
+}
+
+void expect_finite(ConstFloats outputs, const std::string& model, Runtime& runtime) {
+  for_each_token(runtime.pool, outputs.rows,
+                 [&](size_t token) { expect_finite(outputs.row(token), model, runtime.isa); });
+}
+
+/// A dense head is never read as a whole before it is used, and sampling would pass over a NaN.
+class CheckedHead final : public Linear {
+ public:
+  CheckedHead(LinearPtr head, std::string model, Runtime& runtime)
+      : Linear(head->in_features(), head->out_features()),
+        head_(std::move(head)),
+        model_(std::move(model)),
+        runtime_(runtime) {}
+
+  void apply(ConstFloats x, Floats y) const override {
+    head_->apply(x, y);
+    expect_finite(y, model_, runtime_);
+  }
+
+ private:
+  LinearPtr head_;
+  std::string model_;
+  Runtime& runtime_;
+};
+
+}  // namespace
 
 Decoder::Decoder(const Weights& weights)
     : path_(weights.checkpoint().path().string()),
@@ -35,6 +69,7 @@ Decoder::Decoder(const Weights& weights)
         weight != nullptr && is_dense_float(weight->dtype) && weight->shape == embedding_.table().shape;
     if (plain && weights.checkpoint().find("lm_head.bias") == nullptr) plain_head_ = *weight;
   }
+  if (head_) head_ = std::make_unique<CheckedHead>(std::move(head_), path_, runtime_);
   if (device_stack_) plain_head_.reset();  // a GPU reads the whole head sooner than the CPU a screen
 }
 
@@ -68,10 +103,7 @@ ConstFloats Decoder::forward(std::span<const Step> steps, size_t first_wanted) {
   const Floats wanted = hidden_.view().slice_rows(first_wanted, batch_.size() - first_wanted);
   for_each_token(runtime_.pool, wanted.rows, [&](size_t token) {
     final_norm_.apply(wanted.row(token));
-    if (!std::isfinite(vector_kernels(runtime_.isa).magnitudes(wanted.row(token)).total)) {
-      throw Error(path_, "its output is NaN or infinite, so some of its weights probably are",
-                  "download or save the model again");
-    }
+    expect_finite(wanted.row(token), path_, runtime_.isa);
   });
   for (const auto& [sequence, length] : segments) sequence->set_length(sequence->length() + length);
   return wanted;
@@ -104,8 +136,10 @@ const Linear& Decoder::head() const {
 
 void Decoder::best_logits(ConstFloats hidden, size_t best, Floats logits) {
   if (plain_head_ && !runtime_.exact) {
-    if (!HeadScreen::suits(vocabulary_size(), best))
-      return dense_logits(*plain_head_, hidden, logits, runtime_);
+    if (!HeadScreen::suits(vocabulary_size(), best)) {
+      dense_logits(*plain_head_, hidden, logits, runtime_);
+      return expect_finite(logits, path_, runtime_);
+    }
     if (!screen_) screen_.emplace(*plain_head_, runtime_);
     return screen_->best_logits(hidden, best, logits);
   }

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "bitfold/error.h"
 #include "text/unicode.h"
 
 namespace bitfold::server {
@@ -124,9 +123,6 @@ ScoredToken Completion::score(Token token, std::span<const float> logits) const 
     return static_cast<float>(logits[id] - best - log_total);
   };
   ScoredToken scored{token, logprob_of(token)};
-  if (!std::isfinite(*scored.logprob)) {
-    throw Error("the model's head", "its logits are NaN or infinite", "download or save the model again");
-  }
   for (const size_t id : indices_of_largest(known, *request_.logprobs, model_.decoder.runtime().isa)) {
     scored.likeliest.push_back({static_cast<Token>(id), logprob_of(id)});
   }
