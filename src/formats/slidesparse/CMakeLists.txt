@@ -4,7 +4,6 @@ target_sources(bitfold PRIVATE
   contents.cpp
   device.cpp
   encoder.cpp
-  float8_linear.cpp
   manifest.cpp
   model_config.cpp
   module_converter.cpp
@@ -18,4 +17,3 @@ target_sources(bitfold PRIVATE
   ternary.cpp
   tuned_linear.cpp
   verify.cpp)
-bitfold_kernel_sources(kernels.cpp)

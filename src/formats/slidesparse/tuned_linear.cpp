@@ -1,10 +1,12 @@
 #include "formats/slidesparse/tuned_linear.h"
 
 #include <algorithm>
+#include <functional>
 
 #include "base/weight_buffer.h"
 #include "formats/slidesparse/slide.h"
 #include "kernels/dense_linear.h"
+#include "kernels/float8_linear.h"
 #include "kernels/for_each_token.h"
 #include "kernels/integer_linear.h"
 
@@ -55,24 +57,28 @@ IntegerMatrix two_of_four_matrix(const Operand& operand, Runtime& runtime) {
                                     operand.bias, runtime);
 }
 
-/// Lifts each token for slid weights.
-class LiftingLinear final : public Linear {
+/// Changes each token on its way into a product.
+class PreparingLinear final : public Linear {
  public:
-  LiftingLinear(Pattern pattern, size_t columns, LinearPtr slid, Runtime& runtime)
-      : Linear(columns, slid->out_features()), pattern_(pattern), slid_(std::move(slid)), runtime_(runtime) {}
+  using Prepare = std::function<void(std::span<const float> token, std::span<float> prepared)>;
+
+  PreparingLinear(size_t columns, Prepare prepare, LinearPtr product, Runtime& runtime)
+      : Linear(columns, product->out_features()),
+        prepare_(std::move(prepare)),
+        product_(std::move(product)),
+        runtime_(runtime) {}
 
   void apply(ConstFloats x, Floats y) const override {
     thread_local Matrix buffer;
-    buffer.reshape(x.rows, slid_->in_features());
-    const Floats lifted = buffer;
-    for_each_token(runtime_.pool, x.rows,
-                   [&](size_t token) { lift(pattern_, x.row(token), lifted.row(token)); });
-    slid_->apply(lifted, y);
+    buffer.reshape(x.rows, product_->in_features());
+    const Floats prepared = buffer;
+    for_each_token(runtime_.pool, x.rows, [&](size_t token) { prepare_(x.row(token), prepared.row(token)); });
+    product_->apply(prepared, y);
   }
 
  private:
-  Pattern pattern_;
-  LinearPtr slid_;
+  Prepare prepare_;
+  LinearPtr product_;
   Runtime& runtime_;
 };
 
@@ -89,8 +95,32 @@ LinearPtr integer_product(Kernel kernel, std::span<const Operand> operands, Runt
   LinearPtr linear =
       integer_linear(std::move(matrices), integer_rounding(first.activations, runtime.isa), runtime);
   if (linear->in_features() == first.matrix.columns()) return linear;
-  return std::make_unique<LiftingLinear>(*first.matrix.slide(), first.matrix.columns(), std::move(linear),
-                                         runtime);
+  const auto lift_token = [pattern = *first.matrix.slide()](std::span<const float> token,
+                                                            std::span<float> lifted) {
+    lift(pattern, token, lifted);
+  };
+  return std::make_unique<PreparingLinear>(first.matrix.columns(), lift_token, std::move(linear), runtime);
+}
+
+LinearPtr float8_product(std::span<const Operand> operands, Runtime& runtime) {
+  std::vector<Float8Matrix> matrices;
+  matrices.reserve(operands.size());
+  for (const Operand& operand : operands) {
+    const StoredMatrix& matrix = operand.matrix;
+    const auto read_row = [&](size_t row, std::span<uint8_t> codes) {
+      matrix.read_row(row, std::as_writable_bytes(codes));
+    };
+    matrices.emplace_back(matrix.columns(), matrix.dtype(), read_row, matrix.scales(), operand.bias, runtime);
+    matrix.release();
+  }
+  const Operand& first = operands.front();
+  const auto round = [activations = first.activations](std::span<const float> token,
+                                                       std::span<float> rounded) {
+    std::ranges::copy(token, rounded.begin());
+    round_token(activations, rounded);
+  };
+  return std::make_unique<PreparingLinear>(first.matrix.columns(), round,
+                                           float8_linear(std::move(matrices), runtime), runtime);
 }
 
 LinearPtr float_product(const Operand& operand, Runtime& runtime) {
@@ -141,7 +171,7 @@ LinearPtr tuned_linear(std::span<const Operand> operands, Runtime& runtime) {
     return side_by_side(std::move(parts));
   }
   if (kernel == Kernel::Float) return float_product(first, runtime);
-  if (kernel == Kernel::Float8) return float8_linear(operands, runtime);
+  if (kernel == Kernel::Float8) return float8_product(operands, runtime);
   return integer_product(kernel, operands, runtime);
 }
 

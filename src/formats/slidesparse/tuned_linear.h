@@ -28,7 +28,4 @@ void read_ternary_row(const StoredMatrix& matrix, size_t row, std::span<uint8_t>
 /// Holds each operand in the smallest form that is fast, whatever its file does.
 LinearPtr tuned_linear(std::span<const Operand> operands, Runtime& runtime);
 
-/// FP8 weights, at a byte each. All operands have the same type and activations.
-LinearPtr float8_linear(std::span<const Operand> operands, Runtime& runtime);
-
 }  // namespace bitfold::slidesparse
