@@ -9,12 +9,14 @@ add_library(bitfold_commands STATIC
   compare_report.cpp
   console.cpp
   info_command.cpp
+  measuring_commands.cpp
   model_commands.cpp
   program.cpp
   serve_command.cpp
   summary_report.cpp
   table.cpp
   template_variables.cpp
+  tokenize_command.cpp
   verify_command.cpp)
 target_link_libraries(bitfold_commands PUBLIC bitfold PRIVATE bitfold_server CLI11::CLI11)
 # Parsing arguments takes no time, but optimising the parser does.

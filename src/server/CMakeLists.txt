@@ -7,6 +7,7 @@ add_library(bitfold_server STATIC
   completion_job.cpp
   completion_request.cpp
   embedding_job.cpp
+  http_connection.cpp
   http_server.cpp
   parameters.cpp
   pooling.cpp
@@ -16,7 +17,8 @@ add_library(bitfold_server STATIC
   work_queue.cpp)
 target_link_libraries(bitfold_server PUBLIC bitfold PRIVATE Boost::headers OpenSSL::Crypto)
 # One thread runs every handler, so Asio needs no fences, which ThreadSanitizer cannot follow.
-set_source_files_properties(http_server.cpp PROPERTIES COMPILE_DEFINITIONS BOOST_ASIO_DISABLE_FENCED_BLOCK)
+set_source_files_properties(http_connection.cpp http_server.cpp
+                            PROPERTIES COMPILE_DEFINITIONS BOOST_ASIO_DISABLE_FENCED_BLOCK)
 # These only move JSON about, and optimising them takes longer than they will ever run.
-set_source_files_properties(completion_job.cpp completion_request.cpp http_server.cpp parameters.cpp
-                            PROPERTIES COMPILE_OPTIONS -Og)
+set_source_files_properties(completion_job.cpp completion_request.cpp http_connection.cpp http_server.cpp
+                            parameters.cpp PROPERTIES COMPILE_OPTIONS -Og)
