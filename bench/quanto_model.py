@@ -17,11 +17,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from engines import bitfold
+from engines import BUILD, bitfold
 from optimum.quanto import Calibration, freeze, qint8, quantize
 from transformers import AutoModelForCausalLM
-
-BUILD = Path(__file__).resolve().parent.parent / "build"
 
 
 @dataclass

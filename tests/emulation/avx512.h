@@ -44,7 +44,22 @@ __m256i maskz_cvtps_ph(uint16_t mask, simde__m512 values) {
   return join<__m256i>(_mm256_cvtps_ph(halves[0], kRounding), _mm256_cvtps_ph(halves[1], kRounding));
 }
 
+/// Inlined into every step of every tile, SIMDe's loops would take half an hour to compile.
+template <auto kIntrinsic, class... Vectors>
+[[gnu::noinline]] auto out_of_line(const Vectors&... operands) {
+  return kIntrinsic(operands...);
+}
+
 }  // namespace bitfold::avx512::emulated
+
+#undef _mm512_dpbusd_epi32
+#undef _mm512_dpwssd_epi32
+#undef _mm512_fmadd_ps
+#undef _mm512_shuffle_epi8
+#define _mm512_dpbusd_epi32 emulated::out_of_line<simde_mm512_dpbusd_epi32>
+#define _mm512_dpwssd_epi32 emulated::out_of_line<simde_mm512_dpwssd_epi32>
+#define _mm512_fmadd_ps emulated::out_of_line<simde_mm512_fmadd_ps>
+#define _mm512_shuffle_epi8 emulated::out_of_line<simde_mm512_shuffle_epi8>
 
 #undef _mm512_maskz_cvtps_ph
 #define _mm512_maskz_cvtepu16_epi32 emulated::maskz_cvtepu16_epi32
