@@ -1,6 +1,7 @@
 target_sources(bitfold PRIVATE
   buffer.cpp
   cgroup.cpp
+  digest.cpp
   dtype.cpp
   error.cpp
   file.cpp

@@ -187,6 +187,11 @@ std::string dump_json(const Json& value, int indent) {
   return respelled(standard.dump(indent, ' ', false, Json::error_handler_t::replace));
 }
 
+void append_member(Json& object, std::string key, Json value) {
+  if (object.is_null()) object = Json::object();
+  object.get_ref<Json::object_t&>().emplace_back(std::move(key), std::move(value));
+}
+
 void write_json(const fs::path& path, const Json& value) { write_text(path, dump_json(value) + '\n'); }
 
 }  // namespace bitfold

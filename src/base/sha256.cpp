@@ -1,42 +1,33 @@
 #include "base/sha256.h"
 
 #include <algorithm>
-#include <array>
-#include <memory>
 
 #include <fmt/core.h>
-#include <openssl/evp.h>
-#include <openssl/sha.h>
 
+#include "base/digest.h"
+#include "base/model_file.h"
 #include "base/strings.h"
 #include "bitfold/error.h"
 
 namespace bitfold {
 
 std::string sha256_of_file(const fs::path& path) {
-  constexpr size_t kChunkBytes = size_t{16} << 20;
-  const MappedFile file(path);
-  const std::unique_ptr<EVP_MD_CTX, decltype(&EVP_MD_CTX_free)> state(EVP_MD_CTX_new(), EVP_MD_CTX_free);
-  if (!state || EVP_DigestInit(state.get(), EVP_sha256()) == 0) throw std::bad_alloc();
-  for (std::span<const std::byte> rest = file.bytes(); !rest.empty();) {
-    const std::span<const std::byte> chunk = rest.first(std::min(kChunkBytes, rest.size()));
-    EVP_DigestUpdate(state.get(), chunk.data(), chunk.size());
-    file.release(chunk);
-    rest = rest.subspan(chunk.size());
-  }
-  std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
-  EVP_DigestFinal(state.get(), digest.data(), nullptr);
-  std::string hex;
-  for (const unsigned char byte : digest) hex += fmt::format("{:02x}", byte);
-  return hex;
+  Digest digest(Digest::Kind::Sha256);
+  digest.add_file(path, [] {});
+  return digest.finish();
 }
 
 // Each line is "<digest>  <path>", or "<digest> *<path>".
 Checksums read_checksums(const fs::path& folder) {
+  constexpr uint64_t kMaxBytes = 4'000'000;
   Checksums checksums;
-  std::error_code ignored;
-  if (!fs::exists(folder / kChecksumsFile, ignored)) return checksums;
-  const std::string text = read_text(folder / kChecksumsFile);
+  const fs::path list = folder / kChecksumsFile;
+  if (!has_model_file(list)) return checksums;
+  if (fs::file_size(list) > kMaxBytes) {
+    throw Error(list.string(), "it is larger than " + format_bytes(kMaxBytes),
+                "check where the model came from");
+  }
+  const std::string text = read_text(list);
   for (const std::string_view line : split(text, '\n')) {
     if (trim(line).empty() || line.starts_with('#')) continue;
     const std::string_view digest = line.substr(0, line.find(' '));

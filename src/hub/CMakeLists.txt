@@ -8,4 +8,4 @@ target_sources(bitfold PRIVATE
   remote.cpp
   selection.cpp
   settings.cpp)
-target_link_libraries(bitfold PRIVATE CURL::libcurl OpenSSL::Crypto)
+target_link_libraries(bitfold PRIVATE CURL::libcurl)

@@ -1,61 +1,29 @@
 #include "hub/download.h"
 
 #include <algorithm>
-#include <array>
 #include <atomic>
 #include <cerrno>
 #include <cstdio>
 #include <future>
-#include <memory>
 #include <utility>
 
 #include <fcntl.h>
 #include <fmt/core.h>
-#include <openssl/evp.h>
 #include <unistd.h>
 
+#include "base/digest.h"
 #include "base/staging.h"
 #include "base/strings.h"
 
 namespace bitfold {
 namespace {
 
-/// The hash that the Hub lists for a file, taken as the bytes arrive.
-class ContentHash {
- public:
-  explicit ContentHash(const RepoFile& file) : context_(EVP_MD_CTX_new(), EVP_MD_CTX_free) {
-    const bool in_git = file.lfs_sha256.empty();
-    if (!context_ || EVP_DigestInit_ex(context_.get(), in_git ? EVP_sha1() : EVP_sha256(), nullptr) != 1) {
-      throw Error(file.path, "OpenSSL cannot hash it", "allow SHA-1 and SHA-256 in OpenSSL's configuration");
-    }
-    if (in_git) add(std::as_bytes(std::span<const char>(fmt::format("blob {}{}", file.size, '\0'))));
-  }
-
-  void add(std::span<const std::byte> bytes) { EVP_DigestUpdate(context_.get(), bytes.data(), bytes.size()); }
-
-  std::string finish() {
-    std::array<unsigned char, EVP_MAX_MD_SIZE> digest{};
-    unsigned size = 0;
-    EVP_DigestFinal_ex(context_.get(), digest.data(), &size);
-    std::string hex;
-    for (const unsigned char byte : std::span(digest).first(size)) hex += fmt::format("{:02x}", byte);
-    return hex;
-  }
-
- private:
-  std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> context_;
-};
-
-void hash_earlier_part(const fs::path& partial, ContentHash& hash, Progress& progress) {
-  constexpr size_t kStep = 16 << 20;
-  const MappedFile file(partial);
-  for (std::span<const std::byte> rest = file.bytes(); !rest.empty();) {
-    const auto step = rest.first(std::min(kStep, rest.size()));
-    hash.add(step);
-    file.release(step);
-    progress.advance(0);
-    rest = rest.subspan(step.size());
-  }
+/// Ready for the file's bytes, to give the hash that the Hub lists: LFS's, or else Git's.
+Digest start_digest(const RepoFile& file) {
+  if (!file.lfs_sha256.empty()) return Digest(Digest::Kind::Sha256);
+  Digest digest(Digest::Kind::Sha1);
+  digest.add(std::as_bytes(std::span<const char>(fmt::format("blob {}{}", file.size, '\0'))));
+  return digest;
 }
 
 /// The start of a safetensors file: a little-endian length, then that many bytes of JSON.
@@ -205,8 +173,8 @@ void Downloader::fetch_blob(const RepoFile& file, Progress& progress) {
 }
 
 bool Downloader::complete_and_check(const RepoFile& file, const File& partial, Progress& progress) {
-  ContentHash hash(file);
-  hash_earlier_part(partial.path(), hash, progress);
+  Digest hash = start_digest(file);
+  hash.add_file(partial.path(), [&] { progress.advance(0); });
   uint64_t offset = partial.size();
   remote_.read(commit_, file, offset, file.size, [&](std::string_view piece) {
     const auto bytes = std::as_bytes(std::span(piece));

@@ -76,13 +76,12 @@ Listing read_listing(const fs::path& path) {
 }
 
 void write_listing(const fs::path& path, const Listing& listing) {
-  Json::object_t files;
-  files.reserve(listing.size());
+  Json files = Json::object();
   for (const auto& [name, file] : listing) {
     Json entry{{"size", file.size}, {"blob_id", file.git_sha1}};
     if (!file.lfs_sha256.empty()) entry.update({{"lfs_sha256", file.lfs_sha256}, {"lfs_size", file.size}});
     if (!file.xet_hash.empty()) entry["xet_hash"] = file.xet_hash;
-    files.emplace_back(name, std::move(entry));  // operator[] would search the earlier keys
+    append_member(files, name, std::move(entry));
   }
   write_json(path, {{"format_version", kFormatVersion}, {"files", std::move(files)}});
 }

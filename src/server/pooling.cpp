@@ -5,7 +5,9 @@
 #include <numeric>
 
 #include "base/json_view.h"
+#include "base/model_file.h"
 #include "base/strings.h"
+#include "bitfold/error.h"
 
 namespace bitfold::server {
 namespace {
@@ -32,7 +34,9 @@ constexpr std::string_view kUsualFolder = "1_Pooling";
 constexpr std::string_view kFix = "use `bitfold forward` for the hidden states";
 
 Mode read_mode(const fs::path& folder) {
-  const JsonView config = JsonView::read(folder / "config.json");
+  const fs::path path = folder / "config.json";
+  if (!has_model_file(path)) throw Error(path.string(), "it is missing", "download or copy the model again");
+  const JsonView config = JsonView::read(path);
   const std::optional<JsonView> name = config.find("pooling_mode");
   std::vector<Mode> modes;
   for (const Spelling& spelling : kSpellings) {

@@ -18,7 +18,12 @@ CASES = {}
 
 def case(file, cause, commands=(COMPRESS, RUN)):
     """Registers a function that spoils a sound model."""
-    return lambda spoil: CASES.setdefault(spoil.__name__, (spoil, file, cause, commands))
+
+    def register(spoil):
+        CASES[spoil.__name__] = (spoil, file, cause, commands)
+        return spoil
+
+    return register
 
 
 def header_case(name, cause, **entry):
@@ -108,6 +113,14 @@ def infinite_norm(tiny):
     tiny.save()
 
 
+@case("", "NaN")
+def nan_in_an_untied_head(tiny):
+    tiny.config["tie_word_embeddings"] = False
+    tiny.tensors["lm_head.weight"] = tiny.tensors["model.embed_tokens.weight"].copy()
+    tiny.tensors["lm_head.weight"][5, 5] = math.nan
+    tiny.save()
+
+
 @case("model.safetensors", "I8")
 def integers_with_no_manifest(tiny):
     tiny.tensors[UP] = tiny.tensors[UP].astype(np.int8)
@@ -194,6 +207,33 @@ def test_requests(bitfold, tmp_path):
     assert "from 0 to 257" in refusal(bitfold, "forward", model, "--tokens", "1,258", "-o", out)
     bitfold("compress", model, out, "--method", "quanto")
     assert "bitfold export" in refusal(bitfold, "compress", out, tmp_path / "twice", "--method", "orbitquant")
+
+
+def test_every_way_to_logits_refuses_a_nan(bitfold, tmp_path):
+    tiny, text = Tiny(tmp_path / "model"), tmp_path / "text.txt"
+    nan_in_an_untied_head(tiny)
+    text.write_text("Some words.")
+    assert "NaN" in refusal(bitfold, "run", tiny.folder, "-p", "a", "--exact")
+    assert "NaN" in refusal(bitfold, "eval", tiny.folder, "--text", text)
+    assert "NaN" in refusal(bitfold, "forward", tiny.folder, "-p", "a", "-o", tmp_path / "logits.safetensors")
+
+
+@pytest.mark.parametrize("name", ["SHA256SUMS", "other_quantization_map.json"])
+def test_side_files_that_never_end(bitfold, name, tmp_path):
+    out = tmp_path / "out"
+    bitfold("compress", Tiny(tmp_path / "model").folder, out, "--method", "quanto")
+    (out / "quanto_qmap.json").unlink()
+    os.mkfifo(out / name)
+    assert f"{name}: it is not an ordinary file" in bitfold("verify", out, status=1).stdout
+    (out / name).unlink()
+    (out / name).touch()
+    os.truncate(out / name, 2**36)
+    assert "larger than" in bitfold("verify", out, status=1).stdout
+
+
+def test_a_manifest_of_empty_lines(bitfold, tmp_path):
+    (tmp_path / "map.json").write_text("\n" * 60_000_000)
+    assert "not valid JSON" in refusal(bitfold, "inspect", tmp_path / "map.json")
 
 
 def test_names_cannot_drive_the_terminal_and_code_is_not_run(bitfold, tmp_path):

@@ -115,9 +115,11 @@ Json manifest_of(Json json, const Manifest& manifest, const Checkpoint& source, 
   for (const PackedModule& module : manifest.modules) {
     const bool adaln = module.storage == Storage::AdaLn;
     json[adaln ? "adaln_modules" : "quantized_modules"].push_back(module.name);
-    if (!adaln && module.bits != config.weight_bits) json["module_bits"][module.name] = module.bits;
+    if (!adaln && module.bits != config.weight_bits) {
+      append_member(json["module_bits"], module.name, module.bits);
+    }
     if (module.codes_per_row(config) != module.in_features) {
-      json["adaln_in_features"][module.name] = module.in_features;
+      append_member(json["adaln_in_features"], module.name, module.in_features);
     }
   }
   for (const Module& module : unlisted_modules(manifest, source)) {
@@ -126,7 +128,7 @@ Json manifest_of(Json json, const Manifest& manifest, const Checkpoint& source, 
     }
   }
   for (const Tensor& tensor : read_safetensors(folder / kWeightsFile)) {
-    json["module_shapes"][tensor.name] = tensor.shape;
+    append_member(json["module_shapes"], tensor.name, tensor.shape);
   }
   return json;
 }

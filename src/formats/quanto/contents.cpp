@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/json.h"
+#include "base/model_file.h"
 #include "checkpoint/modules.h"
 #include "checkpoint/safetensors.h"
 #include "formats/quanto/layout.h"
@@ -35,6 +36,7 @@ std::optional<JsonView> find_map(const Checkpoint& checkpoint, const std::set<st
   const std::set<fs::path> files(fs::directory_iterator(checkpoint.folder(), unlistable), {});
   for (const fs::path& file : files) {
     if (!file.string().ends_with("quantization_map.json") && !file.string().ends_with("qmap.json")) continue;
+    if (!has_model_file(file)) continue;
     JsonView json = JsonView::read(file);
     std::set<std::string> listed;
     for (const auto& [module, setting] : parse_map(json).value_or(Map{})) {

@@ -70,7 +70,7 @@ class QuantoEncoder final : public Encoder {
       if (setting.activations != nullptr) plan_.calibration = Calibration::Norms;
       if (layout.type.is_affine() &&
           infer_shape(source, module.name, layout.codes_shape(), layout.scales_shape()) != layout.shape) {
-        unrecorded_shapes_[module.name] = layout.shape;
+        append_member(unrecorded_shapes_, module.name, layout.shape);
       }
     }
     if (rounding_ == Rounding::Gptq) plan_.calibration = Calibration::Hessian;

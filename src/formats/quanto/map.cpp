@@ -70,7 +70,8 @@ std::optional<Map> parse_map(const JsonView& json) {
 Json map_to_json(const Map& map) {
   Json json = Json::object();
   for (const auto& [module, setting] : map) {
-    json[module] = {{"weights", name_of(setting.weights)}, {"activations", name_of(setting.activations)}};
+    append_member(json, module,
+                  {{"weights", name_of(setting.weights)}, {"activations", name_of(setting.activations)}});
   }
   return json;
 }

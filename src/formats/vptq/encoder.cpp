@@ -137,7 +137,9 @@ class VptqEncoder final : public Encoder {
 
   void finish(const fs::path& folder) override {
     Json entries = Json::object();
-    for (size_t i = 0; i < layouts_.size(); ++i) entries[plan_.sources[i].name] = config_entry(layouts_[i]);
+    for (size_t i = 0; i < layouts_.size(); ++i) {
+      append_member(entries, plan_.sources[i].name, config_entry(layouts_[i]));
+    }
     const std::optional<JsonView> copied = JsonView::read_if_present(folder / "config.json");
     Json config = copied ? copied->value() : Json::object();
     config["quantization_config"] = {{"quant_method", "vptq"}, {"config_for_layers", entries}};
