@@ -4,7 +4,9 @@ include(CMakePackageConfigHelpers)
 
 add_library(bitfold-shared SHARED $<TARGET_OBJECTS:bitfold>)
 target_link_libraries(bitfold-shared PRIVATE bitfold)
-target_link_options(bitfold-shared PRIVATE LINKER:--no-undefined)
+if(NOT CMAKE_CXX_FLAGS MATCHES -fsanitize) # Clang links a sanitizer's runtime into programs only
+  target_link_options(bitfold-shared PRIVATE LINKER:--no-undefined)
+endif()
 target_compile_features(bitfold-shared INTERFACE cxx_std_20)
 target_include_directories(bitfold-shared INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                                     $<INSTALL_INTERFACE:include>)

@@ -10,6 +10,7 @@ target_sources(bitfold PRIVATE
   json_view.cpp
   model_file.cpp
   options.cpp
+  pasted_json.cpp
   progress.cpp
   scratch_folder.cpp
   sha256.cpp

@@ -15,10 +15,16 @@ constexpr size_t kMaxDepth = 128;
   throw Error(origin, "its JSON " + excess, "check where the file came from");
 }
 
-}  // namespace
-
 void require_json_size(uint64_t bytes, std::string_view origin) {
   if (bytes > kMaxJsonBytes) refuse(origin, "is larger than " + format_bytes(kMaxJsonBytes));
+}
+
+}  // namespace
+
+std::string read_json_text(const fs::path& path) {
+  std::error_code unknown;
+  if (const uint64_t bytes = fs::file_size(path, unknown); !unknown) require_json_size(bytes, path.string());
+  return read_text(path);
 }
 
 void require_json_limits(std::string_view text, std::string_view origin) {

@@ -4,12 +4,15 @@
 #include <cstdint>
 #include <string_view>
 
+#include "base/file.h"
+
 namespace bitfold {
 
 /// The largest real files are tokenizers, of about 35 MB and two million values.
 constexpr uint64_t kMaxJsonBytes = 64'000'000;
 
-void require_json_size(uint64_t bytes, std::string_view origin);
+/// `read_text`, unless the file is too large.
+std::string read_json_text(const fs::path& path);
 /// Its size, its depth and its count of values, in one quick pass.
 void require_json_limits(std::string_view text, std::string_view origin);
 

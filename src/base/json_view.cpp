@@ -43,11 +43,7 @@ JsonView JsonView::parse(std::string_view text, std::string origin) {
   return {document, &document->root};
 }
 
-JsonView JsonView::read(const fs::path& path) {
-  std::error_code unknown;
-  if (const uint64_t bytes = fs::file_size(path, unknown); !unknown) require_json_size(bytes, path.string());
-  return parse(read_text(path), path.string());
-}
+JsonView JsonView::read(const fs::path& path) { return parse(read_json_text(path), path.string()); }
 
 std::optional<JsonView> JsonView::read_if_present(const fs::path& path) {
   return has_model_file(path) ? std::optional(read(path)) : std::nullopt;
@@ -164,6 +160,7 @@ void JsonView::expect(bool holds, std::string_view what) const {
   if (holds) return;
   constexpr size_t kShownCharacters = 40;
   const std::string found = value_->is_structured() ? fmt::format("an {}", value_->type_name())
+                            : is_number()           ? dump_json(*value_)
                                                     : value_->dump(-1, ' ', true).substr(0, kShownCharacters);
   fail(fmt::format("should be {}, but is {}", what, found), kRepairFix);
 }

@@ -1,4 +1,5 @@
 #include "base/json.h"
+#include "base/pasted_json.h"
 #include "base/strings.h"
 #include "bitfold/error.h"
 #include "checkpoint/checkpoint.h"
@@ -11,7 +12,7 @@ namespace bitfold::cli {
 namespace {
 
 std::string render_messages(const Options& options, const fs::path& folder) {
-  const JsonView file = JsonView::read(*options.text("--messages"));
+  const JsonView file = read_pasted_json(*options.text("--messages"));
   const ChatTemplate chat_template(folder);
   if (!file.is_object()) return chat_template.render(file, template_variables(options));
   return chat_template.render(file.at("messages"), template_variables(options, file));

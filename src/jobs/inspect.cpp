@@ -1,39 +1,14 @@
 #include "jobs/inspect.h"
 
-#include <algorithm>
 #include <set>
 
 #include "base/json_limits.h"
-#include "base/strings.h"
+#include "base/pasted_json.h"
 #include "bitfold/error.h"
 #include "formats/registry.h"
 
 namespace bitfold {
 namespace {
-
-/// Copied from a web page's table, each line reads `| "key": 1, | |`. No line of JSON starts with a bar.
-std::string without_table_bars(std::string_view text) {
-  constexpr std::string_view kFrame = "| \t";
-  std::string plain;
-  plain.reserve(text.size() + 1);
-  while (!text.empty()) {
-    std::string_view line = text.substr(0, text.find('\n'));
-    text.remove_prefix(std::min(line.size() + 1, text.size()));
-    if (trim(line).starts_with('|')) {
-      const bool is_rule = line.find_first_not_of("| \t:-") == line.npos;
-      line = is_rule
-                 ? ""
-                 : line.substr(0, line.find_last_not_of(kFrame) + 1).substr(line.find_first_not_of(kFrame));
-    }
-    plain.append(line).push_back('\n');
-  }
-  return plain;
-}
-
-JsonView read_bare_manifest(const fs::path& path) {
-  const std::string text = without_table_bars(read_text(path));
-  return JsonView::parse(text, path.string());
-}
 
 /// A manifest that is a language model's config also tells the size of the embedding and the head.
 Summary summarize_manifest(const JsonView& manifest) {
@@ -61,7 +36,7 @@ bool names_checkpoint(const fs::path& path) {
 }
 
 Summary inspect(const fs::path& path) {
-  if (!names_checkpoint(path)) return summarize_manifest(read_bare_manifest(path));
+  if (!names_checkpoint(path)) return summarize_manifest(read_pasted_json(path));
   const Checkpoint checkpoint(path);
   const std::unique_ptr<Reader> reader = open_reader(checkpoint);
   const Description compressed = reader ? reader->description() : Description{.method = "dense"};
@@ -69,7 +44,7 @@ Summary inspect(const fs::path& path) {
 }
 
 JsonView read_manifest(const fs::path& path) {
-  if (!names_checkpoint(path)) return read_bare_manifest(path);
+  if (!names_checkpoint(path)) return read_pasted_json(path);
   const Checkpoint checkpoint(path);
   const std::unique_ptr<Reader> reader = open_reader(checkpoint);
   if (!reader) {

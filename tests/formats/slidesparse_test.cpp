@@ -83,6 +83,8 @@ TEST_F(SlideSparse, EveryFormHoldsTheSameWeightsAndRunsLikeItsDefinition) {
                               {{"--output-dtype", "f32"}},
                               {{"--bitnet", ""}},
                               {{"--bitnet", ""}, {"--output-dtype", "fp8_e4m3"}}}) {
+    // The FP8 product takes its tokens as 16-bit integers.
+    const double tolerance = type.text("--output-dtype") == "fp8_e4m3" && !type.has("--bitnet") ? 1e-4 : 1e-5;
     for (const char* pattern : {"2:4", "2:6", "2:14"}) {
       const Matrix expected = decode(convert(dense, {.preset = pattern, .options = type}));
       for (const char* form : {"--skip-slide", "--compress"}) {
@@ -102,7 +104,7 @@ TEST_F(SlideSparse, EveryFormHoldsTheSameWeightsAndRunsLikeItsDefinition) {
             Matrix actual(tokens, expected.rows());
             reader->exact_linear(down, runtime)->apply(x, wanted);
             reader->tuned_linear({&down, 1}, tuned)->apply(x, actual);
-            ASSERT_LT(relative_l2(actual, wanted), 1e-5) << isa_name(isa);
+            ASSERT_LT(relative_l2(actual, wanted), tolerance) << isa_name(isa);
           }
         }
       }

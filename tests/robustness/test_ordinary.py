@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import shutil
 
 import numpy as np
@@ -16,6 +17,12 @@ SAVED_AS = {
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
     "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
     "utf-16-be": lambda text: ("\ufeff" + text).encode("utf-16-be"),
+}
+PASTED_AS = {
+    "fence": lambda text: f"```json\n{text}\n```\n",
+    "comments": lambda text: "// from the wiki\n" + text.replace("{\n", "{\n  // see {above},\n"),
+    "last commas": lambda text: re.sub(r'([\w"}\]])(?=\n *[}\]])', r"\1,", text),
+    "points": lambda text: re.sub(r"(: \d+)(?=,?\n)", r"\1.0", text),
 }
 
 
@@ -142,6 +149,31 @@ def test_side_files_messages_and_text(bitfold, method, tmp_path):
             if file.suffix != ".safetensors":
                 file.write_bytes(encode(file.read_text()))
         assert read(model) == expected, name
+
+
+@pytest.mark.parametrize(
+    ("method", "manifest"),
+    [
+        ("quanto", "quanto_qmap.json"),
+        ("orbitquant", "orbitquant_manifest.json"),
+        ("slidesparse", "conversion_report.json"),
+        ("vptq:v4-k16-0", "config.json"),
+    ],
+)
+def test_pasted_manifests_and_messages(bitfold, method, manifest, tmp_path):
+    model, out, file = Tiny(tmp_path / "model").folder, tmp_path / "out", tmp_path / "pasted.txt"
+    results(bitfold, model, out, method)
+    messages = json.dumps([{"role": "user", "content": "```\n// a,\n]", "turn": 1}], indent=1)
+
+    def read(paste):
+        file.write_text(paste((out / manifest).read_text()))
+        summary = bitfold.json("inspect", file)
+        file.write_text(paste(messages))
+        return summary, bitfold.json("tokenize", model, "--messages", file)
+
+    expected = read(str)
+    for name, paste in PASTED_AS.items():
+        assert read(paste) == expected, name
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -171,11 +171,13 @@ JsonView checked_and_completed(const JsonView& stored) {
                   "compress the dense model again without it");
     }
     if (member.is_null()) continue;
-    if (!setting->domain.has(member.value())) {
+    // Some writers spell 4 as 4.0.
+    const bool is_count = member.value().is_number_float() && !setting->fallback.is_number_float();
+    values[key] = is_count ? Json(member.integer()) : member.value();
+    if (!setting->domain.has(values[key])) {
       member.fail(fmt::format("is {}, which is not supported", shown),
                   "bitfold takes: " + setting->domain.text);
     }
-    values[key] = member.value();
   }
   return JsonView::parse(dump_json(values), stored.origin());
 }
