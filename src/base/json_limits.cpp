@@ -10,6 +10,9 @@ namespace {
 
 constexpr size_t kMaxValues = 4'000'000;
 constexpr size_t kMaxDepth = 128;
+/// The parser keeps all that it read since the last string or number, and spells it out eightfold in an
+/// error.
+constexpr size_t kMaxFillerBytes = 1'000'000;
 
 [[noreturn]] void refuse(std::string_view origin, const std::string& excess) {
   throw Error(origin, "its JSON " + excess, "check where the file came from");
@@ -31,8 +34,13 @@ void require_json_limits(std::string_view text, std::string_view origin) {
   require_json_size(text.size(), origin);
   size_t values = 0;
   size_t depth = 0;
+  size_t filler = 0;
   for (size_t i = 0; i < text.size(); ++i) {
     const char c = text[i];
+    filler = c == '"' || (c >= '0' && c <= '9') ? 0 : filler + 1;
+    if (filler > kMaxFillerBytes)
+      refuse(origin,
+             fmt::format("has over {} in a row with no string or number", format_bytes(kMaxFillerBytes)));
     if (c == '"') {
       for (++i; i < text.size() && text[i] != '"'; ++i) {
         if (text[i] == '\\') ++i;

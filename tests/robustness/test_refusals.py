@@ -222,7 +222,8 @@ def test_every_way_to_logits_refuses_a_nan(bitfold, tmp_path):
 def test_side_files_that_never_end(bitfold, name, tmp_path):
     out = tmp_path / "out"
     bitfold("compress", Tiny(tmp_path / "model").folder, out, "--method", "quanto")
-    (out / "quanto_qmap.json").unlink()
+    for usual in out.glob("q*map.json"):
+        usual.unlink()
     os.mkfifo(out / name)
     assert f"{name}: it is not an ordinary file" in bitfold("verify", out, status=1).stdout
     (out / name).unlink()
@@ -233,7 +234,7 @@ def test_side_files_that_never_end(bitfold, name, tmp_path):
 
 def test_a_manifest_of_empty_lines(bitfold, tmp_path):
     (tmp_path / "map.json").write_text("\n" * 60_000_000)
-    assert "not valid JSON" in refusal(bitfold, "inspect", tmp_path / "map.json")
+    assert "in a row" in refusal(bitfold, "inspect", tmp_path / "map.json")
 
 
 def test_names_cannot_drive_the_terminal_and_code_is_not_run(bitfold, tmp_path):
