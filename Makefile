@@ -6,7 +6,7 @@ VENV := $(CACHE)/venv
 JOBS := $(shell nproc)
 SECONDS ?= 600
 PARSERS ?= safetensors quanto orbitquant slidesparse vptq tokenizer template
-THREADED_TESTS := Thread|Api|Hub|Jobs|Compare|Decoder|Scheduler|Server
+THREADED_TESTS := Thread|Api|Hub|Jobs|Compare|Decoder|Scheduler
 CXX_FILES = $(shell find bench examples include python src tests -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 
 .PHONY: build mpi module wheel demo test gpu-check conformance interop lint format

@@ -83,6 +83,7 @@ struct AffineCoding : CodingTraits<kBits, true, kGroupColumns> {
 
 template <class Coding>
 __device__ inline const uint32_t* groups_of(const Weights& weights, int row) {
+  if (Coding::kGroups == 0) return nullptr;
   return weights.groups + first_group(row, weights.columns / Coding::kColumns * Coding::kGroups);
 }
 

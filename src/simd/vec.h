@@ -71,8 +71,9 @@ inline F32 load(const T* source, Constant<kLanes> /*lanes*/) {
 /// Lanes past `lanes` are zero.
 template <class T>
 inline F32 load(const T* source, size_t lanes) {
+  const void* const unaligned = source;  // Clang's memcpy trusts the alignment of a typed pointer
   T padded[kLanes]{};
-  std::memcpy(padded, source, lanes * sizeof(T));
+  std::memcpy(padded, unaligned, lanes * sizeof(T));
   return load(padded);
 }
 
