@@ -1,5 +1,6 @@
 #include "limit_kernels.h"
 
+#include "kernels/prefetch.h"
 #include "simd/vec.h"
 
 namespace bitfold::BITFOLD_ISA {
@@ -7,10 +8,9 @@ namespace {
 
 [[gnu::flatten]] uint32_t read(std::span<const uint8_t> memory) {
   constexpr size_t kLineBytes = 64;
-  constexpr size_t kPrefetchBytes = 2048;
   U32 sums{};
   for (size_t line = 0; line < memory.size(); line += kLineBytes) {
-    __builtin_prefetch(&memory[line] + kPrefetchBytes);
+    prefetch_stream(&memory[line]);
     unroll<kLineBytes / kVectorBytes>(
         [&](auto v) { sums += load_bits<U32>(&memory[line + v * kVectorBytes]); });
   }

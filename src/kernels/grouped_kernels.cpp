@@ -114,7 +114,7 @@ const uint8_t* widen_factors(const GroupedPanels& weights, size_t panel, float* 
   const size_t count = weights.grouping.panel_factors();
   return with_element_type(weights.factor_type, start, [&](const auto* stored) {
     for (size_t i = 0; i < count; i += kLanes) {
-      __builtin_prefetch(reinterpret_cast<const std::byte*>(stored + i) + kPrefetchBytes);
+      prefetch_stream(stored + i);
       store(factors + i, load(stored + i));
     }
     return reinterpret_cast<const uint8_t*>(stored + count);

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "kernels/integer_kernels.h"
+#include "kernels/prefetch.h"
 #include "simd/vec.h"
 
 namespace bitfold::BITFOLD_ISA {
@@ -18,7 +19,6 @@ constexpr size_t kTileTokens = tile_rows(kTileVectors);
 constexpr size_t kStreamingTileTokens = std::min(kStreamingTokens, kAccumulators / 2 / kPanelVectors);
 constexpr bool kPairsBytes = kByteProducts == ByteProducts::Paired;
 constexpr size_t kStepBytes = 4;
-constexpr size_t kPrefetchBytes = 2048;  // tuned on Zen 3
 
 // Dots. Sums wrap around: the offset's share may overflow, but the true result, once that is taken off, fits.
 
@@ -113,7 +113,7 @@ template <class D, size_t Steps, size_t Tokens, class Source>
   // Left to itself, the compiler gives up on inlining the larger tiles, and keeps their sums in memory.
   unroll<Steps>([&](auto step) __attribute__((always_inline)) {
     constexpr size_t kStepOfLine = step % Source::kSteps;
-    if constexpr (Source::kFromMemory && kStepOfLine == 0) __builtin_prefetch(line + kPrefetchBytes);
+    if constexpr (Source::kFromMemory && kStepOfLine == 0) prefetch_stream(line);
     U8 weights[kVectors];
     unroll<kVectors>([&](auto v) {
       weights[v] = pinned(source.operand(load_bits<U8>(line + v * kVectorBytes), kStepOfLine));
@@ -139,7 +139,7 @@ template <class Source>
   uint8_t* target =
       scratch + panel / kTilePanels * bytes_of_steps<Unpacked>(steps) + panel % kTilePanels * kLineBytes;
   for (size_t done = 0; done < steps; done += Source::kSteps, line += kLineBytes) {
-    __builtin_prefetch(line + kPrefetchBytes);
+    prefetch_stream(line);
     unroll<Source::kSteps>([&](auto step) {
       unroll<kPanelVectors>([&](auto v) {
         store_bits(target + v * kVectorBytes, source.operand(load_bits<U8>(line + v * kVectorBytes), step));

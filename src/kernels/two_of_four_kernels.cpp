@@ -42,8 +42,7 @@ struct UnpackedPairs {
 template <class Source>
 [[gnu::always_inline]] inline void prefetch_lines(const uint8_t* lines) {
   if constexpr (Source::kFromMemory) {
-    unroll<Source::kLines>(
-        [&](auto line) { __builtin_prefetch(lines + line * kLineBytes + kPrefetchBytes); });
+    unroll<Source::kLines>([&](auto line) { prefetch_stream(lines + line * kLineBytes); });
   }
 }
 
