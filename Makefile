@@ -118,9 +118,11 @@ fuzz: sanitized
 	printf '%s\n' $(PARSERS) | xargs -P $(JOBS) -n 1 tools/fuzz.sh $(CACHE)/fuzz $(SECONDS)
 
 ## Beside llama.cpp, which it first builds for this machine. `TEXT=file` adds perplexities on a real model.
+## `ISA=avx2` holds both to that instruction set.
+bench: PEER = $(CACHE)/peer$(ISA:%=-%)
 bench: everything python
-	@tools/build-peer.sh $(VENV) $(CACHE)/peer
-	$(VENV)/bin/python bench/versus_llama.py $(CACHE)/peer $(if $(TEXT),--text $(TEXT)) $(BENCH_FLAGS)
+	@tools/build-peer.sh $(VENV) $(PEER) $(ISA)
+	$(VENV)/bin/python bench/versus_llama.py $(PEER) $(ISA:%=--isa %) $(if $(TEXT),--text $(TEXT)) $(BENCH_FLAGS)
 
 ## qint8 beside optimum-quanto, on the Qwen3-0.6B shape.
 bench-quanto: everything python

@@ -53,8 +53,8 @@ class Timing:
 
 
 class Bitfold:
-    def __init__(self, threads: int) -> None:
-        self.threads = threads
+    def __init__(self, threads: int, isa: str) -> None:
+        self.threads, self.isa = threads, isa
 
     def compress(self, dense: Path, recipe: str) -> Path:
         output = dense.with_name(f"{dense.name}-{''.join(filter(str.isalnum, recipe))}")
@@ -73,7 +73,7 @@ class Bitfold:
 
     def _bench(self, model: Path, prompt: int, generate: int) -> Any:
         counts = ("--prompt", prompt, "--generate", generate, "--repeats", 1, "--threads", self.threads)
-        return bitfold("bench", model, *counts)
+        return bitfold("bench", model, *counts, "--isa", self.isa)
 
 
 class LlamaCpp:

@@ -1,4 +1,5 @@
-// Measures what this machine can do at best, on all of its cores, and prints it as JSON.
+// Measures what this machine can do at best, on all of its cores, and prints it as JSON. The one argument, if
+// there is one, names an instruction set to keep to.
 #include <algorithm>
 #include <atomic>
 #include <cstdio>
@@ -25,10 +26,10 @@ double best_rate(ThreadPool& pool, FunctionRef<size_t(size_t thread)> work) {
   return best;
 }
 
-void measure_limits() {
+void measure_limits(std::optional<Isa> isa) {
   constexpr size_t kRounds = size_t{1} << 21;
   constexpr size_t kMemoryBytes = size_t{1} << 30;  // far beyond any cache
-  Runtime runtime;
+  Runtime runtime({.isa = isa});
   const LimitKernels& kernels = limit_kernels(runtime.isa);
 
   const size_t share = kMemoryBytes / runtime.pool.size() / 1024 * 1024;
@@ -50,8 +51,8 @@ void measure_limits() {
 }  // namespace
 }  // namespace bitfold
 
-int main() try {
-  bitfold::measure_limits();
+int main(int argc, char** argv) try {
+  bitfold::measure_limits(argc > 1 ? std::optional(bitfold::require_isa(argv[1])) : std::nullopt);
   return 0;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "bitfold-limits: %s\n", error.what());

@@ -47,8 +47,14 @@ void time_copies(benchmark::State& state, const std::vector<LinearPtr>& copies) 
                            benchmark::Counter::kIsIterationInvariantRate};
 }
 
-void time_layer(const std::vector<std::string>& arguments) {
-  Runtime runtime;
+void time_layer(std::vector<std::string> arguments) {
+  constexpr std::string_view kIsaFlag = "--isa=";
+  RuntimeOptions options;
+  if (arguments.back().starts_with(kIsaFlag)) {
+    options.isa = require_isa(arguments.back().substr(kIsaFlag.size()));
+    arguments.pop_back();
+  }
+  Runtime runtime(options);
   const std::vector<LinearPtr> copies = load_copies(arguments[0], arguments[1], runtime);
   // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): the library owns what it registers
   auto* timing = benchmark::RegisterBenchmark(arguments[1].c_str(),
@@ -68,7 +74,8 @@ void time_layer(const std::vector<std::string>& arguments) {
 int main(int argc, char** argv) try {
   benchmark::Initialize(&argc, argv);
   if (argc < 4) {
-    fmt::print(stderr, "usage: bitfold-time-layer MODEL MODULE TOKENS... [--benchmark_format=json]\n");
+    fmt::print(stderr,
+               "usage: bitfold-time-layer MODEL MODULE TOKENS... [--isa=NAME] [--benchmark_format=json]\n");
     return 2;
   }
   bitfold::time_layer({argv + 1, argv + argc});

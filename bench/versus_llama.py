@@ -53,11 +53,15 @@ def megabytes(count: float) -> str:
     return f"{count / 1e6:.0f}"
 
 
+def measure_limits(isa: str | None) -> Any:
+    return json.loads(run(BUILD / "bitfold-limits", *([isa] if isa else [])))
+
+
 class Contest:
-    def __init__(self, folder: Path, peer: Path, matches: list[Match]) -> None:
+    def __init__(self, folder: Path, peer: Path, matches: list[Match], isa: str | None) -> None:
         self.folder, self.matches = folder, matches
-        self.limits: dict[str, Any] = json.loads(run(BUILD / "bitfold-limits"))
-        self.ours = Bitfold(self.limits["threads"])
+        self.limits = measure_limits(isa)
+        self.ours = Bitfold(self.limits["threads"], self.limits["isa"])
         self.theirs = LlamaCpp(peer, self.limits["threads"], self.limits["isa"])
         self.fastest: dict[Match, list[str]] = {match: list(match.theirs) for match in matches}
 
@@ -83,10 +87,9 @@ class Contest:
         model = self.model("layer", "quanto:qint8")
 
         def product_and_limits() -> tuple[float, float, float]:
-            timing = json.loads(
-                run(BUILD / "bitfold-time-layer", model, "proj", 512, "--benchmark_format=json")
-            )
-            limits = json.loads(run(BUILD / "bitfold-limits"))
+            flags = (f"--isa={self.ours.isa}", "--benchmark_format=json")
+            timing = json.loads(run(BUILD / "bitfold-time-layer", model, "proj", 512, *flags))
+            limits = measure_limits(self.ours.isa)
             return timing["benchmarks"][0]["MAC"], limits["int8_mac_per_s"], limits["float32_mac_per_s"]
 
         # In turn, since a virtual machine's two processors may share a core for a while.
@@ -175,7 +178,8 @@ class Contest:
             windows = [ids[first : first + context] for first in range(0, len(ids), context)]
             return [size, f"{self.theirs.perplexity(model, windows):.2f}"]
         command = ("eval", model, "--text", text, "--max-tokens", tokens, "--context", context)
-        default, exact = (bitfold(*command, *way)["perplexity"] for way in ([], ["--exact"]))
+        ways = (["--isa", self.ours.isa], ["--exact"])
+        default, exact = (bitfold(*command, *way)["perplexity"] for way in ways)
         return [size, f"{default:.2f} (`--exact` {exact:.2f})"]
 
     def report_loading(self, repeats: int = 7) -> None:
@@ -188,15 +192,8 @@ class Contest:
         for match in self.matches:
             model = self.model(match.shape, match.ours)
             reading = ("sh", "-c", 'cat "$0"/*.safetensors >/dev/null', model)
-            starting = (
-                BUILD / "bitfold",
-                "forward",
-                model,
-                "--tokens",
-                1,
-                "-o",
-                self.folder / "logits.safetensors",
-            )
+            flags = ("--tokens", 1, "--isa", self.ours.isa, "-o", self.folder / "logits.safetensors")
+            starting = (BUILD / "bitfold", "forward", model, *flags)
             rounds = [(seconds(*reading), seconds(*starting)) for _ in range(repeats)]
             read, first = map(statistics.median, zip(*rounds, strict=True))
             rows.append(
@@ -209,6 +206,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("peer", type=Path, help="the folder that tools/build-peer.sh made")
     parser.add_argument("--text", type=Path, help="text for the perplexities, which are left out without it")
+    parser.add_argument("--isa", help="the instruction set that the peer was held to (default: the best)")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--shapes", nargs="+", default=sorted({match.shape for match in MATCHES}))
     parser.add_argument("--no-long", action="store_true", help="leave out the context of 4096 tokens")
@@ -218,7 +216,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory(dir=BUILD) as scratch:
         folder = options.keep or Path(scratch)
         folder.mkdir(exist_ok=True)
-        contest = Contest(folder, options.peer, [match for match in MATCHES if match.shape in options.shapes])
+        matches = [match for match in MATCHES if match.shape in options.shapes]
+        contest = Contest(folder, options.peer, matches, options.isa)
         contest.report_limits()
         timings = contest.race(
             "Tokens a second: a prompt of 512, and decode from an empty context", SHORT, options.repeats

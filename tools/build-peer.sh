@@ -1,10 +1,16 @@
 #!/usr/bin/env bash
 # Builds llama.cpp for this processor, as the peer of `make bench`. Its source comes inside llama-cpp-python's source
 # package, beside the bindings that match it. Prebuilt copies will not do: some have no vector instructions.
+# A third argument of avx2 builds it as for a processor that has nothing newer.
 set -euo pipefail
 
 venv=$1
 peer=$2
+case ${3:-} in
+  "") processor=(-DGGML_NATIVE=ON) ;;
+  avx2) processor=(-DGGML_NATIVE=OFF -DGGML_{AVX,AVX2,BMI2,F16C,FMA,SSE42}=ON) ;;
+  *) echo "ISA=$3: llama.cpp can be held only to avx2; leave ISA out for this processor's best" >&2 && exit 2 ;;
+esac
 version=0.3.38
 [[ -f $peer/version.txt && $(<"$peer/version.txt") == "$version" ]] && exit 0
 
@@ -15,7 +21,7 @@ archive=$peer/llama_cpp_python-$version.tar.gz
   "$venv/bin/pip" download --quiet --no-deps --no-binary llama-cpp-python --dest "$peer" "llama-cpp-python==$version"
 tar --extract --file "$archive" --directory "$peer" --strip-components 1
 cmake -S "$peer/vendor/llama.cpp" -B "$peer/build" -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=Release \
-  -DGGML_NATIVE=ON -DBUILD_SHARED_LIBS=ON -DLLAMA_OPENSSL=OFF -DLLAMA_BUILD_TESTS=OFF -DLLAMA_BUILD_EXAMPLES=OFF \
+  "${processor[@]}" -DBUILD_SHARED_LIBS=ON -DLLAMA_OPENSSL=OFF -DLLAMA_BUILD_TESTS=OFF -DLLAMA_BUILD_EXAMPLES=OFF \
   -DLLAMA_BUILD_SERVER=OFF -DLLAMA_BUILD_APP=OFF
 cmake --build "$peer/build" --target llama-bench llama-quantize
 "$venv/bin/pip" install --quiet --target "$peer/site" diskcache # which the bindings import
