@@ -56,7 +56,7 @@ void parse_layer(const JsonView& json, Manifest& manifest) {
   if (shape.size() != 2 || !std::ranges::all_of(shape, is_size)) {
     result.at("original_shape").fail("is not the shape of a matrix", kRestore);
   }
-  manifest.layers.push_back({std::move(module), shape[0].count(), shape[1].count()});
+  manifest.layers.push_back({module, shape[0].count(), shape[1].count()});
 
   for (const JsonView& stage : result.at("stages").items()) {
     const std::string& name = stage.at("name").string();
