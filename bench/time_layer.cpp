@@ -47,14 +47,17 @@ void time_copies(benchmark::State& state, const std::vector<LinearPtr>& copies) 
                            benchmark::Counter::kIsIterationInvariantRate};
 }
 
-void time_layer(std::vector<std::string> arguments) {
-  constexpr std::string_view kIsaFlag = "--isa=";
-  RuntimeOptions options;
-  if (arguments.back().starts_with(kIsaFlag)) {
-    options.isa = require_isa(arguments.back().substr(kIsaFlag.size()));
-    arguments.pop_back();
-  }
-  Runtime runtime(options);
+/// Takes a last argument of `--isa=NAME` off the list.
+std::optional<Isa> take_isa(std::vector<std::string>& arguments) {
+  constexpr std::string_view kFlag = "--isa=";
+  if (!arguments.back().starts_with(kFlag)) return std::nullopt;
+  const Isa isa = require_isa(arguments.back().substr(kFlag.size()));
+  arguments.pop_back();
+  return isa;
+}
+
+void time_layer(const std::vector<std::string>& arguments, std::optional<Isa> isa) {
+  Runtime runtime({.isa = isa});
   const std::vector<LinearPtr> copies = load_copies(arguments[0], arguments[1], runtime);
   // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): the library owns what it registers
   auto* timing = benchmark::RegisterBenchmark(arguments[1].c_str(),
@@ -78,7 +81,9 @@ int main(int argc, char** argv) try {
                "usage: bitfold-time-layer MODEL MODULE TOKENS... [--isa=NAME] [--benchmark_format=json]\n");
     return 2;
   }
-  bitfold::time_layer({argv + 1, argv + argc});
+  std::vector<std::string> arguments(argv + 1, argv + argc);
+  const std::optional<bitfold::Isa> isa = bitfold::take_isa(arguments);
+  bitfold::time_layer(arguments, isa);
   return 0;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "bitfold-time-layer: %s\n", error.what());
