@@ -4,6 +4,7 @@
 
 #include "kernels/float_tile.h"
 #include "kernels/panel.h"
+#include "kernels/prefetch.h"
 
 namespace bitfold::BITFOLD_ISA {
 namespace {
@@ -12,10 +13,12 @@ constexpr size_t kPanelVectors = kPanelRows / kLanes;
 
 template <size_t Rows, size_t Tokens, class T>
 [[gnu::flatten]] void dot_rows(const T* weights, const float* bias, ConstFloats x, Floats y) {
+  constexpr size_t kPerLine = kCacheLine / sizeof(T);
   F32 sums[Rows][Tokens]{};
   for_each_vector(x.columns, [&](size_t k, auto lanes) {
     // The next rows follow these in memory, and are fetched in one sweep.
-    __builtin_prefetch(weights + Rows * (x.columns + k));
+    const T* ahead = weights + Rows * (x.columns + k);
+    unroll<ceil_div(Rows * kLanes, kPerLine)>([&](auto line) { prefetch_stream(ahead + line * kPerLine); });
     unroll<Rows>([&](auto row) {
       const F32 values = load(weights + row * x.columns + k, lanes);
       unroll<Tokens>([&](auto token) {
