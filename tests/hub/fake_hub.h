@@ -3,6 +3,7 @@
 #include <array>
 #include <functional>
 #include <map>
+#include <mutex>
 #include <string>
 
 #include <fmt/core.h>
@@ -29,16 +30,27 @@ inline std::string git_sha1(const std::string& bytes) {
 
 /// The Hub's three routes, for the one model "org/model". Safetensors files are in large-file storage.
 class FakeHub {
+  using Tamper = std::function<void(const Request&, Reply&)>;
+
+  // Before the server, whose thread uses them until it is destroyed.
+  std::mutex mutex_;
+  Tamper tamper_ = [](const Request&, Reply&) {};
+
  public:
   std::string commit = std::string(40, 'c');
   std::map<std::string, std::string> files;
-  /// May change each reply before it is sent.
-  std::function<void(const Request&, Reply&)> tamper = [](const Request&, Reply&) {};
   LoopbackServer server{[this](const Request& request) {
     Reply reply = answer(request);
-    tamper(request, reply);
+    const std::scoped_lock lock(mutex_);
+    tamper_(request, reply);
     return reply;
   }};
+
+  /// Lets `change` alter each reply from now on, before it is sent.
+  void tamper(Tamper change) {
+    const std::scoped_lock lock(mutex_);
+    tamper_ = std::move(change);
+  }
 
   static Reply serve_file(const std::string& contents, const Request& request) {
     if (request.range.empty()) return {.body = contents};

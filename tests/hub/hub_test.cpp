@@ -86,9 +86,9 @@ struct Hub : testing::Test, Reporter {
   }
 
   void tamper_with(const std::string& part, const std::function<void(Reply&)>& change) {
-    hub.tamper = [=](const Request& request, Reply& reply) {
+    hub.tamper([=](const Request& request, Reply& reply) {
       if (contains(request.target, part)) change(reply);
-    };
+    });
   }
   void answer(const std::string& part, const Reply& fixed) {
     tamper_with(part, [=](Reply& reply) { reply = fixed; });
@@ -258,11 +258,11 @@ TEST_F(Hub, SurvivesAnyMixOfFaults) {
   shard();
   settings.attempts = 100;
   std::mt19937 random(1);
-  hub.tamper = [&](const Request& request, Reply& reply) {
+  hub.tamper([&](const Request& request, Reply& reply) {
     if (random() % 3 == 0 && contains(request.target, "/a.safetensors")) reply = {.body = weights};
     if (random() % 2 == 0) reply.cut_after = random() % reply.body.size();
     if (random() % 4 == 0) reply = {std::array{0, 429, 500, 503}[random() % 4], "an error page"};
-  };
+  });
   for (int round = 0; round < 20; ++round) {
     fs::remove_all(repository);
     const fs::path folder = fetch();
@@ -361,13 +361,13 @@ TEST_F(Hub, SendsTheTokenOnlyToTheEndpoint) {
     reply.cut_after = 60'000;
     return reply;
   });
-  hub.tamper = [&](const Request& request, Reply& reply) {
+  hub.tamper([&](const Request& request, Reply& reply) {
     if (contains(request.target, "/tree/")) {
       reply.headers["Link"] = "<" + storage.url() + "/page>; rel=\"next\"";
     }
     if (contains(request.target, kWeights)) reply = {307, "moved", {{"Location", "/renamed"}}};
     if (request.target == "/renamed") reply = {302, "moved", {{"Location", storage.url() + "/blob"}}};
-  };
+  });
   EXPECT_EQ(contents(fetch() / kWeights), weights);
   EXPECT_THAT(hub.server.requests(), Each(Field(&Request::authorization, "Bearer hf_secret")));
   EXPECT_THAT(storage.requests(), testing::AllOf(SizeIs(3), Each(Field(&Request::authorization, ""))));
