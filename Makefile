@@ -101,13 +101,15 @@ check-sanitize: sanitized
 	cmake --build build-sanitize
 	ctest --test-dir build-sanitize -j $(JOBS) --output-on-failure
 
-## Those that start threads, under ThreadSanitizer.
-check-threads:
+## Those that start threads, and the server's, under ThreadSanitizer.
+check-threads: export TSAN_OPTIONS = halt_on_error=1
+check-threads: python
 	@tools/install-packages.sh build
 	@tools/install-packages.sh sanitize
 	cmake --preset threads --log-level=WARNING
 	cmake --build build-threads --target bitfold-tests
 	ctest --test-dir build-threads -j $(JOBS) --output-on-failure -R '$(THREADED_TESTS)'
+	BITFOLD_PROGRAM=build-threads/bitfold $(VENV)/bin/pytest -q tests/interop/test_server_*.py -k "not soak and not real"
 
 ## What takes too long for CI: installations, emulated instruction sets and sanitizers.
 check-all: test conformance interop lint check-install check-avx512 check-neon check-sanitize check-threads
