@@ -19,6 +19,8 @@ class InputRounding {
   /// No code is larger in magnitude. Smaller codes allow faster dots.
   virtual int largest_code() const = 0;
   virtual bool fits_int8() const { return largest_code() <= INT8_MAX; }
+  /// Codes 2i and 2i + 1 do not add up to more in magnitude. It is at least `largest_code`.
+  virtual int largest_pair() const { return 2 * largest_code(); }
 
   /// Returns the scale by which `codes` stand for the token. It is called from several threads at once.
   virtual float round(std::span<const float> token, std::span<int16_t> codes) const = 0;

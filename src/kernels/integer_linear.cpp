@@ -19,7 +19,7 @@ class IntegerLinear final : public Linear {
         kernels_(integer_kernels(runtime.isa)) {
     if (!rounding_->fits_int8()) dot_ = Dot::Words;
     for (const IntegerMatrix& matrix : matrices_) {
-      dot_ = std::min(dot_, matrix.fastest_dot(rounding_->largest_code()));
+      dot_ = std::min(dot_, matrix.fastest_dot(rounding_->largest_pair()));
     }
   }
 

@@ -132,11 +132,10 @@ IntegerMatrix IntegerMatrix::two_of_four(size_t columns, RowReader read_row, std
   return matrix;
 }
 
-Dot IntegerMatrix::fastest_dot(int largest_activation) const {
+Dot IntegerMatrix::fastest_dot(int largest_pair) const {
   if (coding_ == Coding::TwoOfFour || coding_ == Coding::Floating) return Dot::Words;
   const auto fit_16_bits = [&](size_t products) {
-    return products * largest_paired_byte_ * largest_activation <=
-           size_t{std::numeric_limits<int16_t>::max()};
+    return products / 2 * largest_paired_byte_ * largest_pair <= size_t{std::numeric_limits<int16_t>::max()};
   };
   if (!fit_16_bits(2)) return Dot::Words;
   return fit_16_bits(kSmallProducts) ? Dot::SmallBytes : Dot::Bytes;

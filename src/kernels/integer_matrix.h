@@ -44,8 +44,8 @@ class IntegerMatrix {
   size_t rows() const { return rows_; }
   size_t columns() const { return columns_; }
 
-  /// The fastest dot that cannot overflow with int8 activations up to this magnitude.
-  Dot fastest_dot(int largest_activation) const;
+  /// The fastest dot that cannot overflow with int8 activations of this `InputRounding::largest_pair`.
+  Dot fastest_dot(int largest_pair) const;
 
   /// `first_row` is a multiple of `kPanelRows`.
   IntegerPanels panels(size_t first_row, size_t count) const;

@@ -123,6 +123,24 @@ TEST(OrbitQuant, W4A4GetsByteCodesAtRealWidths) {
   }
 }
 
+TEST(OrbitQuant, NarrowedCodesKeepToBothLimits) {
+  std::mt19937 random(4);
+  for (int trial = 0; trial < 300; ++trial) {
+    const int largest_pair = std::uniform_int_distribution(127, 254)(random);
+    std::vector<int16_t> wide(1 + random() % 100);
+    for (int16_t& code : wide) code = static_cast<int16_t>(random());
+    for (const Isa isa : available_isas()) {
+      std::vector<int16_t> codes = wide;
+      const float unit = orbit_kernels(isa).narrow(codes, largest_pair);
+      for (size_t i = 0; i < codes.size(); ++i) {
+        ASSERT_LE(std::abs(codes[i]), 127);
+        ASSERT_LE(std::abs(codes[i] + (i % 2 == 1 ? codes[i - 1] : 0)), largest_pair);
+        ASSERT_NEAR(wide[i] / unit, codes[i], 0.501);
+      }
+    }
+  }
+}
+
 class OrbitQuantTest : public testing::Test {
  protected:
   OrbitQuantTest() { write_tiny_model(source, tiny_shape()); }
@@ -137,6 +155,15 @@ class OrbitQuantTest : public testing::Test {
   void edit(const std::string& file, const std::string& before, const std::string& after) const {
     std::string text = read_text(output / file);
     write_text(output / file, text.replace(text.find(before), before.size(), after));
+  }
+
+  Matrix product(const LinearSpec& spec, const Matrix& x, const RuntimeOptions& options) const {
+    Runtime own_runtime(options);
+    const StoredWeights weights(output, own_runtime);
+    const LinearPtr linear = weights.linear(spec);
+    Matrix y(x.rows(), linear->out_features());
+    linear->apply(x, y);
+    return y;
   }
 
   Matrix logits(const RuntimeOptions& options = {}) const {
@@ -158,23 +185,36 @@ TEST_F(OrbitQuantTest, EveryPairOfWidthsRunsOnIntegersAsTheExactPathDoes) {
                         {{"model.layers.0.self_attn.q_proj", 120},
                          {"model.layers.0.self_attn.k_proj", 40},
                          {"model.layers.0.self_attn.v_proj", 40}}};
-  const auto apply = [&](const RuntimeOptions& options) {
-    Runtime own_runtime(options);
-    Matrix y(x.rows(), 200);
-    StoredWeights(output, own_runtime).linear(spec)->apply(x, y);
-    return y;
-  };
   for (const size_t bits : kAllBits) {
     compress_with(
         {.options = {{"--weight-bits", std::to_string(bits)}, {"--lowbit-boundary-protection", "0"}}});
     for (const size_t activation_bits : {2, 3, 4, 6, 8, 16}) {
-      const Matrix exact = apply({.exact = true, .activation_bits = activation_bits});
+      const Matrix exact = product(spec, x, {.exact = true, .activation_bits = activation_bits});
       for (const Isa isa : available_isas()) {
-        const Matrix tuned = apply({.isa = isa, .activation_bits = activation_bits});
+        const Matrix tuned = product(spec, x, {.isa = isa, .activation_bits = activation_bits});
         EXPECT_LT(relative_l2(tuned, exact), 0.01)
             << bits << ", " << activation_bits << ", " << isa_name(isa);
         EXPECT_EQ(std::ranges::count(tuned.row(2), 0), 200);
       }
+    }
+  }
+}
+
+// Narrowing loses more the wider a token is. Paired products use it for the first two widths only.
+TEST_F(OrbitQuantTest, W4A8StaysNearTheExactPathAtRealWidths) {
+  std::mt19937 random(5);
+  for (const size_t width : {576, 1024, 2048, 4096}) {
+    ModelShape shape = tiny_shape();
+    shape.layers = 1;
+    shape.hidden = width;
+    fs::remove_all(source);
+    write_tiny_model(source, shape);
+    compress_with({.preset = "w4a8"});
+    const Matrix x = random_matrix(40, width, random);
+    const LinearSpec spec{width, {{"model.layers.0.mlp.up_proj", shape.intermediate}}};
+    const Matrix exact = product(spec, x, {.exact = true});
+    for (const Isa isa : available_isas()) {
+      EXPECT_LT(relative_l2(product(spec, x, {.isa = isa}), exact), 0.01) << width << ", " << isa_name(isa);
     }
   }
 }

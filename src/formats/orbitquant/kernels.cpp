@@ -109,12 +109,19 @@ void divide(std::span<float> values, float divisor) {
                   [&](size_t i, auto lanes) { classify_tile(first + i, Constant<1>{}, lanes); });
 }
 
-float narrow(std::span<int16_t> codes) {
+float narrow(std::span<int16_t> codes, int largest_pair) {
   int16_t* data = codes.data();
   int peak = 1;
 #pragma omp simd reduction(max : peak)
-  for (size_t i = 0; i < codes.size(); ++i) peak = std::max(peak, data[i] < 0 ? -data[i] : +data[i]);
-  const float factor = INT8_MAX / static_cast<float>(peak);
+  for (size_t i = 0; i < codes.size(); ++i) peak = std::max(peak, __builtin_abs(data[i]));
+  int pair_peak = 1;
+#pragma omp simd reduction(max : pair_peak)
+  for (size_t i = 0; i < codes.size() / 2; ++i) {
+    pair_peak = std::max(pair_peak, __builtin_abs(data[2 * i] + data[2 * i + 1]));
+  }
+  const float pair_limit = static_cast<float>(largest_pair) - 0.5F;  // rounding both may add up to one
+  const float factor =
+      std::min(INT8_MAX / static_cast<float>(peak), pair_limit / static_cast<float>(pair_peak));
   constexpr float kShift = 0x1.8p23F;  // as in `round_to_int`
 #pragma omp simd
   for (size_t i = 0; i < codes.size(); ++i) {

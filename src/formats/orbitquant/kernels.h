@@ -20,8 +20,9 @@ struct OrbitKernels {
   /// all of them.
   void (*classify)(std::span<const float> values, std::span<const float> boundaries, const int16_t* levels,
                    int16_t* codes);
-  /// Rescales codes so that the largest is ±127, and returns what a new unit is in the old ones.
-  float (*narrow)(std::span<int16_t> codes);
+  /// Rescales codes to fit ±127, and each pair of them to add up to ±`largest_pair` at most. Returns what a
+  /// new unit is in the old ones.
+  float (*narrow)(std::span<int16_t> codes, int largest_pair);
 };
 
 BITFOLD_DECLARE_KERNEL_TABLE(OrbitKernels, orbit_kernels)

@@ -67,17 +67,20 @@ class CodebookRounding final : public InputRounding {
 
 class NarrowedRounding final : public InputRounding {
  public:
-  NarrowedRounding(std::unique_ptr<const InputRounding> wide, Isa isa) : wide_(std::move(wide)), isa_(isa) {}
+  NarrowedRounding(std::unique_ptr<const InputRounding> wide, int largest_pair, Isa isa)
+      : wide_(std::move(wide)), largest_pair_(largest_pair), isa_(isa) {}
 
   int largest_code() const override { return INT8_MAX; }
+  int largest_pair() const override { return largest_pair_; }
 
   float round(std::span<const float> token, std::span<int16_t> codes) const override {
     const float scale = wide_->round(token, codes);
-    return scale * orbit_kernels(isa_).narrow(codes);
+    return scale * orbit_kernels(isa_).narrow(codes, largest_pair_);
   }
 
  private:
   std::unique_ptr<const InputRounding> wide_;
+  int largest_pair_;
   Isa isa_;
 };
 
@@ -191,8 +194,8 @@ LinearPtr integer_rotated_linear(std::span<const RotatedProjection> projections,
       pairing.activations != nullptr ? *pairing.activations : fine_surrogate(codebook, width);
   std::unique_ptr<const InputRounding> rounding =
       std::make_unique<CodebookRounding>(rotation, codebook, surrogate, runtime.isa);
-  if (narrows_by_token(pairing, width, products)) {
-    rounding = std::make_unique<NarrowedRounding>(std::move(rounding), runtime.isa);
+  if (const std::optional<int> limit = narrowed_pair_limit(pairing, width, products)) {
+    rounding = std::make_unique<NarrowedRounding>(std::move(rounding), *limit, runtime.isa);
   }
   return integer_linear(std::move(matrices), std::move(rounding), runtime);
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <numbers>
 
 #include "kernels/input_rounding.h"
 
@@ -99,14 +100,19 @@ Pairing pair_surrogates(const Surrogates& activations, std::span<const Surrogate
   return best;
 }
 
-bool narrows_by_token(const Pairing& pairing, size_t width, ByteProducts products) {
+std::optional<int> narrowed_pair_limit(const Pairing& pairing, size_t width, ByteProducts products) {
   constexpr double kTolerance = 0.0095;
-  if (pairing.activations != nullptr || products == ByteProducts::Paired) return false;
+  if (pairing.activations != nullptr) return std::nullopt;
+  int limit = 2 * kLargestByte;
+  double weight_error = 0;
+  for (const Surrogate* weights : pairing.weights) {
+    if (weights->codes.size() > 16) return std::nullopt;
+    if (products == ByteProducts::Paired) limit = std::min(limit, kLargestWord / (2 * weights->largest_code));
+    weight_error = std::max(weight_error, weights->error);
+  }
   const double usual_peak = std::sqrt(2 * std::log(static_cast<double>(width))) - 0.3;  // in deviations
-  const double error = std::pow(usual_peak / kLargestByte, 2) / 12;
-  return std::ranges::all_of(pairing.weights, [&](const Surrogate* weights) {
-    return weights->codes.size() <= 16 && error + weights->error < kTolerance * kTolerance;
-  });
+  const double step = usual_peak * std::max(1.0 / kLargestByte, std::numbers::sqrt2 / limit);
+  return step * step / 12 + weight_error < kTolerance * kTolerance ? std::optional(limit) : std::nullopt;
 }
 
 }  // namespace bitfold::orbitquant

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -40,9 +41,9 @@ struct Pairing {
 Pairing pair_surrogates(const Surrogates& activations, std::span<const Surrogates* const> weights,
                         ByteProducts products);
 
-/// Whether, against weights of up to 4 bits, fine codes may be narrowed to bytes with a scale for each token.
-/// A token's peak is well below the codebook's, so that is finer than any one surrogate. The layer stays
-/// within 0.01 of its definition.
-bool narrows_by_token(const Pairing& pairing, size_t width, ByteProducts products);
+/// Against weights of up to 4 bits, fine codes may be narrowed to bytes with a scale for each token. A
+/// token's peak is well below the codebook's, so that is finer than any one surrogate. Gives the bytes'
+/// `InputRounding::largest_pair`, or nothing if the layer would not stay within 0.01 of its definition.
+std::optional<int> narrowed_pair_limit(const Pairing& pairing, size_t width, ByteProducts products);
 
 }  // namespace bitfold::orbitquant
