@@ -16,6 +16,7 @@ target_sources(bitfold PRIVATE
   sha256.cpp
   staging.cpp
   strings.cpp
+  text_file.cpp
   thread_pool.cpp
   version.cpp
   weight_buffer.cpp)
