@@ -1,17 +1,22 @@
 """Fixtures for the conformance and interop tests, which drive the built program as a user would."""
 
+import contextlib
+import functools
 import json
 import os
 import signal
 import subprocess
 import sys
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import pytest
 from oracle import REAL_MODEL, ROOT, SHARED
 
 # A shell starts its background jobs with Ctrl-C ignored, and the programs under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+IN_CI = os.environ.get("CI", "").lower() in ("true", "1")
+UNFETCHED = pytest.StashKey[dict]()
 
 
 class Program:
@@ -77,17 +82,58 @@ def forward(bitfold, tmp_path):
 
 @pytest.fixture(scope="session")
 def shared():
-    if not (SHARED / "conformance").is_dir():
-        pytest.skip(f"no reference data in {SHARED}; set BITFOLD_SHARED")
+    missing = [part for part in ("conformance", "manifests", "text") if not (SHARED / part).is_dir()]
+    if missing:
+        stop = pytest.fail if IN_CI else pytest.skip
+        stop(f"no reference data ({', '.join(missing)}) in {SHARED}; set BITFOLD_SHARED")
     return SHARED
 
 
-@pytest.fixture(scope="session")
-def real_model():
-    from huggingface_hub import snapshot_download
+def download(name, patterns):
+    """File by file, since `snapshot_download` needs the tree listing, which some mirrors lack."""
+    from huggingface_hub import hf_hub_download, model_info
 
-    try:
-        patterns = ["*.json", "*.txt", "*.safetensors"]
-        return Path(snapshot_download(REAL_MODEL, allow_patterns=patterns, ignore_patterns="*/*"))
-    except OSError as error:
-        pytest.skip(f"cannot download {REAL_MODEL}: {error}")
+    files = [
+        file.rfilename
+        for file in model_info(name).siblings
+        if any(PurePosixPath("/", file.rfilename).match(f"/{pattern}") for pattern in patterns)
+    ]
+    assert files, f"{name} has no file like {patterns}"
+    paths = [hf_hub_download(name, file) for file in files]
+    return Path(paths[0].removesuffix(files[0]))
+
+
+@pytest.fixture(scope="session")
+def fetch_model(pytestconfig):
+    """Gives the folder of a model on the Hub. A pattern's `*` does not cross folders.
+
+    If neither the Hub nor its cache has the model, the test is skipped, and the run's last lines say so.
+    """
+    from httpx import HTTPError
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.errors import LocalEntryNotFoundError
+
+    @functools.cache
+    def fetch(name, patterns=("*.json", "*.txt", "*.model", "*.jinja", "*.safetensors")):
+        try:
+            return download(name, patterns)
+        except (OSError, HTTPError) as error:
+            with contextlib.suppress(LocalEntryNotFoundError):
+                return Path(snapshot_download(name, allow_patterns=list(patterns), local_files_only=True))
+            pytestconfig.stash.setdefault(UNFETCHED, {})[name] = str(error).partition("\n")[0]
+            pytest.skip(f"cannot download {name}: {error}")
+
+    return fetch
+
+
+@pytest.fixture(scope="session")
+def real_model(fetch_model):
+    return fetch_model(REAL_MODEL)
+
+
+def pytest_unconfigure(config):
+    """After pytest's own summary, where a list of skips would bury it."""
+    terminal = config.pluginmanager.get_plugin("terminalreporter")
+    for name, cause in config.stash.get(UNFETCHED, {}).items():
+        terminal.write_sep("!", f"NOT TESTED: {name} could not be downloaded", red=True, bold=True)
+        terminal.write_line(cause)
