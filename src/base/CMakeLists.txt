@@ -5,6 +5,7 @@ target_sources(bitfold PRIVATE
   dtype.cpp
   error.cpp
   file.cpp
+  file_watch.cpp
   json.cpp
   json_limits.cpp
   json_view.cpp
@@ -14,6 +15,7 @@ target_sources(bitfold PRIVATE
   progress.cpp
   scratch_folder.cpp
   sha256.cpp
+  side_file_names.cpp
   staging.cpp
   strings.cpp
   text_file.cpp
