@@ -12,6 +12,7 @@ LoadedModel::LoadedModel(const Options& options, Reporter& reporter)
     : runtime(inference_runtime_options(options)),
       path(locate_model(*options.text("MODEL"), Need::Weights, reporter)),
       decoder(StoredWeights(path, runtime)) {
+  decoder.config().warn_of_unused_layers(path.string(), reporter);
   constexpr int kTriedCapability = 90;
   if (const int capability = runtime.backend ? runtime.backend->properties().capability : kTriedCapability;
       capability != kTriedCapability) {
@@ -29,6 +30,7 @@ Evaluation LoadedModel::evaluate(const ScoredText& text, const std::optional<std
   if (!reference) return bitfold::evaluate(decoder, nullptr, windows, reporter);
   Decoder other(StoredWeights(locate_model(*reference, Need::Weights, reporter), runtime,
                               StoredWeights::Role::Reference));
+  other.config().warn_of_unused_layers(*reference, reporter);
   return bitfold::evaluate(decoder, &other, windows, reporter);
 }
 

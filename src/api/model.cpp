@@ -105,9 +105,8 @@ std::string Model::decode(std::span<const Token> tokens) const {
 
 Generation Model::generate(std::span<const Token> prompt, const Flags& flags) const {
   const Options options = checked_options(flags, {{"", {max_tokens_option()}}, sampling_options()});
-  GenerationSettings settings = default_generation(state_->folder(), &state_->tokenizer());
-  settings.sampling = with_overrides(settings.sampling, options);
-  settings.max_tokens = max_tokens(options);
+  GenerationSettings settings =
+      with_overrides(own_generation(state_->folder(), state_->tokenizer(), options), options);
   return Generation(std::make_unique<Generation::State>(state_, prompt, std::move(settings)));
 }
 

@@ -47,8 +47,15 @@ OptionSpec max_tokens_option(std::string help) {
   return {.name = "--max-tokens", .value = "N", .help = std::move(help), .short_name = 'n'};
 }
 
-size_t max_tokens(const Options& options) {
-  return options.integer("--max-tokens", 0, kMaxTokens).value_or(256);
+OptionSpec ignore_generation_config_option() {
+  return {"--ignore-generation-config", "",
+          "Take only the end tokens from the model's generation_config.json"};
+}
+
+GenerationSettings own_generation(const fs::path& folder, const Tokenizer& tokenizer,
+                                  const Options& options) {
+  return options.has("--ignore-generation-config") ? plain_generation(folder, &tokenizer)
+                                                   : default_generation(folder, &tokenizer);
 }
 
 OptionGroup sampling_options() {
@@ -57,10 +64,21 @@ OptionGroup sampling_options() {
            {"--top-k", "K", "Keep the K most likely tokens; 0 keeps all"},
            {"--top-p", "P", "Keep the most likely tokens that together have probability P"},
            {"--min-p", "P", "Keep tokens at least P times as likely as the best"},
-           {"--seed", "N", "Makes sampling repeatable"}}};
+           {"--repetition-penalty", "R", "Above 1, makes tokens that are in the text less likely"},
+           {"--seed", "N", "Makes sampling repeatable"},
+           ignore_generation_config_option()}};
 }
 
-Sampling with_overrides(Sampling sampling, const Options& options) {
+GenerationSettings with_overrides(GenerationSettings settings, const Options& options,
+                                  size_t default_max_tokens) {
+  settings.limit_tokens(options.integer("--max-tokens", 0, kMaxTokens), default_max_tokens);
+  float& penalty = settings.rules.repetition_penalty;
+  penalty = static_cast<float>(options
+                                   .number("--repetition-penalty", LogitRules::kMinRepetitionPenalty,
+                                           LogitRules::kMaxRepetitionPenalty)
+                                   .value_or(penalty));
+
+  Sampling& sampling = settings.sampling;
   // A filter alone asks for sampling, even from a model that is greedy by default.
   const bool filtered = options.has("--top-k") || options.has("--top-p") || options.has("--min-p");
   if (filtered && sampling.temperature == 0) sampling.temperature = 1;
@@ -70,7 +88,7 @@ Sampling with_overrides(Sampling sampling, const Options& options) {
   sampling.top_p = static_cast<float>(options.number("--top-p", 0, 1).value_or(sampling.top_p));
   sampling.min_p = static_cast<float>(options.number("--min-p", 0, 1).value_or(sampling.min_p));
   sampling.seed = options.integer("--seed", 0).value_or(std::random_device{}());
-  return sampling;
+  return settings;
 }
 
 }  // namespace bitfold

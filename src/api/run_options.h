@@ -2,8 +2,8 @@
 #pragma once
 
 #include "base/options.h"
+#include "jobs/generation_settings.h"
 #include "kernels/runtime.h"
-#include "model/sampler.h"
 
 namespace bitfold {
 
@@ -23,12 +23,17 @@ RuntimeOptions runtime_options(const Options& options);
 RuntimeOptions inference_runtime_options(const Options& options);
 
 /// `--max-tokens`, where it limits an answer.
+constexpr size_t kDefaultMaxTokens = 256;
 OptionSpec max_tokens_option(std::string help = "The most tokens to generate (default 256)");
-size_t max_tokens(const Options& options);
 
-/// `--temperature`, `--top-k`, `--top-p`, `--min-p` and `--seed`.
+/// `--ignore-generation-config`, and the model's own settings as far as it lets them count.
+OptionSpec ignore_generation_config_option();
+GenerationSettings own_generation(const fs::path& folder, const Tokenizer& tokenizer, const Options& options);
+
+/// That option, `--temperature`, `--top-k`, `--top-p`, `--min-p`, `--repetition-penalty` and `--seed`.
 OptionGroup sampling_options();
-/// `sampling`, overruled by those options. Without `--seed`, the seed is random.
-Sampling with_overrides(Sampling sampling, const Options& options);
+/// `settings`, overruled by those options and by `--max-tokens`. Without `--seed`, the seed is random.
+GenerationSettings with_overrides(GenerationSettings settings, const Options& options,
+                                  size_t default_max_tokens = kDefaultMaxTokens);
 
 }  // namespace bitfold

@@ -50,16 +50,15 @@ void take_turn(Conversation& conversation, const std::string& message, bool as_j
 
 void run_chat(const Options& options, Console& console) {
   // A wrong call should not wait for a download.
-  const std::optional<int64_t> max_tokens = options.integer("--max-tokens", 1, kMaxTokens);
+  options.integer("--max-tokens", 1, kMaxTokens);
   with_overrides({}, options);
   const JsonView variables = template_variables(options);
 
   LoadedModel model(options, console);
   const Tokenizer tokenizer(model.folder());
-  GenerationSettings settings = default_generation(model.folder(), &tokenizer);
-  settings.sampling = with_overrides(settings.sampling, options);
-  // So that an answer which never ends cannot push out all that came before it.
-  settings.max_tokens = max_tokens.value_or(model.decoder.context() / 2);
+  // Half the context, so that an answer which never ends cannot push out all that came before it.
+  const GenerationSettings settings = with_overrides(own_generation(model.folder(), tokenizer, options),
+                                                     options, model.decoder.context() / 2);
   Conversation conversation(model.decoder, tokenizer, ChatTemplate(model.folder()),
                             {settings, options.text("--system"), variables});
 

@@ -27,13 +27,11 @@ OptionSpec prompt_option(bool required) {
 }
 
 void run_generate(const Options& options, Console& console) {
-  const size_t limit = max_tokens(options);
   with_overrides({}, options);  // a wrong call should not wait for a download
   LoadedModel model(options, console);
   const Tokenizer tokenizer(model.folder());
-  GenerationSettings settings = default_generation(model.folder(), &tokenizer);
-  settings.sampling = with_overrides(settings.sampling, options);
-  settings.max_tokens = limit;
+  const GenerationSettings settings =
+      with_overrides(own_generation(model.folder(), tokenizer, options), options);
 
   const std::vector<Token> prompt =
       tokenizer.encode(*options.text("--prompt"), Tokenizer::Specials::Add, "the prompt");

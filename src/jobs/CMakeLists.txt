@@ -5,6 +5,7 @@ target_sources(bitfold PRIVATE
   compare.cpp
   compare_layers.cpp
   compress.cpp
+  continuation.cpp
   conversation.cpp
   corpus.cpp
   destination.cpp
@@ -12,6 +13,7 @@ target_sources(bitfold PRIVATE
   export.cpp
   forward.cpp
   generate.cpp
+  generation_settings.cpp
   inspect.cpp
   locate.cpp
   module_store.cpp

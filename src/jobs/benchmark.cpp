@@ -40,7 +40,7 @@ BenchmarkRequest usual_benchmark(const Decoder& decoder, const fs::path& folder)
   return {.prompt_tokens = std::min<size_t>(512, decoder.context() / 2),
           .generated_tokens = std::min<size_t>(64, decoder.context() / 4),
           .repeats = 3,
-          .sampling = default_generation(folder, nullptr).sampling};
+          .sampling = default_sampling(folder)};
 }
 
 Speeds benchmark(Decoder& decoder, const BenchmarkRequest& request, Reporter& reporter) {

@@ -1,29 +1,12 @@
 #pragma once
 
-#include <limits>
 #include <span>
 #include <vector>
 
+#include "jobs/continuation.h"
 #include "model/decoder.h"
-#include "model/sampler.h"
-#include "text/tokenizer.h"
 
 namespace bitfold {
-
-struct GenerationSettings {
-  Sampling sampling;
-  std::vector<Token> end_tokens;
-  size_t max_tokens = std::numeric_limits<size_t>::max();
-  /// Ids from here on are never chosen: an embedding often has spare rows that the tokenizer knows nothing
-  /// of.
-  size_t vocabulary_size = std::numeric_limits<size_t>::max();
-};
-
-/// The model's own settings: sampling from generation_config.json, and every end token that any of its files
-/// names. `tokenizer` may be null.
-GenerationSettings default_generation(const fs::path& folder, const Tokenizer* tokenizer);
-
-enum class Finish { EndToken, MaxTokens, ContextFull, Stopped };
 
 /// A Sequence that knows its tokens, so that a prompt which starts as the last one did is not run again.
 class PrefixCache {
@@ -54,19 +37,14 @@ class Generator {
   /// Nothing once it has finished; an end token is not returned. `should_stop` is asked before the token, and
   /// before each batch of the prompt.
   std::optional<Token> next(FunctionRef<bool()> should_stop);
-  std::optional<Finish> finish() const { return finish_; }
+  std::optional<Finish> finish() const { return stopped_ ? Finish::Stopped : continuation_.finish(); }
 
  private:
-  /// Nothing if it is told to stop.
-  std::optional<Token> choose(FunctionRef<bool()> should_stop);
-
   PrefixCache& cache_;
-  GenerationSettings settings_;
-  Sampler sampler_;
   std::vector<float> logits_;
+  Continuation continuation_;
   std::vector<Token> pending_;
-  size_t made_ = 0;
-  std::optional<Finish> finish_;
+  bool stopped_ = false;
 };
 
 /// Continues `prompt`, and hands each token but an end token to `emit` as soon as it is chosen.

@@ -7,6 +7,7 @@ target_sources(bitfold PRIVATE
   device_stack.cpp
   embedding.cpp
   head_screen.cpp
+  logit_processor.cpp
   rope.cpp
   sampler.cpp
   sequence.cpp)

@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "bitfold/reporter.h"
 #include "checkpoint/checkpoint.h"
 #include "model/rope.h"
 
@@ -12,8 +13,13 @@ enum class Activation { Silu, SquaredRelu };
 
 /// A Llama-style decoder, from its config.json and the names of its tensors.
 struct DecoderConfig {
-  /// Refuses, by name, an architecture or a setting that the decoder does not implement.
+  /// Throws Unsupported, by name, for an architecture or a setting that the decoder does not implement.
   explicit DecoderConfig(const Checkpoint& checkpoint);
+
+  bool operator==(const DecoderConfig&) const = default;
+
+  /// The config decides how many layers run, as in transformers, which also says what it leaves out.
+  void warn_of_unused_layers(std::string_view model, Reporter& reporter) const;
 
   size_t query_width() const { return heads * head_dim; }
   size_t key_width() const { return kv_heads * head_dim; }
@@ -21,6 +27,8 @@ struct DecoderConfig {
   /// "model.", or nothing for a bare decoder.
   std::string prefix;
   size_t layers;
+  /// How many the weights have.
+  size_t stored_layers;
   size_t hidden;
   size_t intermediate;
   size_t heads;

@@ -3,9 +3,20 @@
 #include <fmt/core.h>
 
 namespace bitfold {
+namespace {
+
+/// A tied model may store its table under either name.
+const Tensor& table_of(const Checkpoint& checkpoint, const DecoderConfig& config) {
+  const std::string name = config.prefix + "embed_tokens.weight";
+  const Tensor* head = checkpoint.find("lm_head.weight");
+  return config.tied_head && head != nullptr && checkpoint.find(name) == nullptr ? *head
+                                                                                 : checkpoint.at(name);
+}
+
+}  // namespace
 
 Embedding::Embedding(const Checkpoint& checkpoint, const DecoderConfig& config)
-    : table_(checkpoint.at(config.prefix + "embed_tokens.weight")) {
+    : table_(table_of(checkpoint, config)) {
   table_.expect_dense_float().expect_shape({std::max<size_t>(table_.rows(), 1), config.hidden});
 }
 

@@ -36,9 +36,12 @@ Token Sampler::choose(std::span<float> logits) {
   }
   keep_top_k();
   keep_top_p();
-  std::erase_if(candidates_, [&](const Candidate& candidate) {
-    return candidate.weight < sampling_.min_p;
-  });  // the best weighs 1
+  if (sampling_.min_p > 0) keep_above(sampling_.min_p);  // the best weighs 1
+  keep_typical();
+  if (sampling_.epsilon_cutoff > 0) keep_above(sampling_.epsilon_cutoff * total_weight());
+  if (const double eta = sampling_.eta_cutoff; eta > 0) {
+    keep_above(std::min(eta, std::sqrt(eta) * std::exp(-entropy())) * total_weight());
+  }
   return draw();
 }
 
@@ -53,22 +56,47 @@ void Sampler::keep_top_p() {
   if (sampling_.top_p >= 1) return;
   const double total = total_weight();
   // Candidates below this together weigh less than what is to be dropped, so they need no sorting.
-  const double floor = total * (1 - sampling_.top_p) / static_cast<double>(candidates_.size());
-  std::erase_if(candidates_,
-                [&](const Candidate& candidate) { return candidate.weight < std::min(floor, 1.0); });
+  keep_above(total * (1 - sampling_.top_p) / static_cast<double>(candidates_.size()));
   std::ranges::sort(candidates_, kLikelierFirst);
+  keep_first(total * sampling_.top_p);
+}
+
+/// A token is typical if it is about as surprising as the distribution is on average.
+void Sampler::keep_typical() {
+  if (sampling_.typical_p >= 1) return;
+  const double total = total_weight();
+  const double typical_weight = total * std::exp(-entropy());
+  std::ranges::sort(candidates_, {}, [&](const Candidate& candidate) {
+    const double ratio = candidate.weight / typical_weight;
+    return std::pair(std::max(ratio, 1 / ratio), candidate.token);
+  });
+  keep_first(total * sampling_.typical_p);
+}
+
+void Sampler::keep_first(double weight) {
   size_t kept = 1;
-  for (double mass = candidates_[0].weight; kept < candidates_.size() && mass < total * sampling_.top_p;
-       ++kept) {
+  for (double mass = candidates_[0].weight; kept < candidates_.size() && mass < weight; ++kept) {
     mass += candidates_[kept].weight;
   }
   candidates_.resize(kept);
+}
+
+void Sampler::keep_above(double floor) {
+  floor = std::min<double>(floor, std::ranges::max(candidates_, {}, &Candidate::weight).weight);
+  std::erase_if(candidates_, [&](const Candidate& candidate) { return candidate.weight < floor; });
 }
 
 double Sampler::total_weight() const {
   double total = 0;
   for (const Candidate& candidate : candidates_) total += candidate.weight;
   return total;
+}
+
+double Sampler::entropy() const {
+  const double total = total_weight();
+  double entropy = 0;
+  for (const auto& [weight, token] : candidates_) entropy -= weight / total * std::log(weight / total);
+  return entropy;
 }
 
 Token Sampler::draw() {

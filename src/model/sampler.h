@@ -18,6 +18,9 @@ struct Sampling {
   size_t top_k = 0;       ///< 0 keeps all
   float top_p = 1;
   float min_p = 0;
+  float typical_p = 1;
+  float epsilon_cutoff = 0;
+  float eta_cutoff = 0;
   uint64_t seed = 0;
 
   /// How many of the most likely tokens can affect the choice. 0: all of them.
@@ -39,7 +42,13 @@ class Sampler {
 
   void keep_top_k();
   void keep_top_p();
+  void keep_typical();
+  /// Keeps as few candidates as reach `weight` together, and at least one.
+  void keep_first(double weight);
+  /// Drops the candidates that weigh less than `floor`, but never the likeliest.
+  void keep_above(double floor);
   double total_weight() const;
+  double entropy() const;
   Token draw();
 
   Sampling sampling_;

@@ -5,11 +5,13 @@ import json
 import pytest
 import torch
 from oracle import perplexity, relative_l2, text_ids
+from safetensors.torch import load_file, save_file
 from transformers import AutoConfig, AutoModelForCausalLM
 
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64}
 LLAMA3 = {**YARN, "rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0}
 SLIDING = {"use_sliding_window": True, "sliding_window": 33, "max_window_layers": 1}
+ALTERNATING = ["sliding_attention", "full_attention"]
 
 VARIANTS = {
     "linear-rope": ("llama", {"rope_scaling": {"type": "linear", "factor": 3.0}}),
@@ -26,6 +28,13 @@ VARIANTS = {
     "mistral-no-window": ("mistral", {"sliding_window": None}),
     "qwen2-window": ("qwen2", SLIDING),
     "qwen3-window": ("qwen3", SLIDING),
+    "qwen2-layer-types": ("qwen2", {**SLIDING, "layer_types": ALTERNATING}),
+    "mistral-layer-types": ("mistral", {"sliding_window": 20, "head_dim": 16, "layer_types": ALTERNATING}),
+    "yarn-top-level-context": ("qwen2", {"rope_scaling": YARN, "original_max_position_embeddings": 32}),
+    "llama3-top-level-context": ("llama", {"rope_scaling": LLAMA3, "original_max_position_embeddings": 32}),
+    "yarn-unset": ("llama", {"rope_scaling": {**YARN, "beta_fast": 0, "truncate": None}}),
+    "empty-rope-scaling": ("llama", {"rope_scaling": {}, "rope_parameters": {**YARN, "rope_theta": 1e3}}),
+    "biases-of-another-family": ("qwen2", {"attention_bias": True, "mlp_bias": True}),
 }
 
 
@@ -59,6 +68,30 @@ def test_architectures(forward, tmp_path, variant):
     expected = load(tmp_path / "model")(ids[None]).logits[0]
     assert relative_l2(forward(tmp_path / "model", ids, "--exact"), expected) < 1e-4
     assert relative_l2(forward(tmp_path / "model", ids), expected) < 0.01
+
+
+def test_a_tied_model_may_store_only_its_head(bitfold, forward, tmp_path):
+    save_tiny_model(tmp_path / "model", *VARIANTS["biases-tied"], torch.float32)
+    file = tmp_path / "model" / "model.safetensors"
+    weights = {name: tensor.clone() for name, tensor in load_file(file).items()}
+    weights["lm_head.weight"] = weights.pop("model.embed_tokens.weight")
+    save_file(weights, file)
+    ids = torch.arange(40)
+    expected = load(tmp_path / "model")(ids[None]).logits[0]
+    assert relative_l2(forward(tmp_path / "model", ids, "--exact"), expected) < 1e-4
+    bitfold("compress", tmp_path / "model", tmp_path / "small", "--method", "quanto")
+    bitfold("verify", tmp_path / "small", "--source", tmp_path / "model")
+    assert relative_l2(forward(tmp_path / "small", ids), expected) < 0.05
+
+
+def test_layers_beyond_the_config_are_left_out_with_a_warning(bitfold, forward, tmp_path):
+    save_tiny_model(tmp_path / "model", "llama", {}, torch.float32)
+    file = tmp_path / "model" / "config.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"num_hidden_layers": 1}))
+    ids = torch.arange(40)
+    expected = AutoModelForCausalLM.from_pretrained(file.parent)(ids[None]).logits[0].detach()
+    assert relative_l2(forward(file.parent, ids, "--exact"), expected) < 1e-4
+    assert "num_hidden_layers is 1" in bitfold("bench", file.parent, "--repeats", 1).stderr
 
 
 def test_perplexity_of_the_real_model(bitfold, real_model, shared):

@@ -102,6 +102,13 @@ TEST_F(DecoderTest, RefusesWhatItCannotRunByNameButCompressesIt) {
       {R"({"rope_scaling": {"rope_type": "longrope"}})", "longrope"},
       {R"({"partial_rotary_factor": 0.5})", "partial RoPE"},
       {R"({"hidden_act": "gelu"})", "gelu"},
+      {R"({"is_causal": false})", "is_causal"},
+      {R"({"per_layer_config": {"1": {"rms_norm_eps": 0.1}}})", "per_layer_config"},
+      {R"({"layer_types": ["full_attention", "chunked_attention"]})", "chunked_attention"},
+      {R"({"layer_types": ["full_attention"]})", "layer_types"},
+      {R"({"rope_parameters": {"full_attention": {"rope_theta": 5}}})", "rope_parameters.full_attention"},
+      {R"({"rope_parameters": {"rope_theta": 5}, "rope_scaling": {"type": "linear", "factor": 2}})",
+       "rope_scaling"},
       {R"({"num_key_value_heads": 0})", "num_key_value_heads"}};
   for (const auto& cause : causes) {
     const fs::path model = write("llama", cause.first);
@@ -126,6 +133,12 @@ TEST_F(DecoderTest, RefusesWeightsThatDoNotFitTheConfig) {
     EXPECT_THAT([&] { run_model(model, {1}); }, fails_with(cause.second));
     EXPECT_THAT([&] { run_model(compressed, {1}); }, fails_with(cause.second));
   }
+}
+
+TEST_F(DecoderTest, RefusesABiasThatTheConfigDoesNotAskFor) {
+  const fs::path biased = write("qwen2");
+  write_text(biased / "config.json", bytes_of(write("llama") / "config.json"));
+  EXPECT_THAT([&] { run_model(biased, {1}); }, fails_with("q_proj.bias", "attention_bias"));
 }
 
 TEST_F(DecoderTest, RefusesBadTokensAndBadWeights) {
@@ -207,6 +220,9 @@ TEST(Sampler, DrawsFromTheFilteredDistribution) {
   expect_frequencies({.temperature = 1, .top_k = 3, .top_p = 0.75}, {0, 4 / 7.0, 0, 3 / 7.0});
   expect_frequencies({.temperature = 1, .top_p = 0}, {0, 1, 0, 0});
   expect_frequencies({.temperature = 1, .min_p = 0.6F}, {0, 4 / 7.0, 0, 3 / 7.0});
+  expect_frequencies({.temperature = 1, .typical_p = 0.45F}, {0.4, 0, 0, 0.6});
+  expect_frequencies({.temperature = 1, .epsilon_cutoff = 0.25}, {0, 4 / 7.0, 0, 3 / 7.0});
+  expect_frequencies({.temperature = 1, .eta_cutoff = 0.25}, {2 / 9.0, 4 / 9.0, 0, 3 / 9.0});
 }
 
 }  // namespace
