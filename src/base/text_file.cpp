@@ -1,54 +1,91 @@
+#include "base/text_file.h"
+
 #include <algorithm>
+#include <array>
+#include <cerrno>
+#include <cstdint>
+#include <memory>
 
 #include <fcntl.h>
+#include <fmt/core.h>
+#include <iconv.h>
 
-#include "base/file.h"
-#include "base/strings.h"
 #include "bitfold/error.h"
 
 namespace bitfold {
 namespace {
 
-std::string utf16_to_utf8(std::string_view bytes, bool little_endian, const fs::path& path) {
-  const auto unit_at = [&](size_t offset) -> char32_t {
-    if (offset + 1 >= bytes.size()) {
-      throw Error(path.string(), "its UTF-16 text is cut short", "save it again as UTF-8");
-    }
-    const auto first = static_cast<uint8_t>(bytes[offset]);
-    const auto second = static_cast<uint8_t>(bytes[offset + 1]);
-    return little_endian ? first | second << 8 : first << 8 | second;
-  };
-  std::string text;
-  for (size_t offset = 0; offset < bytes.size(); offset += 2) {
-    char32_t code_point = unit_at(offset);
-    if ((code_point & 0xFC00) == 0xD800) {
-      offset += 2;
-      code_point = 0x10000 + ((code_point & 0x3FF) << 10 | (unit_at(offset) & 0x3FF));
-    }
-    append_utf8(text, code_point);
-  }
-  return text;
-}
+using namespace std::string_view_literals;
 
-void drop_carriage_returns(std::string& text) {
-  size_t kept = std::min(text.find("\r\n"), text.size());
-  for (size_t i = kept; i < text.size(); ++i) {
-    if (text[i] != '\r' || text[i + 1] != '\n') text[kept++] = text[i];
+struct Encoding {
+  std::string_view mark;
+  const char* name;
+};
+
+/// The first whose byte-order mark a text starts with is its encoding.
+constexpr std::array<Encoding, 6> kEncodings = {{
+    {"\xFF\xFE\0\0"sv, "UTF-32LE"},
+    {"\0\0\xFE\xFF"sv, "UTF-32BE"},
+    {"\xFF\xFE", "UTF-16LE"},
+    {"\xFE\xFF", "UTF-16BE"},
+    {"\xEF\xBB\xBF", "UTF-8"},
+    {"", "UTF-8"},
+}};
+
+struct CloseConverter {
+  void operator()(iconv_t converter) const { iconv_close(converter); }
+};
+
+std::string to_utf8(std::string bytes, std::string_view origin) {
+  const auto& [mark, name] = *std::ranges::find_if(
+      kEncodings, [&](const Encoding& encoding) { return bytes.starts_with(encoding.mark); });
+  iconv_t opened = iconv_open("UTF-8", name);
+  if (reinterpret_cast<intptr_t>(opened) == -1) throw_file_error(origin, "decode", errno);
+  const std::unique_ptr<void, CloseConverter> converter(opened);
+
+  std::string text(bytes.size() + bytes.size() / 2, '\0');  // two bytes of UTF-16 can become three
+  char* from = bytes.data() + mark.size();
+  char* to = text.data();
+  size_t unread = bytes.size() - mark.size();
+  size_t room = text.size();
+  if (iconv(converter.get(), &from, &unread, &to, &room) == SIZE_MAX) {
+    throw Error(
+        origin, fmt::format("it is not valid {} at byte {}", name, bytes.size() - unread),
+        mark.empty() ? "convert it, for instance with `iconv -f latin1 -t utf-8`" : "save it again as UTF-8");
   }
-  text.resize(kept);
+  text.resize(text.size() - room);
+  return text;
 }
 
 }  // namespace
 
-std::string read_text(const fs::path& path, LineEnds line_ends) {
-  std::string text = File(path, O_RDONLY).read_all();
-  if (text.starts_with("\xEF\xBB\xBF")) {
-    text.erase(0, 3);
-  } else if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
-    text = utf16_to_utf8(std::string_view(text).substr(2), text[0] == '\xFF', path);
+std::string with_line_feeds(std::string text) {
+  size_t kept = std::min(text.find('\r'), text.size());
+  for (size_t i = kept; i < text.size(); ++i) {
+    if (text[i] != '\r' || text[i + 1] != '\n') text[kept++] = text[i] == '\r' ? '\n' : text[i];
   }
-  if (line_ends == LineEnds::Plain) drop_carriage_returns(text);
+  text.resize(kept);
   return text;
+}
+
+std::string decode_text(std::string bytes, std::string_view origin, LineEnds line_ends) {
+  std::string text = to_utf8(std::move(bytes), origin);
+  if (line_ends == LineEnds::AsStored) return text;
+  text = with_line_feeds(std::move(text));
+  if (const size_t nul = text.find('\0'); nul != text.npos) {
+    const auto line = 1 + std::ranges::count(std::string_view(text).substr(0, nul), '\n');
+    throw Error(
+        origin,
+        fmt::format(
+            "it has a NUL in line {}, so it is damaged, or not text, or UTF-16 with no byte-order mark",
+            line),
+        "check the file, and save it as UTF-8");
+  }
+  return text;
+}
+
+std::string read_text(const fs::path& path, LineEnds line_ends) {
+  return decode_text(File(path, O_RDONLY).read_all(), path.string(), line_ends);
 }
 
 }  // namespace bitfold
