@@ -59,8 +59,9 @@ void run_chat(const Options& options, Console& console) {
   // Half the context, so that an answer which never ends cannot push out all that came before it.
   const GenerationSettings settings = with_overrides(own_generation(model.folder(), tokenizer, options),
                                                      options, model.decoder.context() / 2);
-  Conversation conversation(model.decoder, tokenizer, ChatTemplate(model.folder()),
-                            {settings, options.text("--system"), variables});
+  Conversation conversation(
+      model.decoder, tokenizer, ChatTemplate(model.folder()),
+      {settings, options.text("--system"), variables, special_tokens_in_messages(options)});
 
   ChatInput input;
   if (input.is_terminal())
@@ -91,7 +92,8 @@ Command chat_command() {
             {model_argument("MODEL"),
              {"--system", "TEXT", "The system message (default: the template's own, if any)"},
              max_tokens_option("The most tokens in one answer (default: half the context)"),
-             variable_option()}},
+             variable_option(),
+             special_tokens_option()}},
            sampling_options(),
            inference_options()},
           run_chat};

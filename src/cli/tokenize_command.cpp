@@ -11,11 +11,22 @@
 namespace bitfold::cli {
 namespace {
 
-std::string render_messages(const Options& options, const fs::path& folder) {
+Json tokenize_messages(const Options& options, const fs::path& folder, const Tokenizer& tokenizer) {
   const JsonView file = read_pasted_json(*options.text("--messages"));
   const ChatTemplate chat_template(folder);
-  if (!file.is_object()) return chat_template.render(file, template_variables(options));
-  return chat_template.render(file.at("messages"), template_variables(options, file));
+  const JsonView messages = file.is_object() ? file.at("messages") : file;
+  const JsonView variables =
+      file.is_object() ? template_variables(options, file) : template_variables(options);
+  const auto spelled =
+      options.has("--as-served") ? SpecialTokensInMessages::AsText : SpecialTokensInMessages::AsTokens;
+  return {{"ids", chat_template.encode(tokenizer, messages, variables, spelled)},
+          {"text", chat_template.render(messages, variables)}};
+}
+
+Json tokenize_file(const Options& options, const Tokenizer& tokenizer) {
+  const std::string file = *options.text("--file");
+  const LineEnds line_ends = options.has("--keep-crlf") ? LineEnds::AsStored : LineEnds::Plain;
+  return {{"ids", tokenizer.encode(read_text(file, line_ends), Tokenizer::Specials::Add, file)}};
 }
 
 void run_tokenize(const Options& options, Console& console) {
@@ -23,21 +34,16 @@ void run_tokenize(const Options& options, Console& console) {
   if (is_chat == options.has("--file")) {
     throw UsageError("tokenize", "it needs exactly one input", "give --file or --messages");
   }
-  if (!is_chat && options.has("--var")) {
-    throw UsageError("--var", "--file goes through no chat template", "leave it out, or give --messages");
+  for (const char* name : {"--var", "--as-served"}) {
+    if (is_chat || !options.has(name)) continue;
+    throw UsageError(name, "--file goes through no chat template", "leave it out, or give --messages");
   }
-  const std::string file = *options.text(is_chat ? "--messages" : "--file");
   const fs::path folder = model_folder(locate_model(*options.text("MODEL"), Need::SideFiles, console));
   const Tokenizer tokenizer(folder);
-  const LineEnds line_ends = options.has("--keep-crlf") ? LineEnds::AsStored : LineEnds::Plain;
-  const std::string text = is_chat ? render_messages(options, folder) : read_text(file, line_ends);
-  const std::vector<Token> ids =
-      tokenizer.encode(text, is_chat ? Tokenizer::Specials::Omit : Tokenizer::Specials::Add, file);
+  const Json json =
+      is_chat ? tokenize_messages(options, folder, tokenizer) : tokenize_file(options, tokenizer);
   std::vector<std::string> numbers;
-  numbers.reserve(ids.size());
-  for (const Token id : ids) numbers.push_back(std::to_string(id));
-  Json json = {{"ids", ids}};
-  if (is_chat) json["text"] = text;
+  for (const Json& id : json.at("ids")) numbers.push_back(std::to_string(id.get<Token>()));
   print_result(options, json, join(numbers, ",") + '\n');
 }
 
@@ -52,7 +58,8 @@ Command tokenize_command() {
              {"--file", "FILE", "The text"},
              {"--messages", "FILE", "A conversation in JSON, to put through the chat template"},
              variable_option(),
-             {"--keep-crlf", "", "Do not read Windows line ends as plain ones"}}}},
+             {"--as-served", "", "Keep special tokens that the messages spell as text, as chat and serve do"},
+             {"--keep-crlf", "", "Do not read CRLF and CR as line feeds"}}}},
           run_tokenize};
 }
 

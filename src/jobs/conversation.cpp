@@ -75,7 +75,8 @@ std::vector<Token> Conversation::prompt_for(std::string_view message, size_t ski
     add("assistant", exchange.answer);
   }
   add("user", message);
-  return template_.encode(tokenizer_, JsonView::parse(messages.dump(), "the conversation"), setup_.variables);
+  return template_.encode(tokenizer_, JsonView::parse(messages.dump(), "the conversation"), setup_.variables,
+                          setup_.special_tokens);
 }
 
 bool Conversation::leaves_room(size_t prompt_tokens) const {

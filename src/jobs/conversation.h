@@ -19,6 +19,7 @@ class Conversation {
     std::optional<std::string> system;
     /// For the template.
     std::optional<JsonView> variables;
+    SpecialTokensInMessages special_tokens = SpecialTokensInMessages::AsText;
   };
 
   struct Answer {

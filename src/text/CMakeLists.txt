@@ -11,6 +11,7 @@ target_sources(bitfold PRIVATE
   jinja/expression_parser.cpp
   jinja/filters.cpp
   jinja/interpreter.cpp
+  jinja/letter_case.cpp
   jinja/lexer.cpp
   jinja/library.cpp
   jinja/methods.cpp
@@ -20,6 +21,7 @@ target_sources(bitfold PRIVATE
   jinja/python_text.cpp
   jinja/sequence_filters.cpp
   jinja/template.cpp
+  jinja/traced_text.cpp
   jinja/value.cpp
   normalizer.cpp
   oniguruma.cpp

@@ -107,7 +107,9 @@ AddedTokenFinder::AddedTokenFinder(std::vector<AddedToken> tokens) : tokens_(std
   for (const AddedToken& added : tokens_) first_bytes_.set(static_cast<uint8_t>(added.content[0]));
 }
 
-const AddedToken* AddedTokenFinder::longest_prefix(std::string_view text) const {
+const AddedToken* AddedTokenFinder::longest_at(std::string_view text, size_t start,
+                                               Permission may_be_special) const {
+  text.remove_prefix(start);
   if (!first_bytes_[static_cast<uint8_t>(text[0])]) return nullptr;
   const AddedToken* longest = nullptr;
   std::span<const AddedToken> alive = tokens_;  // those that agree with the text so far
@@ -116,17 +118,18 @@ const AddedToken* AddedTokenFinder::longest_prefix(std::string_view text) const 
       return at < added.content.size() ? int{static_cast<uint8_t>(added.content[at])} : -1;
     };
     alive = std::ranges::equal_range(alive, int{static_cast<uint8_t>(text[at])}, {}, byte_at);
-    if (!alive.empty() && alive.front().content.size() == at + 1) longest = &alive.front();
+    if (alive.empty() || alive.front().content.size() != at + 1) continue;
+    if (!alive.front().special || may_be_special({start, start + at + 1})) longest = &alive.front();
   }
   return longest;
 }
 
-void AddedTokenFinder::split(Piece piece, PieceVisitor visit_text,
+void AddedTokenFinder::split(Piece piece, Permission may_be_special, PieceVisitor visit_text,
                              FunctionRef<void(Token)> visit_token) const {
   const std::string_view text = piece.text;
   size_t done = 0;
   for (size_t at = 0; at < text.size();) {
-    const AddedToken* added = longest_prefix(text.substr(at));
+    const AddedToken* added = longest_at(text, at, may_be_special);
     const std::string_view before = text.substr(0, at);
     at += added ? added->content.size() : 1;
     const std::string_view after = text.substr(at);

@@ -9,6 +9,7 @@
 
 #include "base/function_ref.h"
 #include "base/json_view.h"
+#include "text/byte_range.h"
 #include "text/pre_tokenizer.h"
 #include "text/vocabulary.h"
 
@@ -47,10 +48,14 @@ class AddedTokenFinder {
  public:
   explicit AddedTokenFinder(std::vector<AddedToken> tokens);
 
-  void split(Piece piece, PieceVisitor visit_text, FunctionRef<void(Token)> visit_token) const;
+  /// Whether a special token may be read from this part of the piece.
+  using Permission = FunctionRef<bool(ByteRange spelling)>;
+
+  void split(Piece piece, Permission may_be_special, PieceVisitor visit_text,
+             FunctionRef<void(Token)> visit_token) const;
 
  private:
-  const AddedToken* longest_prefix(std::string_view text) const;
+  const AddedToken* longest_at(std::string_view text, size_t start, Permission may_be_special) const;
 
   std::vector<AddedToken> tokens_;  ///< sorted by content
   std::bitset<256> first_bytes_;

@@ -18,6 +18,8 @@ class Bpe {
   explicit Bpe(const JsonView& model);
 
   const Vocabulary& vocabulary() const { return vocabulary_; }
+  /// What stands for a character that the vocabulary lacks.
+  std::optional<Token> unknown() const { return unknown_; }
 
   /// Encodes one word after another on one thread, reusing its memory. A word of n bytes takes n log n time.
   class Encoder;

@@ -1,5 +1,6 @@
 #include "text/chat_template.h"
 
+#include <array>
 #include <map>
 
 #include "base/json.h"
@@ -12,9 +13,13 @@
 namespace bitfold {
 namespace {
 
+/// Templates such as Phi-3's build a special token from a role: `'<|' + role + '|>'`. Only these roles may.
+constexpr auto kKnownRoles = std::to_array<std::string_view>(
+    {"system", "developer", "user", "assistant", "model", "tool", "function", "ipython", "observation"});
+
 struct Source {
   std::string text;
-  std::string origin;
+  std::string origin;  ///< with no folder
 };
 
 /// A model may have a second template for conversations with tools.
@@ -32,8 +37,8 @@ std::optional<Source> read_source(const fs::path& path) {
                 "the template has more than " + format_count(jinja::kMaxSourceBytes) + " bytes",
                 "check where it came from");
   }
-  Source source{read_text(path), path.string()};
-  refuse_lfs_pointer(source.text, source.origin);
+  Source source{read_text(path), path.filename()};
+  refuse_lfs_pointer(source.text, path.string());
   return source;
 }
 
@@ -45,7 +50,7 @@ Sources find_sources(const fs::path& folder, const std::optional<JsonView>& conf
   const auto take = [&](const std::string& name, const JsonView& text) {
     if (name != "default" && name != "tool_use") return;
     (name == "default" ? sources.usual : sources.with_tools) =
-        Source{text.string(), config->origin() + ", \"chat_template\""};
+        Source{text.string(), R"(tokenizer_config.json, "chat_template")"};
   };
   if (stored->is_array()) {
     for (const JsonView& named : stored->items()) take(named.at("name").string(), named.at("template"));
@@ -118,7 +123,17 @@ struct ChatTemplate::Parts {
   jinja::Template usual;
   /// Parsed on use, so that a fault in it does not stop conversations without tools.
   std::optional<Source> with_tools;
-  SpecialTokens special_tokens;
+  jinja::OwnStrings own{.roles = kKnownRoles};
+
+  jinja::Rendering render(const JsonView& messages, const std::optional<JsonView>& variables) const {
+    Json all = variables ? variables->value() : Json::object();
+    all["messages"] = checked_messages(messages);
+    all.emplace("add_generation_prompt", true);
+    all.emplace("tools", nullptr);
+    all.emplace("documents", nullptr);
+    if (all["tools"].is_null() || !with_tools) return usual.render(all, own);
+    return jinja::Template(with_tools->text, with_tools->origin).render(all, own);
+  }
 };
 
 bool ChatTemplate::is_in(const fs::path& folder) {
@@ -132,31 +147,23 @@ ChatTemplate::ChatTemplate(const fs::path& folder) {
     throw Error(folder.string(), with_tools ? "it has no default chat template" : "it has no chat template",
                 "use an instruction-tuned model, or put a template in its chat_template.jinja");
   }
-  parts_ = std::make_shared<const Parts>(
-      Parts{{usual->text, usual->origin}, std::move(with_tools), special_tokens(folder, config)});
+  parts_ = std::make_shared<const Parts>(Parts{
+      {usual->text, usual->origin}, std::move(with_tools), {special_tokens(folder, config), kKnownRoles}});
 }
 
 ChatTemplate::ChatTemplate(std::string_view source, std::string origin)
     : parts_(std::make_shared<const Parts>(Parts{{source, std::move(origin)}})) {}
 
 std::string ChatTemplate::render(const JsonView& messages, const std::optional<JsonView>& variables) const {
-  const bool has_tools = variables && variables->has("tools");
-  Json all = variables ? variables->value() : Json::object();
-  all["messages"] = checked_messages(messages);
-  all.emplace("add_generation_prompt", true);
-  all.emplace("tools", nullptr);
-  all.emplace("documents", nullptr);
-  // Appended without a search, which a hostile config would make quadratic. The first of two equal names
-  // wins.
-  for (const auto& [name, token] : parts_->special_tokens)
-    all.get_ref<Json::object_t&>().emplace_back(name, token);
-  if (!has_tools || !parts_->with_tools) return parts_->usual.render(all);
-  return jinja::Template(parts_->with_tools->text, parts_->with_tools->origin).render(all);
+  return parts_->render(messages, variables).text;
 }
 
 std::vector<Token> ChatTemplate::encode(const Tokenizer& tokenizer, const JsonView& messages,
-                                        const std::optional<JsonView>& variables) const {
-  return tokenizer.encode(render(messages, variables), Tokenizer::Specials::Omit, messages.origin());
+                                        const std::optional<JsonView>& variables,
+                                        SpecialTokensInMessages spelled) const {
+  jinja::Rendering prompt = parts_->render(messages, variables);
+  if (spelled == SpecialTokensInMessages::AsTokens) prompt.foreign.clear();
+  return tokenizer.encode_prompt(prompt.text, prompt.foreign, messages.origin());
 }
 
 }  // namespace bitfold

@@ -11,8 +11,11 @@
 
 namespace bitfold {
 
+/// What becomes of a special token that a message spells. As a token, it can end the turn and forge another.
+enum class SpecialTokensInMessages { AsText, AsTokens };
+
 /// Turns a conversation into a prompt, as transformers' `apply_chat_template` does. Safe to share between
-/// threads.
+/// threads. Only the constructor's errors name a folder, so the others can be shown to a server's client.
 class ChatTemplate {
  public:
   static bool is_in(const fs::path& folder);
@@ -27,9 +30,11 @@ class ChatTemplate {
   /// assistant's answer starts, unless they set `add_generation_prompt` to false.
   std::string render(const JsonView& messages, const std::optional<JsonView>& variables = {}) const;
 
-  /// The template writes every special token, BOS included, so the tokenizer adds none.
+  /// The template writes every special token, BOS included, so the tokenizer adds none. `spelled` applies to
+  /// every string in `messages` and `variables`; with `AsTokens`, the ids are always those of transformers.
   std::vector<Token> encode(const Tokenizer& tokenizer, const JsonView& messages,
-                            const std::optional<JsonView>& variables = {}) const;
+                            const std::optional<JsonView>& variables = {},
+                            SpecialTokensInMessages spelled = SpecialTokensInMessages::AsText) const;
 
  private:
   struct Parts;

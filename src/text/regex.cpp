@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <filesystem>
 #include <limits>
 #include <new>
 #include <optional>
@@ -93,10 +94,10 @@ class Matcher {
 
 struct Regex::Program {
   Code code;
-  std::string origin;
+  std::string file_name;  ///< with no folder, since a server's client may see the error
 };
 
-Regex::Regex(std::string_view pattern, std::string origin) {
+Regex::Regex(std::string_view pattern, const std::string& origin) {
   int status = 0;
   Code code = compile(pattern, status);
   if (!code) {
@@ -105,7 +106,8 @@ Regex::Regex(std::string_view pattern, std::string origin) {
   }
   pcre2_jit_compile(code.get(),
                     PCRE2_JIT_COMPLETE | PCRE2_JIT_PARTIAL_HARD);  // where this fails, PCRE2 interprets
-  program_ = std::make_shared<const Program>(Program{std::move(code), std::move(origin)});
+  program_ =
+      std::make_shared<const Program>(Program{std::move(code), std::filesystem::path(origin).filename()});
 }
 
 bool Regex::compiles(std::string_view pattern) {
@@ -120,7 +122,7 @@ void Regex::for_each_match(std::string_view text, MatchVisitor visit) const {
   for (size_t at = 0; at <= text.size();) {
     const int status = matcher.match(program_->code.get(), text, at, budget);
     if (status < PCRE2_ERROR_NOMATCH) {
-      throw Error(program_->origin, fmt::format("a pattern runs away on this text ({})", describe(status)),
+      throw Error(program_->file_name, fmt::format("a pattern runs away on this text ({})", describe(status)),
                   "simplify the pattern, or check where the file came from");
     }
     if (status != PCRE2_ERROR_NOMATCH) {

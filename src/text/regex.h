@@ -15,7 +15,7 @@ using MatchVisitor = FunctionRef<void(size_t start, size_t end)>;
 class Regex {
  public:
   /// `origin` is the file that errors blame.
-  Regex(std::string_view pattern, std::string origin);
+  Regex(std::string_view pattern, const std::string& origin);
 
   static bool compiles(std::string_view pattern);
 

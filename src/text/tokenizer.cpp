@@ -38,6 +38,22 @@ AddedTokenFinder make_finder(const AddedTokens& added_tokens, const Normalizer* 
   return AddedTokenFinder(std::move(sought));
 }
 
+/// Finds the special tokens that are sought after the normalizer, as they are spelled before it.
+AddedTokenFinder make_unnormalized_finder(const AddedTokens& added_tokens) {
+  std::vector<AddedToken> sought;
+  for (const auto& [id, added] : added_tokens.by_id()) {
+    if (added.normalized && added.special) sought.push_back({added.content, id});
+  }
+  return AddedTokenFinder(std::move(sought));
+}
+
+void require_utf8(std::string_view text, std::string_view origin) {
+  if (const auto offset = find_invalid_utf8(text)) {
+    throw Error(origin, fmt::format("it is not valid UTF-8 at byte {}", *offset),
+                "convert it, for instance with `iconv -f latin1 -t utf-8`");
+  }
+}
+
 }  // namespace
 
 struct Tokenizer::Pipeline {
@@ -51,18 +67,70 @@ struct Tokenizer::Pipeline {
         added_tokens(definition, config, model.vocabulary()),
         raw_finder(make_finder(added_tokens, nullptr)),
         normalized_finder(make_finder(added_tokens, &normalizer)),
+        unnormalized_finder(make_unnormalized_finder(added_tokens)),
         eos(added_tokens.named(config, "eos_token")) {}
 
-  void append(std::string_view text, std::vector<Token>& tokens) const {
+  void append(std::string_view text, std::span<const ByteRange> foreign, std::vector<Token>& tokens) const {
     Bpe::Encoder encoder(model);
+    const auto is_own = [&](std::string_view piece, ByteRange range) {
+      const auto offset = static_cast<size_t>(piece.data() - text.data());
+      return overlapping(foreign, {offset + range.start, offset + range.end}).empty();
+    };
     const auto on_added_token = [&](Token token) { tokens.push_back(token); };
-    const auto on_word = [&](Piece word) { encoder.append(word.text, tokens); };
+    const auto on_word = [&](Piece word) {
+      foreign.empty() ? encoder.append(word.text, tokens) : append_as_text(word.text, encoder, tokens);
+    };
     const auto on_normalized = [&](Piece piece) { pre_tokenizer.for_each_word(piece, on_word); };
     const auto on_raw = [&](Piece piece) {
-      normalized_finder.split({normalizer.apply(piece.text), piece.starts_text}, on_normalized,
-                              on_added_token);
+      const bool is_all_own = is_own(piece.text, {0, piece.text.size()});
+      std::vector<size_t> own_ends;
+      if (!is_all_own)
+        own_ends = normalized_ends(piece, [&](ByteRange range) { return is_own(piece.text, range); });
+      const auto may_be_special = [&](ByteRange range) {
+        return is_all_own || std::ranges::binary_search(own_ends, range.end);
+      };
+      normalized_finder.split({normalizer.apply(piece.text), piece.starts_text}, may_be_special,
+                              on_normalized, on_added_token);
     };
-    raw_finder.split({text, true}, on_raw, on_added_token);
+    raw_finder.split(
+        {text, true}, [&](ByteRange range) { return is_own(text, range); }, on_raw, on_added_token);
+  }
+
+  /// Where the permitted special tokens of `piece` end once it is normalized. Each is measured from the one
+  /// before it, which is all the context that a normalizer needs, so that the work stays linear.
+  std::vector<size_t> normalized_ends(Piece piece, AddedTokenFinder::Permission may_be_special) const {
+    std::vector<size_t> ends;
+    size_t done = 0;
+    ByteRange previous{0, 0};
+    const auto length_up_to = [&](size_t end) {
+      return normalizer.apply(piece.text.substr(previous.start, end - previous.start)).size();
+    };
+    const auto on_text = [&](Piece gap) { done += gap.text.size(); };
+    const auto on_token = [&](Token token) {
+      const ByteRange spelling{done, done + added_tokens.by_id().at(token).content.size()};
+      ends.push_back((ends.empty() ? 0 : ends.back()) + length_up_to(spelling.end) -
+                     length_up_to(previous.end));
+      previous = spelling;
+      done = spelling.end;
+    };
+    unnormalized_finder.split(piece, may_be_special, on_text, on_token);
+    return ends;
+  }
+
+  /// Merges can arrive at a special token that is in the vocabulary too. This takes it apart again.
+  void append_as_text(std::string_view word, Bpe::Encoder& encoder, std::vector<Token>& tokens) const {
+    std::vector<Token> merged;
+    encoder.append(word, merged);
+    for (const Token token : merged) {
+      const auto added = added_tokens.by_id().find(token);
+      std::string_view rest = model.vocabulary().spelling(token);
+      if (added == added_tokens.by_id().end() || !added->second.special || token == model.unknown()) {
+        tokens.push_back(token);
+        continue;
+      }
+      for (; !rest.empty(); rest.remove_prefix(utf8_length(rest[0])))
+        encoder.append(first_character(rest), tokens);
+    }
   }
 
   /// Empty for a token that gives no text.
@@ -83,10 +151,11 @@ struct Tokenizer::Pipeline {
   AddedTokens added_tokens;
   AddedTokenFinder raw_finder;
   AddedTokenFinder normalized_finder;
+  AddedTokenFinder unnormalized_finder;
   std::optional<Token> eos;
 };
 
-Tokenizer::Tokenizer(const fs::path& folder) {
+Tokenizer::Tokenizer(const fs::path& folder) : folder_(folder) {
   const JsonView definition = read_definition(folder);
   pipeline_ = std::make_unique<const Pipeline>(definition,
                                                JsonView::read_if_present(folder / "tokenizer_config.json"));
@@ -98,15 +167,20 @@ Tokenizer::~Tokenizer() = default;
 
 std::vector<Token> Tokenizer::encode(std::string_view text, Specials specials,
                                      std::string_view origin) const {
-  if (const auto offset = find_invalid_utf8(text)) {
-    throw Error(origin, fmt::format("it is not valid UTF-8 at byte {}", *offset),
-                "convert it, for instance with `iconv -f latin1 -t utf-8`");
-  }
+  require_utf8(text, origin);
   const auto& [before, after] = pipeline_->post_processor;
   std::vector<Token> tokens;
   if (specials == Specials::Add) tokens = before;
-  pipeline_->append(text, tokens);
+  pipeline_->append(text, {}, tokens);
   if (specials == Specials::Add) tokens.insert(tokens.end(), after.begin(), after.end());
+  return tokens;
+}
+
+std::vector<Token> Tokenizer::encode_prompt(std::string_view text, std::span<const ByteRange> foreign,
+                                            std::string_view origin) const {
+  require_utf8(text, origin);
+  std::vector<Token> tokens;
+  pipeline_->append(text, foreign, tokens);
   return tokens;
 }
 
@@ -116,7 +190,15 @@ std::string Tokenizer::bytes_of(Token token) const {
   return pipeline_->from_middle.bytes_of(pipeline_->model.vocabulary().spelling(token));
 }
 
+bool Tokenizer::is_special(Token token) const {
+  const auto& added = pipeline_->added_tokens.by_id();
+  const auto found = added.find(token);
+  return found != added.end() && found->second.special;
+}
+
 const std::vector<Token>& Tokenizer::prefix() const { return pipeline_->post_processor.prefix; }
+
+const std::vector<Token>& Tokenizer::suffix() const { return pipeline_->post_processor.suffix; }
 
 std::optional<Token> Tokenizer::eos() const { return pipeline_->eos; }
 

@@ -16,7 +16,7 @@ using Cases = std::vector<std::pair<std::string, std::string>>;
 std::string render(const std::string& source) {
   static const JsonView variables =
       JsonView::parse(R"({"word": " né ", "row": [3, 1, 2], "table": {"b": 1.0, "a": [null, true]}})", "");
-  return jinja::Template(source, "t.jinja").render(variables.value());
+  return jinja::Template(source, "t.jinja").render(variables.value()).text;
 }
 
 void expect_texts(const Cases& cases) {
@@ -81,6 +81,64 @@ TEST(Jinja, ScopesVariables) {
        {"{% set n = namespace() %}{% set n.me = [n] %}{{ n.me[0] == n }}", "True"}});
 }
 
+TEST(Jinja, UnpacksArguments) {
+  expect_texts({{"{{ '{} {} {b} {c}'.format(0, *row[:1], c=2, **table) }}", "0 3 1.0 2"},
+                {"{% macro m(a, b) %}{{ a, b }}{% endmacro %}{{ m(*'xy') }}{{ m(**table) }}",
+                 "('x', 'y')([None, True], 1.0)"},
+                {"{{ row | join(*['-']) }} {{ 6 is divisibleby(**{'num': 3}) }}", "3-1-2 True"}});
+  expect_failures({{"{{ dict(a=1, **table) }}", "repeats the argument \"a\""},
+                   {"{{ dict(**row) }}", "expected a dict"},
+                   {"{{ dict(**{1: 2}) }}", "an argument's name"},
+                   {"{{ range(*row, 1) }}", "expected a named argument"},
+                   {"{{ dict(**table, c=1) }}", "expected \")\""}});
+}
+
+TEST(Jinja, UsesAGeneratorUp) {
+  expect_texts(
+      {{"{% set g = row | map('string') %}{{ g | join }}|{{ g | list }}", "312|[]"},
+       {"{% set g = row | select %}{% for i in g %}a{% endfor %}{% for i in g %}b{% endfor %}", "aaa"}});
+  expect_failures(
+      {{"{% set g = row | select %}{% for i in g %}{% break %}{% endfor %}{{ g | list }}", "partly read"},
+       {"{{ row | select | last }}", "but got a generator"}});
+}
+
+TEST(Jinja, KeepsTheMarkOfASafeString) {
+  expect_texts({{"{{ (' a' | safe | trim | upper)[:1] * 2 + '<' }}", "AA&lt;"},
+                {"{{ ('%s<' | safe) % '<' }} {{ ('{}' | safe).format('&') }}", "&lt;< &amp;"},
+                {"{{ ('<' | safe).join(['>', '>' | safe]) }} {{ ('a b' | safe).split() }}",
+                 "&gt;<> [Markup('a'), Markup('b')]"},
+                {"{{ ('a' | safe) ~ '<' }} {{ 'a' | safe | replace('a', '<') + '<' }}", "a< <<"}});
+}
+
+TEST(Jinja, ChangesCaseAsPythonDoes) {
+  expect_texts(
+      {{"{{ 'ﬁn ß ᾳ' | upper }} {{ 'ﬁn ǆ'.title() }} {{ 'ßß' | capitalize }}", "FIN SS ΑΙ Fin ǅ Ssß"},
+       {"{{ 'ΟΔΟΣ Σ ΑΣ.Α' | lower }} {{ 'ΑΣ'.title() }} {{ 'ΑΣ' | title }}", "οδος σ ασ.α Ας Ασ"},
+       {"{{ 'ª' is lower }} {{ 'Aǅ' is upper }}", "True False"}});
+}
+
+TEST(Jinja, TracesWhatItWasGiven) {
+  const JsonView variables = JsonView::parse(R"({"a": " x,y ", "d": {"k": "<\n"}, "f": "-%s-{}"})", "");
+  const Cases cases = {{"'(' + a ~ ')'", "(« x,y »)"},
+                       {"('(' + a) | replace('x', 'o') | trim | upper", "(« »O«,Y»"},
+                       {"a.split(',') | reverse | join('+')", "«y »+« x»"},
+                       {"'+'.join(a.strip() | list)", "«x»+«,»+«y»"},
+                       {"(a + '.')[::-2] + a[1] * 2 + a[2:4]", ".«yxxx,y»"},
+                       {"d | tojson", R"({"«k»": "«<\n»"})"},
+                       {"d", R"({'«k»': '«<\n»'})"},
+                       {"d.k | e | indent(1, true)", " «&lt;»\n"},
+                       {"(f % 'p').format('q') + '%s.' % a", "«-»p«-»q« x,y »."},
+                       {"strftime_now(a)", "« x,y »"}};
+  for (const auto& [expression, marked] : cases) {
+    const std::string source =
+        "{% macro m() %}{{ " + expression + " }}{% endmacro %}{% set b %}{{ m() }}{% endset %}{{ b }}";
+    auto [text, foreign] = jinja::Template(source, "t.jinja").render(variables.value());
+    for (; !foreign.empty(); foreign.pop_back())
+      text.insert(foreign.back().end, "»").insert(foreign.back().start, "«");
+    EXPECT_EQ(text, marked) << expression;
+  }
+}
+
 TEST(Jinja, NamesWhatIsUnsupportedWithItsLine) {
   expect_failures(
       {{"a\n\n{% include 'b' %}", "line 3: the tag \"include\" is not supported"},
@@ -90,7 +148,7 @@ TEST(Jinja, NamesWhatIsUnsupportedWithItsLine) {
        {"{{ word.__class__.mro() }}", "\"__class__\" is undefined"},
        {"{{ lipsum() }}", "the function \"lipsum\" is not supported"},
        {"{% for a in row recursive %}{% endfor %}", "a recursive loop is not supported"},
-       {"{{ range(*row) }}", "unpacking arguments"},
+       {"{% set g = row | select %}{{ g | first }}{{ g | first }}", "a generator that is partly read"},
        {"{{ 9223372036854775807 + 1 }}", "more than 64 bits"},
        {"{{ (-9223372036854775807 - 1) // -1 }}", "more than 64 bits"},
        {"{{ 1e300 | int }}", "more than 64 bits"},
@@ -155,7 +213,7 @@ TEST(Jinja, AffordsAPromptThatIsBuiltByAppending) {
 TEST(Jinja, GivesEachThreadItsOwnBudget) {
   const jinja::Template shared("{% for i in range(9999) %}{{ (i ~ 'a')[-1] }}{% endfor %}", "t.jinja");
   const JsonView none = JsonView::parse("{}", "");
-  const auto work = [&] { EXPECT_EQ(shared.render(none.value()), times(9999, "a")); };
+  const auto work = [&] { EXPECT_EQ(shared.render(none.value()).text, times(9999, "a")); };
   const std::jthread other(work);
   work();
 }

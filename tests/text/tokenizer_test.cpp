@@ -162,6 +162,8 @@ TEST(AddedTokens, AreFoundFirstAndFollowTheirFlags) {
   EXPECT_EQ(encode(tokenizer, "a \t<l> <r>  b"), (Tokens{0, 11, 3, 12, 1}));
   EXPECT_EQ(encode(tokenizer, "Cc acc"), (Tokens{13, 3, 0, 2, 2}));
   EXPECT_EQ(tokenizer.vocabulary_size(), 14);
+  EXPECT_TRUE(tokenizer.is_special(9));
+  EXPECT_FALSE(tokenizer.is_special(11));
 }
 
 TEST(AddedTokens, ComeFromTheConfigToo) {

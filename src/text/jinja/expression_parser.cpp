@@ -195,14 +195,21 @@ Expression ExpressionParser::test(Expression subject) {
 
 Expression ExpressionParser::with_arguments(Expression call) {
   if (!accept("(")) return call;
+  bool has_unpacked = false;
   for (bool is_first = true; has_more(")", is_first); is_first = false) {
-    if (sees("*") || sees("**")) fail_unsupported("unpacking arguments with " + quoted(peek().value.bytes()));
-    if (sees("=", 1)) {
+    const Kind previous = call.operands.back().kind;
+    if (previous == Kind::UnpackedByName) fail_expecting(quoted(")"));
+    if (accept("**")) {
+      adopt(call, node(Kind::UnpackedByName, {}, expression()));
+    } else if (!has_unpacked && accept("*")) {
+      has_unpacked = true;
+      adopt(call, node(Kind::Unpacked, {}, expression()));
+    } else if (sees("=", 1)) {
       const Value keyword = name();
       next();
       adopt(call, node(Kind::Named, keyword, expression()));
     } else {
-      if (call.operands.back().kind == Kind::Named) fail_expecting("a named argument");
+      if (has_unpacked || previous == Kind::Named) fail_expecting("a named argument");
       adopt(call, expression());
     }
   }

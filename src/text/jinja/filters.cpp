@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 
 #include "base/strings.h"
+#include "text/jinja/letter_case.h"
 #include "text/jinja/library.h"
 #include "text/jinja/operators.h"
 #include "text/jinja/printing.h"
@@ -31,17 +32,17 @@ Value stringified(const Value& subject, const Arguments& arguments) {
 }
 
 Value safe(const Value& subject, const Arguments& arguments) {
-  return Value::markup(Text(stringified(subject, arguments).bytes()));
+  return Value::markup(stringified(subject, arguments));
 }
 
 Value escaped(const Value& subject, const Arguments& arguments) {
-  const Value text = stringified(subject, arguments);
-  return text.is_markup() ? text : Value::markup(escape_html(text.text()));
+  return to_markup(stringified(subject, arguments));
 }
 
 template <Case Wanted>
 Value cased(const Value& subject, const Arguments& arguments) {
-  return to_case(stringified(subject, arguments).text(), Wanted);
+  const Value text = stringified(subject, arguments);
+  return (Wanted == Case::JinjaTitle ? text.plain() : text).like(to_case(text.traced(), Wanted));
 }
 
 Value trimmed(const Value& subject, const Arguments& arguments) {
@@ -50,32 +51,34 @@ Value trimmed(const Value& subject, const Arguments& arguments) {
 
 Value replaced(const Value& subject, const Arguments& arguments) {
   const auto [old, replacement, most] = arguments.bind({{"old"}, {"new"}, {"count", nullptr}});
-  return call_method("replace", to_string(subject),
+  return call_method("replace", to_string(subject).plain(),
                      {{to_string(old), to_string(replacement), most.is(Kind::None) ? -1 : most}});
 }
 
 Value formatted(const Value& subject, const Arguments& arguments) {
   if (!arguments.named.empty()) fail_unsupported("\"format\" with named values");
-  return format_percent(to_string(subject).text(), arguments.positional);
+  return format_percent(to_string(subject), arguments.positional);
 }
 
 /// An indent is given as text, or as a number of spaces.
 Value indent_of(const Value& width) {
+  if (width.is_markup()) fail_unsupported("an indent that is marked safe");
   return width.is(Kind::String) ? width : apply(Operator::Multiply, " ", width);
 }
 
 Value indented(const Value& subject, const Arguments& arguments) {
   const auto [width, first, blank] = arguments.bind({{"width", 4}, {"first", false}, {"blank", false}});
   const Value indent = indent_of(width);
-  const Text text = Text(subject.text()) + '\n';
-  Text out;
-  for (const std::string_view line : split_lines(text, false)) {
-    const bool is_first = line.data() == text.data();
+  TracedText text = subject.traced();
+  text += '\n';
+  TracedText out;
+  for (const std::string_view line : split_lines(text.bytes(), false)) {
+    const bool is_first = line.data() == text.bytes().data();
     if (!is_first) out += '\n';
-    if (is_first ? first.truth() : blank.truth() || !line.empty()) out += indent.bytes();
-    out += line;
+    if (is_first ? first.truth() : blank.truth() || !line.empty()) out += indent.traced();
+    out.append(text, line);
   }
-  return out;
+  return subject.like(std::move(out));
 }
 
 /// transformers' own filter, which unlike Jinja's neither escapes HTML nor sorts keys.
@@ -85,13 +88,16 @@ Value as_json(const Value& subject, const Arguments& arguments) {
   JsonStyle style{.ascii_only = ascii_only.truth(), .sort_keys = sort_keys.truth()};
   const Value indent = width.is(Kind::None) ? width : indent_of(width);
   if (!indent.is(Kind::None)) {
-    style.indent = indent.bytes();
+    style.indent = indent;
     style.after_item = ",";
   }
   if (!separators.is(Kind::None)) {
     if (!separators.is_indexed() || separators.length() != 2) separators.reject("two separators");
-    style.after_item = separators.items()[0].bytes();
-    style.after_key = separators.items()[1].bytes();
+    for (const Value& separator : separators.items()) {
+      if (!separator.is(Kind::String) || separator.is_markup()) separator.reject("a plain string");
+    }
+    style.after_item = separators.items()[0];
+    style.after_key = separators.items()[1];
   }
   return to_json(subject, style);
 }

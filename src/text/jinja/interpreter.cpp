@@ -17,7 +17,7 @@ class Interpreter {
 
   enum class Flow { Onward, Break, Continue };
 
-  Flow run(const Body& body, Text& out) {
+  Flow run(const Body& body, TracedText& out) {
     const Descent descent(depth_, kMaxDepth);
     for (const Statement& statement : body) {
       if (const Flow flow = run(statement, out); flow != Flow::Onward) return flow;
@@ -48,13 +48,13 @@ class Interpreter {
     Vector<Scope>& scopes_;
   };
 
-  Flow run(const Statement& statement, Text& out) {
+  Flow run(const Statement& statement, TracedText& out) {
     using enum Statement::Kind;
     Budget::spend();
     switch (statement.kind) {
       case Print:
         print(evaluate(statement.value), out);
-        if (out.size() > kMaxOutputBytes) fail_limit("writes", kMaxOutputBytes, "bytes");
+        if (out.bytes().size() > kMaxOutputBytes) fail_limit("writes", kMaxOutputBytes, "bytes");
         break;
       case If:
         for (const Statement& branch : statement.body) {
@@ -83,15 +83,16 @@ class Interpreter {
     return Flow::Onward;
   }
 
-  Text render_in_scope(const Body& body) {
+  TracedText render_in_scope(const Body& body) {
     const InnerScope scope(*this);
-    Text text;
+    TracedText text;
     run(body, text);
     return text;
   }
 
-  void run_loop(const Statement& loop, Text& out) {
-    Value list = evaluate(loop.value).listed();
+  void run_loop(const Statement& loop, TracedText& out) {
+    const Value source = evaluate(loop.value);
+    Value list = source.listed_lazily();
     if (loop.condition) {
       Items kept = list.items();
       std::erase_if(kept, [&](const Value& item) {
@@ -102,7 +103,8 @@ class Interpreter {
       list = Value(std::move(kept));
     }
     bool ran_through = false;  // in Jinja, a pass that is cut short does not cancel the `else`
-    for (size_t i = 0; i < list.length(); ++i) {
+    size_t i = 0;
+    for (; i < list.length(); ++i) {
       const InnerScope scope(*this);
       scopes_.back().variables.reserve(4);
       define(loop_name_, Value::loop(list, i));
@@ -111,6 +113,7 @@ class Interpreter {
       if (flow == Flow::Break) break;
       ran_through |= flow == Flow::Onward;
     }
+    if (i == list.length()) source.use_up();
     if (!ran_through) out += render_in_scope(loop.otherwise);
   }
 
@@ -181,6 +184,8 @@ class Interpreter {
                                        : apply_filter(name, subject, arguments);
       }
       case Named:
+      case Unpacked:
+      case UnpackedByName:
         return operand(0);
       case Not:
         return !operand(0).truth();
@@ -231,11 +236,24 @@ class Interpreter {
 
   Arguments evaluate_arguments(const Expression& call) {
     Arguments arguments;
+    const auto add_named = [&](const Value& name, Value value) {
+      if (!name.is(Value::Kind::String)) name.reject("an argument's name");
+      if (find_member(arguments.named, name) != nullptr)
+        fail("the call repeats the argument " + quoted(name.bytes()));
+      arguments.named.emplace_back(name, std::move(value));
+    };
     for (const Expression& argument : std::span(call.operands).subspan(1)) {
+      Value value = evaluate(argument);
       if (argument.kind == Expression::Kind::Named) {
-        set_member(arguments.named, argument.value, evaluate(argument));
+        add_named(argument.value, std::move(value));
+      } else if (argument.kind == Expression::Kind::UnpackedByName) {
+        for (const auto& [name, member] : value.members()) add_named(name, member);
+      } else if (argument.kind == Expression::Kind::Unpacked) {
+        const Value list = value.listed();
+        Budget::spend(list.length());
+        arguments.positional.insert(arguments.positional.end(), list.items().begin(), list.items().end());
       } else {
-        arguments.positional.push_back(evaluate(argument));
+        arguments.positional.push_back(std::move(value));
       }
     }
     line_ = call.line;
@@ -296,8 +314,8 @@ class Interpreter {
 
 }  // namespace
 
-Text interpret(const Body& body, Members variables, size_t& line) {
-  Text out;
+TracedText interpret(const Body& body, Members variables, size_t& line) {
+  TracedText out;
   Interpreter(std::move(variables), line).run(body, out);
   return out;
 }

@@ -5,6 +5,6 @@
 namespace bitfold::jinja {
 
 /// Renders `body`, under the thread's Budget. After a failure, `line` is where it happened.
-Text interpret(const Body& body, Members variables, size_t& line);
+TracedText interpret(const Body& body, Members variables, size_t& line);
 
 }  // namespace bitfold::jinja

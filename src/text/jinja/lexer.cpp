@@ -5,6 +5,7 @@
 #include <charconv>
 
 #include "base/strings.h"
+#include "base/text_file.h"
 #include "text/jinja/python_text.h"
 #include "text/unicode.h"
 
@@ -242,7 +243,7 @@ class Lexer {
 }  // namespace
 
 std::vector<Lexeme> lex(std::string_view source, size_t& line) {
-  Text plain = replace(replace(source, "\r\n", "\n", kAll), "\r", "\n", kAll);
+  Text plain(with_line_feeds(std::string(source)));
   if (plain.ends_with('\n')) plain.pop_back();
   line = 1;
   return Lexer(plain, line).run();

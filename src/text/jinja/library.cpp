@@ -6,9 +6,9 @@
 
 #include <fmt/core.h>
 
+#include "text/jinja/letter_case.h"
 #include "text/jinja/operators.h"
 #include "text/jinja/printing.h"
-#include "text/jinja/python_text.h"
 #include "text/unicode.h"
 
 namespace bitfold::jinja {
@@ -38,11 +38,10 @@ Value has_parity(const Value& subject, const Arguments& arguments) {
   return apply(Operator::Modulo, subject, 2) == Remainder;
 }
 
-template <Case Wanted, Case Other>
+template <Case Wanted>
 Value has_case(const Value& subject, const Arguments& arguments) {
   arguments.require_none();
-  const Value text = to_string(subject);
-  return text == to_case(text.text(), Wanted) && text != to_case(text.text(), Other);
+  return is_in_case(to_string(subject).text(), Wanted);
 }
 
 Value is_defined(const Value& subject, const Arguments& arguments) {
@@ -55,7 +54,8 @@ Value is_sequence(const Value& subject, const Arguments& arguments) {
 }
 
 Value is_iterable(const Value& subject, const Arguments& arguments) {
-  return is_sequence(subject, arguments).truth() || subject.has_items() || subject.is(Kind::Loop);
+  return is_sequence(subject, arguments).truth() || subject.is(Kind::View) || subject.is(Kind::Generator) ||
+         subject.is(Kind::Loop);
 }
 
 Value is_divisible(const Value& subject, const Arguments& arguments) {
@@ -108,13 +108,15 @@ Value raise_exception(const Value& /*nothing*/, const Arguments& arguments) {
 Value strftime_now(const Value& /*nothing*/, const Arguments& arguments) {
   std::array<char, 1024> buffer{};
   Budget::spend(buffer.size());
-  const std::string format(arguments.only("format").text());
+  const Value given = arguments.only("format");
+  const std::string format(given.text());
   const std::time_t now = std::time(nullptr);
   std::tm local{};
   localtime_r(&now, &local);
   const size_t length = std::strftime(buffer.data(), buffer.size(), format.c_str(), &local);
   if (length == 0 && !format.empty()) fail_unsupported("the date format " + quoted(format));
-  return Text(Utf8Assembler().push({buffer.data(), length}, true));
+  return TracedText(Text(Utf8Assembler().push({buffer.data(), length}, true)),
+                    !given.traced().foreign().empty());
 }
 
 const Builtins& functions() {
@@ -174,7 +176,7 @@ bool apply_test(std::string_view name, const Value& subject, const Arguments& ar
       {"in", is_related<Operator::In>},
       {"integer", is_one_of<Kind::Integer>},
       {"iterable", is_iterable},
-      {"lower", has_case<Case::Lower, Case::Upper>},
+      {"lower", has_case<Case::Lower>},
       {"mapping", is_one_of<Kind::Dict>},
       {"none", is_one_of<Kind::None>},
       {"number", is_one_of<Kind::Boolean, Kind::Integer, Kind::Float>},
@@ -184,7 +186,7 @@ bool apply_test(std::string_view name, const Value& subject, const Arguments& ar
       {"string", is_one_of<Kind::String>},
       {"true", is_boolean<true>},
       {"undefined", is_one_of<Kind::Undefined>},
-      {"upper", has_case<Case::Upper, Case::Lower>},
+      {"upper", has_case<Case::Upper>},
       {"==", is_related<Operator::Equal>},
       {"eq", is_related<Operator::Equal>},
       {"equalto", is_related<Operator::Equal>},

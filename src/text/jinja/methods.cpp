@@ -3,6 +3,7 @@
 
 #include <fmt/core.h>
 
+#include "text/jinja/letter_case.h"
 #include "text/jinja/library.h"
 #include "text/jinja/printing.h"
 #include "text/jinja/python_text.h"
@@ -19,21 +20,26 @@ std::optional<std::string_view> text_unless_none(const Value& value) {
 
 size_t all_if_negative(const Value& count) { return count.integer() < 0 ? kAll : count.integer(); }
 
-Value list_of(const Vector<std::string_view>& parts) { return Value(Items(parts.begin(), parts.end())); }
+Value parts_of(const Value& text, const Vector<std::string_view>& views) {
+  Items parts;
+  parts.reserve(views.size());
+  for (const std::string_view view : views) parts.push_back(text.part(view));
+  return Value(std::move(parts));
+}
 
 template <Side Ends>
 Value stripped(const Value& text, const Arguments& arguments) {
-  return strip(text.bytes(), Ends, text_unless_none(arguments.bind({{"chars", nullptr}})[0]));
+  return text.part(strip(text.bytes(), Ends, text_unless_none(arguments.bind({{"chars", nullptr}})[0])));
 }
 
 template <Side From>
 Value split_from(const Value& text, const Arguments& arguments) {
   const auto [separator, most] = arguments.bind({{"sep", nullptr}, {"maxsplit", -1}});
-  return list_of(split(text.text(), text_unless_none(separator), all_if_negative(most), From));
+  return parts_of(text, split(text.text(), text_unless_none(separator), all_if_negative(most), From));
 }
 
 Value lines(const Value& text, const Arguments& arguments) {
-  return list_of(split_lines(text.text(), arguments.bind({{"keepends", false}})[0].truth()));
+  return parts_of(text, split_lines(text.text(), arguments.bind({{"keepends", false}})[0].truth()));
 }
 
 bool has_affix(std::string_view text, Side end, std::string_view affix) {
@@ -54,13 +60,13 @@ Value without_affix(const Value& text, const Arguments& arguments) {
   const Value affix = arguments.only("affix");
   if (!has_affix(text.bytes(), End, affix.bytes())) return text;
   const size_t length = affix.bytes().size();
-  return text.bytes().substr(End == Side::Left ? length : 0, text.bytes().size() - length);
+  return text.part(text.bytes().substr(End == Side::Left ? length : 0, text.bytes().size() - length));
 }
 
 template <Case Wanted>
 Value cased(const Value& text, const Arguments& arguments) {
   arguments.require_none();
-  return to_case(text.text(), Wanted);
+  return text.like(to_case(text.traced(), Wanted));
 }
 
 template <Side From>
@@ -78,19 +84,23 @@ Value count_in_text(const Value& text, const Arguments& arguments) {
 
 Value replaced(const Value& text, const Arguments& arguments) {
   const auto [old, replacement, most] = arguments.bind({{"old"}, {"new"}, {"count", -1}});
-  return replace(text.text(), old.text(), replacement.bytes(), all_if_negative(most));
+  const Value fitted = text.is_markup() ? to_markup(replacement) : replacement;
+  return text.like(replace(text.traced(), old.text(), fitted.traced(), all_if_negative(most)));
 }
 
 Value joined(const Value& separator, const Arguments& arguments) {
   const Value parts = arguments.only("iterable").listed();
+  TracedText out;
   for (const Value& part : parts.items()) {
-    if (!part.is(Kind::String)) part.reject("a string");
+    Budget::spend();
+    if (&part != parts.items().data()) out += separator.traced();
+    out += (separator.is_markup() ? to_markup(part) : part).traced();
   }
-  return apply_filter("join", parts, {{separator}});
+  return separator.like(std::move(out));
 }
 
 Value formatted(const Value& pattern, const Arguments& arguments) {
-  return format_braces(pattern.text(), arguments.positional, arguments.named);
+  return format_braces(pattern, arguments.positional, arguments.named);
 }
 
 Value member_or(const Value& dict, const Arguments& arguments) {

@@ -91,19 +91,20 @@ bool is_joinable(const Value& value) {
   return value.is(Kind::String) || value.is(Kind::List) || value.is(Kind::Tuple);
 }
 
-Text concatenate(std::string_view left, std::string_view right) {
-  Text text;
-  text.reserve(left.size() + right.size());
-  text.append(left).append(right);
+Value concatenate(const Value& left, const Value& right) {
+  const TracedText& first = left.traced();
+  const TracedText& second = right.traced();
+  TracedText text;
+  text.reserve(first.bytes().size() + second.bytes().size());
+  text += first;
+  text += second;
   return text;
 }
 
 Value join(const Value& left, const Value& right) {
-  if (left.is_markup() || right.is_markup()) {
-    const auto marked = [](const Value& part) { return part.is_markup() ? part : escape_html(part.text()); };
-    return Value::markup(concatenate(marked(left).bytes(), marked(right).bytes()));
-  }
-  if (left.is(Kind::String)) return concatenate(left.bytes(), right.bytes());
+  if (left.is_markup() || right.is_markup())
+    return Value::markup(concatenate(to_markup(left), to_markup(right)));
+  if (left.is(Kind::String)) return concatenate(left, right);
   Items items;
   items.reserve(left.length() + right.length());
   for (const Value* part : {&left, &right})
@@ -111,19 +112,19 @@ Value join(const Value& left, const Value& right) {
   return Value(std::move(items), left.kind());
 }
 
-template <class Sequence, class Part>
-Sequence repeated(const Part& part, int64_t times) {
-  Sequence whole;
-  for (int64_t i = 0; i < times && !part.empty(); ++i) {
-    Budget::spend();
-    whole.insert(whole.end(), part.begin(), part.end());
-  }
-  return whole;
-}
-
 Value repeat(const Value& part, int64_t times) {
-  if (part.is(Kind::String)) return repeated<Text>(part.bytes(), times);
-  return Value(repeated<Items>(part.items(), times), part.kind());
+  if (!part.truth()) return part;
+  TracedText text;
+  Items items;
+  for (int64_t i = 0; i < times; ++i) {
+    Budget::spend();
+    if (part.is(Kind::String)) {
+      text += part.traced();
+    } else {
+      items.insert(items.end(), part.items().begin(), part.items().end());
+    }
+  }
+  return part.is(Kind::String) ? part.like(std::move(text)) : Value(std::move(items), part.kind());
 }
 
 Value arithmetic(Operator operation, const Value& left, const Value& right) {
@@ -133,7 +134,7 @@ Value arithmetic(Operator operation, const Value& left, const Value& right) {
   if (operation == Operator::Multiply && is_joinable(left)) return repeat(left, right.integer());
   if (operation == Operator::Multiply && is_joinable(right)) return repeat(right, left.integer());
   if (operation == Operator::Modulo && left.is(Kind::String)) {
-    return format_percent(left.text(), right.is(Kind::Tuple) ? right.items() : Items{right});
+    return format_percent(left, right.is(Kind::Tuple) ? right.items() : Items{right});
   }
   left.require_defined();
   right.require_defined();
@@ -144,7 +145,7 @@ bool holds(const Value& container, const Value& sought) {
   if (container.is(Kind::String))
     return find_first(container.text(), sought.text()) != std::string_view::npos;
   if (container.is(Kind::Dict)) return find_member(container.members(), sought) != nullptr;
-  const Value list = container.listed();
+  const Value list = container.listed_lazily();
   return std::ranges::find(list.items(), sought) != list.items().end();
 }
 
@@ -193,7 +194,7 @@ struct Stride {
 Value apply(Operator operation, const Value& left, const Value& right) {
   switch (operation) {
     case Operator::Concatenate:
-      return concatenate(to_string(left).bytes(), to_string(right).bytes());
+      return concatenate(to_string(left), to_string(right));
     case Operator::Equal:
       return left == right;
     case Operator::NotEqual:
@@ -241,7 +242,7 @@ Value get_item(const Value& object, const Value& key) {
   if (index < 0 || index >= length) return {};
   if (object.is_indexed()) return object.items()[index];
   const std::string_view text = object.text();
-  return first_character(text.substr(character_offset(text, index)));
+  return object.part(first_character(text.substr(character_offset(text, index))));
 }
 
 Value get_slice(const Value& object, const Value& start, const Value& stop, const Value& step) {
@@ -249,16 +250,16 @@ Value get_slice(const Value& object, const Value& start, const Value& stop, cons
   const Stride stride(object.length(), start, stop, step);
   if (object.is(Kind::String) && stride.step == 1) {
     const std::string_view rest = object.text().substr(character_offset(object.bytes(), stride.first));
-    return rest.substr(0, character_offset(rest, stride.count));
+    return object.part(rest.substr(0, character_offset(rest, stride.count)));
   }
   const Value list = object.listed();
   Items taken;
   taken.reserve(stride.count);
   for (int64_t i = 0; i < stride.count; ++i) taken.push_back(list.items()[stride.first + i * stride.step]);
   if (object.is_indexed()) return Value(std::move(taken), object.kind());
-  Text text;
-  for (const Value& character : taken) text += character.bytes();
-  return text;
+  TracedText text;
+  for (const Value& character : taken) text += character.traced();
+  return object.like(std::move(text));
 }
 
 }  // namespace bitfold::jinja

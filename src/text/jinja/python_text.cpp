@@ -1,6 +1,7 @@
 #include "text/jinja/python_text.h"
 
 #include <algorithm>
+#include <array>
 
 #include <utf8proc.h>
 
@@ -19,12 +20,6 @@ utf8proc_category_t category(char32_t character) {
 bool is_line_end(char32_t character) {
   return (character >= '\n' && character <= '\r') || (character >= 0x1C && character <= 0x1E) ||
          character == 0x85 || character == 0x2028 || character == 0x2029;
-}
-
-bool is_space(std::string_view spelled) {
-  const char32_t character = pop_front(spelled);
-  return is_line_end(character) || character == '\t' || character == 0x1F ||
-         category(character) == UTF8PROC_CATEGORY_ZS;
 }
 
 /// Removes characters from one end of `text` for as long as they match.
@@ -69,21 +64,6 @@ Vector<std::string_view> split_at(std::string_view text, std::string_view separa
   }
   parts.push_back(text);
   return parts;
-}
-
-/// Whether the character after `spelled` is a capital.
-bool capital_follows(std::string_view spelled, Case wanted) {
-  if (wanted == Case::JinjaTitle) return is_space(spelled) || contains("-({[<", spelled);
-  if (wanted != Case::Title) return wanted == Case::Upper;
-  const utf8proc_category_t kind = category(pop_front(spelled));
-  return kind < UTF8PROC_CATEGORY_LU || kind > UTF8PROC_CATEGORY_LT;
-}
-
-std::string to_capital(std::string_view spelled, Case wanted) {
-  if (spelled == "ß") return wanted == Case::Upper || wanted == Case::JinjaTitle ? "SS" : "Ss";
-  std::string capital;
-  append_utf8(capital, utf8proc_toupper(static_cast<int32_t>(pop_front(spelled))));
-  return capital;
 }
 
 }  // namespace
@@ -140,31 +120,28 @@ Vector<std::string_view> split_lines(std::string_view text, bool keep_ends) {
   return lines;
 }
 
-Text replace(std::string_view text, std::string_view old, std::string_view replacement, size_t most) {
-  Text result;
+TracedText replace(const TracedText& source, std::string_view old, const TracedText& replacement,
+                   size_t most) {
+  std::string_view text = source.bytes();
+  Budget::spend(text.size() / kReadBytesPerStep);
+  TracedText result;
   for (size_t done = 0; done < most; ++done) {
     // The empty string is found before each character, and at the end.
     if (old.empty() && done > 0 && text.empty()) break;
     const size_t at = old.empty() && done > 0 ? utf8_length(text[0]) : find_first(text, old);
     if (at == kNowhere) break;
     Budget::spend();
-    result.append(text.substr(0, at)).append(replacement);
+    result.append(source, text.substr(0, at)) += replacement;
     text.remove_prefix(at + old.size());
   }
-  result += text;
+  result.append(source, text);
   return result;
 }
 
-Text to_case(std::string_view text, Case wanted) {
-  Budget::spend(text.size());
-  Text result;
-  for (bool capital = wanted != Case::Lower; !text.empty();) {
-    const std::string_view character = first_character(text);
-    result += capital ? to_capital(character, wanted) : to_lower_case(character);
-    capital = capital_follows(character, wanted);
-    text.remove_prefix(character.size());
-  }
-  return result;
+bool is_space(std::string_view spelled) {
+  const char32_t character = pop_front(spelled);
+  return is_line_end(character) || character == '\t' || character == 0x1F ||
+         category(character) == UTF8PROC_CATEGORY_ZS;
 }
 
 bool is_printable(char32_t character) {
@@ -172,12 +149,15 @@ bool is_printable(char32_t character) {
   return character == ' ' || (kind != UTF8PROC_CATEGORY_CN && kind < UTF8PROC_CATEGORY_ZS);
 }
 
-Text escape_html(std::string_view text) {
-  Budget::spend(text.size());
-  Text escaped(text);
-  for (const auto& [plain, entity] :
-       {std::pair{"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"}, {"'", "&#39;"}, {"\"", "&#34;"}}) {
-    escaped = replace(escaped, plain, entity, kAll);
+TracedText escape_html(const TracedText& source) {
+  constexpr std::string_view kReserved = "&<>'\"";
+  constexpr std::array<std::string_view, 5> kEntities = {"&amp;", "&lt;", "&gt;", "&#39;", "&#34;"};
+  Budget::spend(source.bytes().size());
+  TracedText escaped;
+  for (const char& byte : source.bytes()) {
+    const std::string_view plain(&byte, 1);
+    const size_t index = kReserved.find(byte);
+    escaped.append_as(index == kNowhere ? plain : kEntities[index], source, plain);
   }
   return escaped;
 }

@@ -4,7 +4,7 @@
 
 #include <optional>
 
-#include "text/jinja/budget.h"
+#include "text/jinja/traced_text.h"
 
 namespace bitfold::jinja {
 
@@ -27,20 +27,13 @@ size_t find_last(std::string_view text, std::string_view part);
 Vector<std::string_view> split(std::string_view text, std::optional<std::string_view> separator, size_t most,
                                Side from);
 Vector<std::string_view> split_lines(std::string_view text, bool keep_ends);
-Text replace(std::string_view text, std::string_view old, std::string_view replacement, size_t most);
+TracedText replace(const TracedText& source, std::string_view old, const TracedText& replacement,
+                   size_t most);
 
-enum class Case {
-  Lower,
-  Upper,
-  Capitalized,
-  Title,       ///< Python's: a word starts after anything but a letter
-  JinjaTitle,  ///< the filter's: a word starts after a space, a hyphen or an opening bracket
-};
-
-Text to_case(std::string_view text, Case wanted);
-
+/// Python's `isspace`, of one character.
+bool is_space(std::string_view spelled);
 /// Whether Python's `repr` shows it as it is.
 bool is_printable(char32_t character);
-Text escape_html(std::string_view text);
+TracedText escape_html(const TracedText& source);
 
 }  // namespace bitfold::jinja

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "base/strings.h"
+#include "text/jinja/letter_case.h"
 #include "text/jinja/library.h"
 #include "text/jinja/operators.h"
 #include "text/jinja/printing.h"
@@ -36,7 +37,7 @@ Members keyed(const Value& subject, const Value& path, const Value& case_sensiti
   for (const Value& item : items_of(subject)) {
     const Value key = follow(item, path);
     entries.emplace_back(
-        key.is(Kind::String) && !case_sensitive.truth() ? to_case(key.text(), Case::Lower) : key, item);
+        key.is(Kind::String) && !case_sensitive.truth() ? to_case(key.traced(), Case::Lower) : key, item);
   }
   return entries;
 }
@@ -78,12 +79,12 @@ Value extreme(const Value& subject, const Arguments& arguments) {
 Value without_repeats(const Value& subject, const Arguments& arguments) {
   Items seen;
   Items kept;
-  for (const auto& [key, item] : keyed_as_asked(subject, arguments)) {
+  for (const auto& [key, item] : keyed_as_asked(subject.listed_lazily(), arguments)) {
     if (std::ranges::find(seen, key) != seen.end()) continue;
     seen.push_back(key);
     kept.push_back(item);
   }
-  return Value(std::move(kept), Kind::Generator);
+  return Value::generator(std::move(kept));
 }
 
 Value listed(const Value& subject, const Arguments& arguments) {
@@ -91,9 +92,15 @@ Value listed(const Value& subject, const Arguments& arguments) {
   return subject.listed();
 }
 
-template <int Index>
-Value item_at(const Value& subject, const Arguments& arguments) {
-  return get_item(listed(subject, arguments), Index);
+Value first_item(const Value& subject, const Arguments& arguments) {
+  arguments.require_none();
+  return get_item(subject.listed_lazily(), 0);
+}
+
+Value last_item(const Value& subject, const Arguments& arguments) {
+  arguments.require_none();
+  if (subject.is(Kind::Generator)) subject.reject("something with a length");
+  return get_item(subject.is(Kind::String) ? subject : subject.listed(), -1);
 }
 
 Value reversed(const Value& subject, const Arguments& arguments) {
@@ -101,17 +108,17 @@ Value reversed(const Value& subject, const Arguments& arguments) {
   if (subject.is(Kind::String)) return get_slice(subject, nullptr, nullptr, -1);
   Items items = items_of(subject);
   std::ranges::reverse(items);
-  return Value(std::move(items), subject.is(Kind::Generator) ? Kind::List : Kind::Generator);
+  return subject.is(Kind::Generator) ? Value(std::move(items)) : Value::generator(std::move(items));
 }
 
 Value pairs(const Value& dict, const Arguments& arguments) {
   arguments.require_none();
-  return Value(dict.is(Kind::Undefined) ? Items() : pairs_of(dict), Kind::Generator);
+  return Value::generator(dict.is(Kind::Undefined) ? Items() : pairs_of(dict));
 }
 
 Value joined(const Value& subject, const Arguments& arguments) {
   const auto [separator, path] = arguments.bind({{"d", ""}, {"attribute", nullptr}});
-  Text out;
+  TracedText out;
   bool is_first = true;
   for (const Value& item : items_of(subject)) {
     if (!std::exchange(is_first, false)) print(separator, out);
@@ -127,7 +134,9 @@ Value summed(const Value& subject, const Arguments& arguments) {
 }
 
 /// As in Jinja, `map` and the four that select take anything false, none included, as empty.
-Items items_if_true(const Value& subject) { return subject.truth() ? items_of(subject) : Items(); }
+Items items_if_true(const Value& subject) {
+  return subject.truth() ? items_of(subject.listed_lazily()) : Items();
+}
 
 Value mapped(const Value& subject, const Arguments& arguments) {
   Items items = items_if_true(subject);
@@ -140,7 +149,7 @@ Value mapped(const Value& subject, const Arguments& arguments) {
     const Arguments rest = arguments.after(1);
     for (Value& item : items) item = apply_filter(filter, item, rest);
   }
-  return Value(std::move(items), Kind::Generator);
+  return Value::generator(std::move(items));
 }
 
 template <bool Kept, bool ByAttribute>
@@ -153,17 +162,17 @@ Value selected(const Value& subject, const Arguments& arguments) {
     return Kept !=
            (test.positional.empty() ? tested.truth() : apply_test(test.positional[0].bytes(), tested, rest));
   });
-  return Value(std::move(items), Kind::Generator);
+  return Value::generator(std::move(items));
 }
 
 }  // namespace
 
 const Builtins& sequence_filters() {
   static const Builtins filters = {{"dictsort", sorted_pairs},
-                                   {"first", item_at<0>},
+                                   {"first", first_item},
                                    {"items", pairs},
                                    {"join", joined},
-                                   {"last", item_at<-1>},
+                                   {"last", last_item},
                                    {"list", listed},
                                    {"map", mapped},
                                    {"max", extreme<Operator::Greater>},

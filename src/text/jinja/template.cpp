@@ -17,9 +17,13 @@ std::string_view checked_utf8(std::string_view text, std::string_view what) {
   return text;
 }
 
-Value to_value(const Json& json, size_t& depth) {
+Value foreign_string(std::string_view text) {
+  return TracedText(Text(checked_utf8(text, "a variable")), /*is_foreign=*/true);
+}
+
+Value to_value(const Json& json, const OwnStrings& own, size_t& depth) {
   const Descent descent(depth, kMaxDepth);
-  if (json.is_string()) return checked_utf8(json.get_ref<const std::string&>(), "a variable");
+  if (json.is_string()) return foreign_string(json.get_ref<const std::string&>());
   if (json.is_boolean()) return json.get<bool>();
   if (json.is_number_float()) return json.get<double>();
   if (json.is_number_unsigned() && json.get<uint64_t>() > INT64_MAX) return json.get<double>();
@@ -27,14 +31,17 @@ Value to_value(const Json& json, size_t& depth) {
   if (json.is_array()) {
     Items items;
     items.reserve(json.size());
-    for (const Json& item : json) items.push_back(to_value(item, depth));
+    for (const Json& item : json) items.push_back(to_value(item, own, depth));
     return Value(std::move(items));
   }
   if (!json.is_object()) return nullptr;
   Members members;
   members.reserve(json.size());
   for (const auto& [key, member] : json.get_ref<const Json::object_t&>()) {
-    members.emplace_back(checked_utf8(key, "a variable"), to_value(member, depth));
+    Value value = to_value(member, own, depth);
+    if (key == "role" && member.is_string() && std::ranges::count(own.roles, value.bytes()) > 0)
+      value = value.bytes();
+    members.emplace_back(foreign_string(key), std::move(value));
   }
   return Value(std::move(members));
 }
@@ -59,11 +66,16 @@ Template::Template(std::string_view source, std::string origin) : origin_(std::m
   });
 }
 
-std::string Template::render(const Json& variables) const {
+Rendering Template::render(const Json& variables, const OwnStrings& own) const {
   return with_place(origin_, [&](size_t& line) {
     const Budget budget;
     size_t depth = 0;
-    return std::string(interpret(*body_, to_value(variables, depth).members(), line));
+    Members all = to_value(variables, own, depth).members();
+    // Appended without a search, which a hostile config would make quadratic. The first of two names wins.
+    for (const auto& [name, text] : own.variables)
+      all.emplace_back(std::string_view(name), checked_utf8(text, "a variable"));
+    const TracedText out = interpret(*body_, std::move(all), line);
+    return Rendering{std::string(out.bytes()), {out.foreign().begin(), out.foreign().end()}};
   });
 }
 

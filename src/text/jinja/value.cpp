@@ -12,6 +12,11 @@
 namespace bitfold::jinja {
 namespace {
 
+struct Generator {
+  Value unread;
+  bool is_being_read = false;
+};
+
 template <class T>
 std::shared_ptr<void> share(T payload) {
   return std::allocate_shared<T>(Metered<T>(), std::move(payload));
@@ -39,7 +44,7 @@ bool same_members(const Members& left, const Members& right) {
 
 Value::Value(double real) : kind_(Kind::Float), scalar_(std::bit_cast<int64_t>(real)) {}
 
-Value::Value(Text text) : kind_(Kind::String), payload_(share(std::move(text))) {}
+Value::Value(TracedText text) : kind_(Kind::String), payload_(share(std::move(text))) {}
 
 Value::Value(Items items, Kind kind) : kind_(kind) {
   Budget::spend(items.size());
@@ -65,7 +70,12 @@ Value Value::undefined(const Value& name) {
   return name.is(Kind::String) ? name.as(Kind::Undefined, 0) : Value();
 }
 
-Value Value::markup(Text text) { return Value(std::move(text)).as(Kind::String, 1); }
+Value Value::generator(Items items) {
+  const Value list(std::move(items));
+  Value value = list.as(Kind::Generator, 0);
+  value.payload_ = share(Generator{list});
+  return value;
+}
 
 Value Value::macro(const Statement& definition, size_t scope) {
   return borrowing(const_cast<Statement*>(&definition)).as(Kind::Macro, scope);
@@ -94,7 +104,8 @@ std::string_view Value::kind_name() const {
 }
 
 void Value::require_defined() const {
-  if (is(Kind::Undefined)) fail((payload_ ? quoted(payload<Text>()) : "a value") + " is undefined");
+  if (is(Kind::Undefined))
+    fail((payload_ ? quoted(payload<TracedText>().bytes()) : "a value") + " is undefined");
 }
 
 void Value::reject(std::string_view wanted) const {
@@ -122,11 +133,13 @@ const Members& Value::members() const {
   return payload<Members>();
 }
 
-std::string_view Value::bytes() const {
+const TracedText& Value::traced() const {
   if (!is(Kind::String) && !is(Kind::Function)) reject("a string");
-  Budget::spend(payload<Text>().size() / kCopiedBytesPerStep);
-  return payload<Text>();
+  Budget::spend(payload<TracedText>().bytes().size() / kCopiedBytesPerStep);
+  return payload<TracedText>();
 }
+
+std::string_view Value::bytes() const { return traced().bytes(); }
 
 std::string_view Value::text() const {
   const std::string_view text = bytes();
@@ -147,7 +160,7 @@ const Statement& Value::definition() const {
 bool Value::truth() const {
   if (is(Kind::Undefined) || is(Kind::None)) return false;
   if (is_number()) return number() != 0;
-  if (is(Kind::String)) return !payload<Text>().empty();
+  if (is(Kind::String)) return !payload<TracedText>().bytes().empty();
   if (is(Kind::Dict) || is(Kind::View) || is_indexed()) return length() != 0;
   return true;
 }
@@ -161,11 +174,22 @@ size_t Value::length() const {
 }
 
 Value Value::listed() const {
+  Value list = listed_lazily();
+  use_up();
+  return list;
+}
+
+Value Value::listed_lazily() const {
+  if (is(Kind::Generator)) {
+    auto& [unread, is_being_read] = payload<Generator>();
+    if (std::exchange(is_being_read, true)) fail_unsupported("going on with a generator that is partly read");
+    return unread;
+  }
   if (has_items()) return as(Kind::List, 0);
   Items visited;
   if (is(Kind::String)) {
     for (std::string_view rest = text(); !rest.empty(); rest.remove_prefix(utf8_length(rest[0]))) {
-      visited.emplace_back(first_character(rest));
+      visited.push_back(part(first_character(rest)).plain());
     }
   } else if (is(Kind::Dict)) {
     visited.reserve(length());
@@ -176,6 +200,16 @@ Value Value::listed() const {
   return Value(std::move(visited));
 }
 
+void Value::use_up() const {
+  if (is(Kind::Generator)) payload<Generator>() = {Value(Items())};
+}
+
+Value Value::part(std::string_view view) const {
+  TracedText text;
+  text.append(payload<TracedText>(), view);
+  return like(std::move(text));
+}
+
 bool Value::operator==(const Value& other) const {
   Budget::spend();
   if (is_number() && other.is_number()) return compare_numbers(*this, other) == 0;
@@ -183,7 +217,8 @@ bool Value::operator==(const Value& other) const {
   if (is(Kind::Undefined) || is(Kind::None)) return true;
   if (payload_ == other.payload_) return true;
   if (is(Kind::String) || is(Kind::Function)) {
-    return payload<Text>().size() == other.payload<Text>().size() && bytes() == other.bytes();
+    return payload<TracedText>().bytes().size() == other.payload<TracedText>().bytes().size() &&
+           bytes() == other.bytes();
   }
   if (is(Kind::Dict)) return same_members(members(), other.members());
   if (is(Kind::View)) fail_unsupported("comparing a dict's views");

@@ -4,7 +4,7 @@
 #include <concepts>
 #include <utility>
 
-#include "text/jinja/budget.h"
+#include "text/jinja/traced_text.h"
 
 namespace bitfold::jinja {
 
@@ -29,7 +29,7 @@ class Value {
     Tuple,
     Range,
     View,       ///< a dict's keys, values or items
-    Generator,  ///< what `map` or `select` gives: always true, and of no known length
+    Generator,  ///< what `map` or `select` gives: always true, of no known length, and good for one pass
     Dict,
     Namespace,
     Loop,      ///< its items are the loop's, and its `position` the current one's
@@ -44,7 +44,9 @@ class Value {
   Value(T whole)
       : kind_(std::same_as<T, bool> ? Kind::Boolean : Kind::Integer), scalar_(static_cast<int64_t>(whole)) {}
   Value(double real);
-  Value(Text text);
+  Value(TracedText text);
+  /// These three make text of the template's own. What is made from another string must be traced.
+  Value(Text text) : Value(TracedText(std::move(text))) {}
   Value(std::string_view text) : Value(Text(text)) {}
   Value(const char* text) : Value(Text(text)) {}
   explicit Value(Items items, Kind kind = Kind::List);
@@ -54,7 +56,8 @@ class Value {
   /// `name`, if it is a string, is what errors call the value.
   static Value undefined(const Value& name);
   /// A string that `safe` or `escape` has marked. What is added to one gets escaped.
-  static Value markup(Text text);
+  static Value markup(const Value& text) { return text.as(Kind::String, 1); }
+  static Value generator(Items items);
   static Value function(const Value& name) { return name.as(Kind::Function, 0); }
   static Value loop(const Value& list, size_t position) { return list.as(Kind::Loop, position); }
   static Value name_space(Members& attributes) { return borrowing(&attributes).as(Kind::Namespace, 0); }
@@ -65,7 +68,7 @@ class Value {
   bool is_whole() const { return is(Kind::Boolean) || is(Kind::Integer); }
   bool is_number() const { return is_whole() || is(Kind::Float); }
   bool is_indexed() const { return is(Kind::List) || is(Kind::Tuple) || is(Kind::Range); }
-  bool has_items() const { return is_indexed() || is(Kind::View) || is(Kind::Generator); }
+  bool has_items() const { return is_indexed() || is(Kind::View); }
   bool is_markup() const { return is(Kind::String) && scalar_ != 0; }
   /// "a list".
   std::string_view kind_name() const;
@@ -79,6 +82,7 @@ class Value {
   std::string_view text() const;
   /// Pays only for copying or comparing.
   std::string_view bytes() const;
+  const TracedText& traced() const;
   /// Of a namespace.
   Members& attributes() const;
   const Statement& definition() const;
@@ -86,8 +90,20 @@ class Value {
 
   bool truth() const;
   size_t length() const;
-  /// A list of what a loop over this value would visit.
+  /// A list of what a loop over this value would visit. This uses a generator up.
   Value listed() const;
+  /// The same, for a reader that Python runs lazily or stops early. Since what that leaves in a generator is
+  /// not worked out, a further pass is refused, unless `use_up` has been called.
+  Value listed_lazily() const;
+  void use_up() const;
+
+  /// `text`, which is markup if this string is.
+  Value like(TracedText text) const { return Value(std::move(text)).as(Kind::String, scalar_); }
+  /// A view into this string's bytes, as a string like it.
+  Value part(std::string_view view) const;
+  /// This string, not as markup.
+  Value plain() const { return as(Kind::String, 0); }
+
   void require_defined() const;
   /// Fails with "expected `wanted`, but got a list".
   [[noreturn]] void reject(std::string_view wanted) const;
