@@ -9,18 +9,52 @@ namespace {
 /// With 32 registers, a tile this size keeps both its integer and its float sums in them.
 constexpr size_t kBatchTileTokens = kPairsBytes ? SmallByteDot::kTokens : kAccumulators / 2 / kTileVectors;
 
-/// Returns the block's scale, and adds its rounded values to `sums`.
-float round_block(const float* block, int8_t* codes, F32& sums) {
-  constexpr size_t kVectors = kBlockColumns / kLanes;
-  constexpr float kLargestCode = 127;
+constexpr size_t kBlockVectors = kBlockColumns / kLanes;
+constexpr float kLargestCode = 127;
+
+/// Values beyond this are outliers. It is a multiple of the mean magnitude of the others, so that many
+/// outliers cannot hide one another. Zeros round exactly, and do not count. NaN if there are no others.
+float outlier_limit(std::span<const float> token) {
+  constexpr float kTrimmedBeyond = 4;
+  // A block's step is then at most a fifth of a typical value. SmolLM2 has about one outlier in 30 blocks.
+  constexpr float kOutlierBeyond = 24;
+  const auto total_of = [&](const auto& term) {
+    constexpr size_t kChains = 4;  // enough independent sums to hide the latency of an addition
+    F32 sums[kChains]{};
+    size_t first = 0;
+    for (; first + kChains * kLanes <= token.size(); first += kChains * kLanes) {
+      unroll<kChains>([&](auto chain) { sums[chain] += term(abs(load(&token[first + chain * kLanes]))); });
+    }
+    for_each_vector(token.size() - first,
+                    [&](size_t i, auto lanes) { sums[0] += term(abs(load(&token[first + i], lanes))); });
+    return sum_of_lanes((sums[0] + sums[1]) + (sums[2] + sums[3]));
+  };
+  const float cut = kTrimmedBeyond * total_of([](F32 all) { return all; }) / static_cast<float>(token.size());
+  I32 kept{};
+  const float kept_total = total_of([&](F32 magnitudes) {
+    const F32 trimmed = magnitudes <= cut ? magnitudes : F32{};
+    kept -= as<I32>(trimmed) > 0;
+    return trimmed;
+  });
+  return kOutlierBeyond * kept_total / static_cast<float>(sum_of_lanes(kept));
+}
+
+/// Never so small that its step is subnormal.
+float peak_of_block(const float* block) {
   // Compared as integers, magnitudes keep their order, and a NaN comes out on top.
   I32 peaks = as<I32>(splat(kLargestCode * std::numeric_limits<float>::min()));
-  unroll<kVectors>([&](auto v) { peaks = max(as<I32>(abs(load(block + v * kLanes))), peaks); });
-  const float scale = as<float>(max_of_lanes(peaks)) * (1 / kLargestCode);
-  const float factor = 1 / scale;
+  unroll<kBlockVectors>([&](auto v) { peaks = max(as<I32>(abs(load(block + v * kLanes))), peaks); });
+  return as<float>(max_of_lanes(peaks));
+}
+
+/// Returns the block's scale, and adds its rounded values to `sums`. If the peak is not finite, the scale
+/// says so, and the codes mean nothing.
+float round_block(const float* block, float peak, int8_t* codes, F32& sums) {
+  const float scale = peak * (1 / kLargestCode);
+  const float factor = kLargestCode / peak;
   I32 code_sums{};
-  unroll<kVectors>([&](auto v) {
-    const I32 rounded = round_to_int(clamp(load(block + v * kLanes) * factor, -kLargestCode, kLargestCode));
+  unroll<kBlockVectors>([&](auto v) {
+    const I32 rounded = round_to_int(load(block + v * kLanes) * factor);
     store(codes + v * kLanes, rounded);
     code_sums += rounded;
   });
@@ -28,24 +62,53 @@ float round_block(const float* block, int8_t* codes, F32& sums) {
   return scale;
 }
 
-[[gnu::flatten]] void round(const float* token, const Grouping& grouping, uint8_t* rounded) {
+/// Gives up, and returns false, if too many values are beyond `limit`.
+[[gnu::flatten]] bool round_within(float limit, const float* token, const Grouping& grouping,
+                                   uint8_t* rounded) {
   const size_t width = grouping.group_columns;
   auto* codes = reinterpret_cast<int8_t*>(rounded);
   auto* factors = reinterpret_cast<float*>(rounded + grouping.padded_columns());
-  for (size_t group = 0; group < grouping.groups; ++group, token += width) {
+  auto* outliers = reinterpret_cast<Outlier*>(rounded + grouping.outliers_offset());
+  uint32_t count = 0;
+  for (uint32_t group = 0, column = 0; group < grouping.groups; ++group, token += width) {
     F32 sums{};
-    size_t first = 0;
-    for (; first + kBlockColumns <= width; first += kBlockColumns, codes += kBlockColumns) {
-      *factors++ = round_block(token + first, codes, sums);
-    }
-    if (first < width) {
-      float padded[kBlockColumns]{};
-      std::memcpy(padded, token + first, (width - first) * sizeof(float));
-      *factors++ = round_block(padded, codes, sums);
-      codes += kBlockColumns;
+    for (size_t first = 0; first < width; first += kBlockColumns, column += kBlockColumns) {
+      const float* block = token + first;
+      float copy[kBlockColumns];
+      if (first + kBlockColumns > width) {
+        std::memset(copy, 0, sizeof copy);
+        block = static_cast<float*>(std::memcpy(copy, block, (width - first) * sizeof(float)));
+      }
+      float peak = peak_of_block(block);
+      if (peak > limit) {
+        for (uint32_t i = 0; i < kBlockColumns; ++i) {
+          if (__builtin_fabsf(block[i]) <= limit) continue;
+          if (count == grouping.max_outliers()) return false;
+          outliers[count++] = {group, column + i, block[i]};
+        }
+        unroll<kBlockVectors>([&](auto v) {
+          const F32 values = load(block + v * kLanes);
+          store(copy + v * kLanes, abs(values) <= limit ? values : F32{});
+        });
+        block = copy;
+        peak = peak_of_block(block);
+      }
+      *factors++ = round_block(block, peak, codes + column, sums);
     }
     *factors++ = sum_of_lanes(sums);
   }
+  store_bits(rounded + grouping.outlier_count_offset(), count);
+  return true;
+}
+
+[[gnu::flatten]] void round(const float* token, const Grouping& grouping, uint8_t* rounded) {
+  float limit = outlier_limit({token, grouping.groups * grouping.group_columns});
+  while (!round_within(limit, token, grouping, rounded)) limit *= 2;
+}
+
+/// Vector `v` of a tile's rows, `offset` floats into their panels' factors.
+F32 load_factors(const float* factors, const Grouping& grouping, size_t v, size_t offset) {
+  return load(factors + v / kPanelVectors * grouping.panel_factors() + v % kPanelVectors * kLanes + offset);
 }
 
 /// `factors` are those of the tile's first panel, and `x` is its first token.
@@ -55,9 +118,7 @@ template <size_t Tokens, class Source>
                                               const float* factors, const uint8_t* x, size_t x_stride) {
   constexpr size_t kVectors = Source::kVectors;
   const uint8_t* x_factors = x + grouping.padded_columns();
-  const auto factors_of = [&](size_t v, size_t offset) {
-    return load(factors + v / kPanelVectors * grouping.panel_factors() + v % kPanelVectors * kLanes + offset);
-  };
+  const auto factors_of = [&](size_t v, size_t offset) { return load_factors(factors, grouping, v, offset); };
   // Calls `body(token, v, the token's next factor)`.
   const auto with_next_factors = [&](const auto& body) {
     unroll<Tokens>([&](auto token) {
@@ -85,6 +146,32 @@ template <size_t Tokens, class Source>
   }
 }
 
+/// Adds what `sum_tile` left out. `x` is the tile's tokens.
+template <class Source>
+[[gnu::flatten, gnu::noinline]] void add_outliers(F32 (*totals)[Source::kVectors], Source source,
+                                                  Grouping grouping, const uint8_t* lines,
+                                                  const float* factors, const MatrixView<const uint8_t>& x) {
+  for (size_t token = 0; token < x.rows; ++token) {
+    const uint8_t* rounded = x.row(token).data();
+    const std::span outliers(reinterpret_cast<const Outlier*>(rounded + grouping.outliers_offset()),
+                             load_bits<uint32_t>(rounded + grouping.outlier_count_offset()));
+    for (const auto [group, column, value] : outliers) {
+      const size_t step = column / kStepBytes;
+      const uint8_t* line = lines + bytes_of_steps<Source>(step);
+      const float* scales = factors + group * 2 * kPanelRows;
+      // A dot with a lone 1 widens that column's codes, signed or not.
+      const auto lone_one = as<U8>(U32{} + (1U << column % kStepBytes * 8));
+      unroll<Source::kVectors>([&](auto v) {
+        const U8 operand = source.operand(load_bits<U8>(line + v * kVectorBytes), step % Source::kSteps);
+        const F32 codes = to_float(as<I32>(ByteDot::add(U32{}, operand, lone_one)));
+        const F32 weights = mul_add(codes, load_factors(scales, grouping, v, 0),
+                                    -load_factors(scales, grouping, v, kPanelRows));
+        totals[token][v] = mul_add(weights, splat(value), totals[token][v]);
+      });
+    }
+  }
+}
+
 template <size_t Vectors>
 [[gnu::noinline]] void add_bias_and_store(const F32 (*totals)[Vectors], const float* bias, const Floats& y) {
   for_each_vector(y.columns, [&](size_t i, auto lanes) {
@@ -104,6 +191,7 @@ void multiply_tiles(Source source, const GroupedPanels& weights, MatrixView<cons
         const auto [lines, factors] = tile_at(first_row);
         F32 totals[tokens][Source::kVectors];
         sum_tile(totals, source, weights.grouping, lines, factors, x.row(first_token).data(), x.stride);
+        add_outliers(totals, source, weights.grouping, lines, factors, x.slice_rows(first_token, tokens));
         add_bias_and_store(totals, weights.bias + first_row, outputs);
       });
 }

@@ -1,6 +1,7 @@
 // The product of float activations and weights of the form `scale * code - shift`, with a scale and a shift
 // for each group of a row's columns. Activations are rounded to 8 bits with a scale for each block of a
-// group, so an outlier coarsens only its neighbours. Panels are laid out as in kernels/integer_kernels.h.
+// group. A token's outliers would coarsen their blocks, so they are set aside and multiplied in float32.
+// Panels are laid out as in kernels/integer_kernels.h.
 #pragma once
 
 #include "base/dtype.h"
@@ -11,6 +12,13 @@ namespace bitfold {
 /// Blocks of 128 cost a real model 0.8% of perplexity. This many products of nibbles also fit two 16-bit
 /// sums.
 constexpr size_t kBlockColumns = 32;
+
+/// An activation that is kept as it is. Its code is zero.
+struct Outlier {
+  uint32_t group;
+  uint32_t padded_column;
+  float value;
+};
 
 /// How a row is cut up, on both sides of the product.
 struct Grouping {
@@ -25,10 +33,16 @@ struct Grouping {
   constexpr size_t line_bytes() const { return kPanelRows * padded_columns() * code_bits(coding) / 8; }
   /// A panel's factors are, group by group, the scales of its rows and then their shifts.
   constexpr size_t panel_factors() const { return groups * 2 * kPanelRows; }
-  /// A rounded token is its padded codes, then floats: for each group, its blocks' scales and its sum.
-  constexpr size_t token_bytes() const {
+  /// An outlier takes about half as long as a block, so this bounds what any input can cost.
+  constexpr size_t max_outliers() const { return 16 + padded_columns() / kBlockColumns; }
+
+  /// A rounded token is its padded codes; then floats: for each group, its blocks' scales and its sum; then
+  /// the number of its outliers, as 32 bits, and those.
+  constexpr size_t outlier_count_offset() const {
     return padded_columns() + groups * (padded_group() / kBlockColumns + 1) * sizeof(float);
   }
+  constexpr size_t outliers_offset() const { return outlier_count_offset() + sizeof(uint32_t); }
+  constexpr size_t token_bytes() const { return outliers_offset() + max_outliers() * sizeof(Outlier); }
 };
 
 /// Whole panels of one matrix. Each is its factors and then its lines, so that a token reads one stream.

@@ -124,4 +124,20 @@ LinearPtr grouped_linear(std::vector<GroupedMatrix> matrices, Runtime& runtime) 
   return side_by_side(std::move(parts));
 }
 
+std::vector<float> as_rounded(std::span<const float> token, Isa isa) {
+  const Grouping grouping{1, token.size(), Coding::Nibbles};
+  Buffer<uint8_t> rounded(grouping.token_bytes());
+  grouped_kernels(isa).round(token.data(), grouping, rounded.data());
+
+  const auto* scales = reinterpret_cast<const float*>(&rounded[grouping.padded_columns()]);
+  std::vector<float> values(token.size());
+  for (size_t i = 0; i < values.size(); ++i) {
+    values[i] = scales[i / kBlockColumns] * static_cast<float>(static_cast<int8_t>(rounded[i]));
+  }
+  const std::span outliers(reinterpret_cast<const Outlier*>(&rounded[grouping.outliers_offset()]),
+                           *reinterpret_cast<const uint32_t*>(&rounded[grouping.outlier_count_offset()]));
+  for (const Outlier& outlier : outliers) values[outlier.padded_column] = outlier.value;
+  return values;
+}
+
 }  // namespace bitfold

@@ -55,4 +55,7 @@ class GroupedMatrix {
 /// For float activations. Neighbouring matrices of one grouping share the rounding of each token.
 LinearPtr grouped_linear(std::vector<GroupedMatrix> matrices, Runtime& runtime);
 
+/// What the product multiplies in place of `token`, with one group a row.
+std::vector<float> as_rounded(std::span<const float> token, Isa isa);
+
 }  // namespace bitfold
