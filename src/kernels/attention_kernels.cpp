@@ -13,6 +13,8 @@ namespace {
 constexpr size_t kWidestTile = std::min<size_t>(4, 32 / kLanes);
 constexpr size_t kTileQueries = tile_rows(kWidestTile * 6 <= kAccumulators ? kWidestTile : 2);
 
+constexpr size_t kScalesPerLine = kCacheLine / sizeof(BFloat16);
+
 /// Fewer queries take a wider tile, to keep enough sums in flight.
 constexpr size_t tile_vectors(size_t queries) {
   return queries * kWidestTile <= kAccumulators ? kWidestTile : 2;
@@ -24,18 +26,35 @@ T* page_at(const HeadCache& cache, size_t position) {
 }
 
 template <class T>
+BFloat16* scales_at(const HeadCache& cache, size_t position) {
+  return reinterpret_cast<BFloat16*>(page_at<T>(cache, position) + cache.layout.elements());
+}
+
+/// The power of two that brings the largest value to between 2^14 and 2^15. A NaN or an infinity stays one,
+/// to be noticed in the output.
+float scale_for(const float* values, size_t count) {
+  F32 peaks = splat(0x1p-100F);
+  for_each_vector(count, [&](size_t i, auto lanes) { peaks = max(abs(load(values + i, lanes)), peaks); });
+  return as<float>((as<uint32_t>(max_of_lanes(peaks)) & 0x7F800000) - (14 << 23));
+}
+
+template <class T>
 void append_as(const HeadCache& cache, size_t position, const float* key, const float* value) {
-  constexpr float kLimit = std::is_same_v<T, Float16> ? Float16::kLargest : std::numeric_limits<float>::max();
-  // Not `clamp`: a NaN must stay one, to be noticed in the output.
-  const auto saturate = [](F32 values) { return min(splat(kLimit), max(splat(-kLimit), values)); };
   const size_t slot = position % kPagePositions;
+  const auto keep_scale = [&](const float* values, size_t index) {
+    const float scale = std::is_same_v<T, Float16> ? scale_for(values, cache.layout.head_dim) : 1;
+    scales_at<T>(cache, position)[index] = {static_cast<uint16_t>(as<uint32_t>(scale) >> 16)};
+    return scale;
+  };
+  const float key_factor = 1 / keep_scale(key, slot);
+  const float value_factor = 1 / keep_scale(value, kPagePositions + slot);
   T* keys = page_at<T>(cache, position) + slot;
   T* values = page_at<T>(cache, position) + cache.layout.key_elements() + slot * cache.layout.padded_dim();
   for_each_vector(cache.layout.head_dim, [&](size_t i, auto lanes) {
     T narrowed[kLanes];
-    store(narrowed, saturate(load(key + i, lanes)));
+    store(narrowed, load(key + i, lanes) * key_factor);
     for (size_t lane = 0; lane < lanes; ++lane) keys[(i + lane) * kPagePositions] = narrowed[lane];
-    store(values + i, saturate(load(value + i, lanes)), lanes);
+    store(values + i, load(value + i, lanes) * value_factor, lanes);
   });
 }
 
@@ -94,6 +113,9 @@ class Attention {
     const T* values = keys + task_.cache.layout.key_elements();
     const bool is_last = page + kPagePositions > position(count_ - 1);
     const T* next_keys = is_last ? keys : page_at<T>(task_.cache, page + kPagePositions);
+    const BFloat16* scales = scales_at<T>(task_.cache, page);
+    unroll<2 * kPagePositions / kScalesPerLine>(
+        [&](auto line) { __builtin_prefetch(scales + line * kScalesPerLine); });
     const size_t used = std::min(kPagePositions, position(first + Queries - 1) + 1 - page);
 
     float weights[Queries][kPagePositions];
@@ -101,13 +123,16 @@ class Attention {
       F32 scores[Queries][kVectors]{};
       accumulate_tile(scores, queries_ + first * padded_dim_, padded_dim_, keys + slot, kPagePositions,
                       head_dim_, values + slot * head_dim_);
-      unroll<Queries>([&](auto q) {
-        unroll<kVectors>([&](auto v) { store(&weights[q][slot + v * kLanes], scores[q][v]); });
+      unroll<kVectors>([&](auto v) {
+        const F32 key_scales = load(scales + slot + v * kLanes);
+        unroll<Queries>([&](auto q) { store(&weights[q][slot + v * kLanes], scores[q][v] * key_scales); });
       });
     }
 
     float corrections[Queries];
-    for (size_t q = 0; q < Queries; ++q) corrections[q] = weigh(weights[q], used, page, first + q);
+    for (size_t q = 0; q < Queries; ++q) {
+      corrections[q] = weigh(weights[q], scales + kPagePositions, used, page, first + q);
+    }
 
     for (size_t dim = 0; dim < head_dim_; dim += kWidth) {
       const auto sum_at = [&](size_t q, size_t v) {
@@ -123,9 +148,9 @@ class Attention {
     }
   }
 
-  /// Turns one query's scores into weights, and returns the factor that brings its earlier sums to the new
-  /// peak.
-  float weigh(float* scores, size_t used, size_t page, size_t query) {
+  /// Turns one query's scores into the weights of the stored values, and returns the factor that brings its
+  /// earlier sums to the new peak.
+  float weigh(float* scores, const BFloat16* value_scales, size_t used, size_t page, size_t query) {
     const auto lowest = static_cast<int32_t>(first_seen(query) - page);
     const auto highest = static_cast<int32_t>(position(query) - page);
     F32 peaks = splat(peaks_[query]);
@@ -139,7 +164,7 @@ class Attention {
     F32 totals{};
     for (size_t slot = 0; slot < used; slot += kLanes) {
       const F32 weights = exp(load(scores + slot) - peak);
-      store(scores + slot, weights);
+      store(scores + slot, weights * load(value_scales + slot));
       totals += weights;
     }
     const float correction = exp(splat(peaks_[query] - peak))[0];

@@ -1,8 +1,10 @@
 // Causal attention over a paged cache.
 //
 // A page holds one head's keys for `kPagePositions` positions, transposed ([dimension][position]), then its
-// values
-// ([position][padded dimension]). Both products are then "broadcast one number, multiply a vector".
+// values ([position][padded dimension]). Both products are then "broadcast one number, multiply a vector".
+//
+// Halves have too little range for some models. So each key and each value is divided by a power of two, its
+// scale, and a page ends with the keys' scales and then the values', as bfloat16.
 #pragma once
 
 #include <span>
@@ -23,6 +25,9 @@ struct PageLayout {
   constexpr size_t padded_dim() const { return round_up(head_dim, 32); }
   constexpr size_t key_elements() const { return head_dim * kPagePositions; }
   constexpr size_t elements() const { return key_elements() + kPagePositions * padded_dim(); }
+  constexpr size_t bytes() const {
+    return elements() * (dtype == DType::F16 ? 2 : 4) + 2 * kPagePositions * sizeof(uint16_t);
+  }
 };
 
 /// One key-value head's past. Its page p starts `offset` bytes into `pages[p]`.

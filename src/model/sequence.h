@@ -22,15 +22,13 @@ class Sequence {
 
   void reserve(size_t layer, size_t positions);
   HeadCache head(size_t layer, size_t kv_head) const {
-    return {layout_, pages_[layer].data(), kv_head * head_bytes()};
+    return {layout_, pages_[layer].data(), kv_head * layout_.bytes()};
   }
 
   /// On a device, this takes the place of the pages. It is null until the first step.
   std::shared_ptr<device::Cache>& device_cache() { return device_cache_; }
 
  private:
-  size_t head_bytes() const { return layout_.elements() * dtype_size(layout_.dtype); }
-
   PageLayout layout_;
   size_t kv_heads_;
   size_t length_ = 0;

@@ -1,6 +1,7 @@
 // Every kernel against a plain loop in double precision, on every instruction set, at awkward sizes.
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include <gmock/gmock.h>
 
@@ -216,23 +217,65 @@ TEST_P(Kernels, GroupedProductAtEveryWidthAndGroupSize) {
   }
 }
 
-TEST_P(Kernels, AnOutlierCoarsensOnlyItsBlockAndANanIsKept) {
-  const auto read_row = [](size_t /*row*/, const GroupedMatrix::Row& target) {
-    std::ranges::fill(target.codes.first(128), 0);
-    std::ranges::fill(target.codes.subspan(128), 9);
+GroupedMatrix constant_grouped(size_t zero_columns, size_t columns, Runtime& runtime) {
+  const auto read_row = [&](size_t /*row*/, const GroupedMatrix::Row& target) {
+    std::ranges::fill(target.codes.first(zero_columns), 0);
+    std::ranges::fill(target.codes.subspan(zero_columns), 9);
     target.scales[0] = 1;
     target.shifts[0] = 0;
   };
+  return {{1, columns, columns, 4}, read_row, {}, runtime};
+}
+
+TEST_P(Kernels, AnOutlierCoarsensNothingAndANanIsKept) {
   std::vector<GroupedMatrix> matrices;
-  matrices.emplace_back(GroupedMatrix::Layout{1, 256, 256, 4}, read_row, std::vector<float>{}, runtime);
-  Matrix x(3, 256);
+  matrices.push_back(constant_grouped(6, 256, runtime));
+  Matrix x(4, 256);
   std::ranges::fill(x.row(0), 1);
   x.row(0)[5] = 1e4;
   x.row(2)[200] = NAN;
+  x.row(3)[200] = INFINITY;
   const Matrix y = apply_guarded(*grouped_linear(std::move(matrices), runtime), x);
-  EXPECT_NEAR(y.row(0)[0], 128 * 9, 0.01);
+  EXPECT_NEAR(y.row(0)[0], 250 * 9, 0.01);
   EXPECT_EQ(y.row(1)[0], 0);
   EXPECT_TRUE(std::isnan(y.row(2)[0]));
+  EXPECT_FALSE(std::isfinite(y.row(3)[0]));
+}
+
+TEST_P(Kernels, GroupedProductTakesOutliersExactlyInAnyColumn) {
+  std::vector<size_t> widths = {2, 4};
+  if (GroupedMatrix::takes_bytes(runtime.isa)) widths.push_back(8);
+  for (size_t trial = 0; trial < 60; ++trial) {
+    const size_t group = std::array<size_t, 4>{128, 96, 32, 20 + up_to(50)}[trial % 4];
+    Matrix weights(up_to(70), group * (3 + up_to(3)));
+    std::vector<GroupedMatrix> matrices;
+    matrices.push_back(
+        random_grouped({weights.rows(), weights.columns(), group, widths[random() % widths.size()]}, weights,
+                       {}, random, runtime));
+    // Rounding leaves signs as they are, unless an outlier stays among them.
+    Matrix x = random_matrix(1 + trial / 3, weights.columns(), random);
+    for (float& value : x.values()) value = std::copysign(1.0F, value);
+    for (size_t i = 0; i < 3 * x.rows(); ++i) {
+      x.values()[random() % x.values().size()] = (i % 2 == 0 ? 100 : -150) + 0.37F * static_cast<float>(i);
+    }
+    const Matrix y = apply_guarded(*grouped_linear(std::move(matrices), runtime), x);
+    ASSERT_LT(relative_l2(y, plain_product(x, weights)), 1e-5) << "trial " << trial;
+  }
+}
+
+TEST_P(Kernels, OfTooManyOutliersTheLargestAreKept) {
+  Matrix x(1, 1024);
+  std::ranges::fill(x.values(), 1);
+  for (size_t i = 0; i < x.columns(); i += 10) x.values()[i] = 100;
+  x.values()[1001] = 3001;
+  const std::vector<float> rounded = as_rounded(x.values(), runtime.isa);
+  EXPECT_EQ(rounded[1001], 3001);
+  EXPECT_THAT(rounded, testing::Pointwise(testing::FloatNear(100.0F / 254), values_of(x)));
+
+  std::vector<GroupedMatrix> matrices;
+  matrices.push_back(constant_grouped(0, x.columns(), runtime));
+  EXPECT_NEAR(apply_guarded(*grouped_linear(std::move(matrices), runtime), x).row(0)[0],
+              9 * std::reduce(rounded.begin(), rounded.end(), 0.0), 0.1);
 }
 
 TEST_P(Kernels, RowKernelsAtEveryTailLength) {
@@ -275,7 +318,12 @@ void plain_attention(std::span<const float> query, ConstFloats keys, ConstFloats
   std::ranges::copy(plain_product(weights, transposed(values)).values(), output.begin());
 }
 
-TEST_P(Kernels, AttentionAcrossPagesAndWindows) {
+Matrix times(float factor, Matrix matrix) {
+  for (float& value : matrix.values()) value *= factor;
+  return matrix;
+}
+
+TEST_P(Kernels, AttentionAcrossPagesWindowsAndMagnitudes) {
   for (int trial = 0; trial < 30; ++trial) {
     const PageLayout layout{trial % 2 == 0 ? DType::F32 : DType::F16, up_to(70)};
     const size_t dim = layout.head_dim;
@@ -284,20 +332,24 @@ TEST_P(Kernels, AttentionAcrossPagesAndWindows) {
     const size_t first = random() % 180;
     const size_t window = trial % 4 < 2 ? SIZE_MAX : up_to(90);
 
-    const Matrix keys = random_matrix(first + tokens, dim, random);
-    const Matrix values = random_matrix(first + tokens, dim, random);
+    // Far beyond the range of halves, on both sides. Values also differ from one position to the next.
+    const auto magnitude = [&] { return std::array{1.0F, 3e9F, 3e-12F}[random() % 3]; };
+    const float key_magnitude = magnitude();
+    const Matrix keys = times(key_magnitude, random_matrix(first + tokens, dim, random));
+    Matrix values = times(magnitude(), random_matrix(first + tokens, dim, random));
+    for (float& value : values.row(values.rows() - 1)) value *= trial % 5 == 0 ? 1e12F : 1;
     std::vector<Buffer<std::byte>> memory(ceil_div(keys.rows(), kPagePositions));
     std::vector<std::byte*> pages;
     pages.reserve(memory.size());
     for (Buffer<std::byte>& page : memory) {
-      pages.push_back(page.scratch(layout.elements() * dtype_size(layout.dtype)).data());
+      pages.push_back(page.scratch(layout.bytes()).data());
     }
     const HeadCache cache{layout, pages.data(), 0};
     for (size_t i = 0; i < keys.rows(); ++i) {
       attention_kernels(runtime.isa).append(cache, i, keys.row(i).data(), values.row(i).data());
     }
 
-    const Matrix queries = random_matrix(tokens, heads * dim, random);
+    const Matrix queries = times(1 / key_magnitude, random_matrix(tokens, heads * dim, random));
     Matrix outputs(tokens, heads * dim);
     std::vector<float> scratch(tokens * heads * attention_scratch_per_query(layout), NAN);
     attention_kernels(runtime.isa).attend({cache, queries, outputs, first, window}, scratch.data());
@@ -310,7 +362,11 @@ TEST_P(Kernels, AttentionAcrossPagesAndWindows) {
                       values.view().slice_rows(end - seen, seen),
                       expected.values().subspan(query * dim, dim));
     }
-    ASSERT_LT(relative_l2(outputs, expected), layout.dtype == DType::F32 ? 1e-5 : 2e-3) << "trial " << trial;
+    for (size_t token = 0; token < tokens; ++token) {
+      ASSERT_LT(relative_l2(outputs.view().slice_rows(token, 1), expected.view().slice_rows(token, 1)),
+                layout.dtype == DType::F32 ? 1e-5 : 2e-3)
+          << "trial " << trial;
+    }
   }
 }
 

@@ -16,6 +16,15 @@
 namespace bitfold::vptq {
 namespace {
 
+/// One that holds all of the module's codebooks exactly.
+DType codebook_type(const StoredModule& module) {
+  const auto differs = [&](const TensorSpec& tensor) {
+    return tensor.dtype != module.dtype() &&
+           (tensor.name.ends_with(kResidualsSuffix) || tensor.name.ends_with(kOutlierCentroidsSuffix));
+  };
+  return std::ranges::any_of(module.tensors(), differs) ? DType::F32 : module.dtype();
+}
+
 /// A band in the kernels' layout.
 class HeldBand {
  public:
@@ -35,7 +44,7 @@ class HeldBand {
   void hold_codebook(const StoredModule& module, const Band& band, ThreadPool& pool) {
     constexpr size_t kMaxWidenedValues = 4096;  // half of a 32 kB L1 cache
     const std::vector<float> values = module.codebook(band);
-    view_.dtype = values.size() <= kMaxWidenedValues ? DType::F32 : module.dtype();
+    view_.dtype = values.size() <= kMaxWidenedValues ? DType::F32 : codebook_type(module);
     const size_t value_bytes = dtype_size(view_.dtype);
     codebook_ = weight_buffer<std::byte>((values.size() + kOverhang) * value_bytes, pool);
     narrow(view_.dtype, values, codebook_.data());
