@@ -1,9 +1,9 @@
-// Measures what screening the head costs in quality, over the positions of a real text.
+// Checks the screen against the whole head over the positions of a real text, and counts the tokens it
+// scores.
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
 #include <functional>
-#include <numeric>
 
 #include <fmt/core.h>
 
@@ -15,25 +15,18 @@ namespace bitfold {
 namespace {
 
 constexpr size_t kContext = 2048;
-constexpr size_t kTokens = 8192;
-constexpr size_t kTopK = 50;
+constexpr size_t kTokens = 2048;
 
-std::vector<double> top_k_probabilities(const std::vector<float>& logits) {
-  std::vector<float> best(kTopK);
+struct Tally {
+  size_t best;
+  size_t agreements = 0;
+  std::vector<size_t> scored{};
+};
+
+std::vector<float> largest(const std::vector<float>& logits, size_t count) {
+  std::vector<float> best(count);
   std::ranges::partial_sort_copy(logits, best, std::greater{});
-  std::vector<double> weights(logits.size());
-  std::ranges::transform(logits, weights.begin(), [&](float logit) {
-    return logit < best.back() ? 0 : std::exp(logit - best.front());
-  });
-  const double total = std::reduce(weights.begin(), weights.end());
-  for (double& weight : weights) weight /= total;
-  return weights;
-}
-
-double total_variation(const std::vector<double>& p, const std::vector<double>& q) {
-  return std::transform_reduce(p.begin(), p.end(), q.begin(), 0.0, std::plus{},
-                               [](double a, double b) { return std::abs(a - b); }) /
-         2;
+  return best;
 }
 
 void check_screen(const fs::path& model, const fs::path& text) {
@@ -41,25 +34,27 @@ void check_screen(const fs::path& model, const fs::path& text) {
   Decoder decoder(StoredWeights(model, runtime));
   std::vector<float> whole(decoder.vocabulary_size());
   std::vector<float> screened(whole.size());
-  size_t positions = 0;
-  size_t agreements = 0;
-  double distance = 0;
+  std::vector<Tally> tallies = {{1}, {50}};
   const auto compare = [&](size_t /*first*/, ConstFloats hidden) {
-    for (size_t i = 0; i < hidden.rows; ++i, ++positions) {
+    for (size_t i = 0; i < hidden.rows; ++i) {
       decoder.best_logits(hidden.slice_rows(i, 1), 0, whole);
-      decoder.best_logits(hidden.slice_rows(i, 1), 1, screened);
-      agreements += std::ranges::max(screened) == std::ranges::max(whole) ? 1 : 0;
-      decoder.best_logits(hidden.slice_rows(i, 1), kTopK, screened);
-      distance += total_variation(top_k_probabilities(whole), top_k_probabilities(screened));
+      for (auto& [best, agreements, scored] : tallies) {
+        decoder.best_logits(hidden.slice_rows(i, 1), best, screened);
+        agreements += largest(screened, best) == largest(whole, best) ? 1 : 0;
+        scored.push_back(screened.size() - std::ranges::count(screened, -INFINITY));
+      }
     }
   };
   for (const Window& window : read_windows(text, Tokenizer(model), kContext, kTokens)) {
     Sequence sequence = decoder.new_sequence();
     decoder.forward(sequence, window, compare);
   }
-  fmt::print("the same greedy token at {} of {} positions\n", agreements, positions);
-  fmt::print("mean total-variation distance with top-k {}: {:.2e}\n", kTopK,
-             distance / static_cast<double>(positions));
+  for (auto& [best, agreements, scored] : tallies) {
+    std::ranges::sort(scored);
+    fmt::print(
+        "the best {}: the same at {} of {} positions; of {} tokens, a median of {} scored, at most {}\n",
+        best, agreements, scored.size(), whole.size(), scored[scored.size() / 2], scored.back());
+  }
 }
 
 }  // namespace

@@ -9,5 +9,6 @@ target_sources(bitfold PRIVATE
   head_screen.cpp
   logit_processor.cpp
   rope.cpp
+  rough_head.cpp
   sampler.cpp
   sequence.cpp)

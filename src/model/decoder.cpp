@@ -27,27 +27,31 @@ void expect_finite(ConstFloats outputs, const std::string& model, Runtime& runti
 /// A dense head is never read as a whole before it is used, and sampling would pass over a NaN.
 class CheckedHead final : public Linear {
  public:
-  CheckedHead(LinearPtr head, std::string model, Runtime& runtime)
+  CheckedHead(LinearPtr head, std::string model, const FileWatch& watch, Runtime& runtime)
       : Linear(head->in_features(), head->out_features()),
         head_(std::move(head)),
         model_(std::move(model)),
+        watch_(watch),
         runtime_(runtime) {}
 
   void apply(ConstFloats x, Floats y) const override {
     head_->apply(x, y);
+    watch_.require_unchanged();
     expect_finite(y, model_, runtime_);
   }
 
  private:
   LinearPtr head_;
   std::string model_;
+  const FileWatch& watch_;
   Runtime& runtime_;
 };
 
 }  // namespace
 
 Decoder::Decoder(const Weights& weights)
-    : path_(weights.checkpoint().path().string()),
+    : watch_(weights.checkpoint().weight_files()),
+      path_(weights.checkpoint().path().string()),
       config_(weights.checkpoint()),
       runtime_(weights.runtime()),
       embedding_(weights.checkpoint(), config_),
@@ -69,7 +73,7 @@ Decoder::Decoder(const Weights& weights)
         weight != nullptr && is_dense_float(weight->dtype) && weight->shape == embedding_.table().shape;
     if (plain && weights.checkpoint().find("lm_head.bias") == nullptr) plain_head_ = *weight;
   }
-  if (head_) head_ = std::make_unique<CheckedHead>(std::move(head_), path_, runtime_);
+  if (head_) head_ = std::make_unique<CheckedHead>(std::move(head_), path_, watch_, runtime_);
   if (device_stack_) plain_head_.reset();  // a GPU reads the whole head sooner than the CPU a screen
 }
 
@@ -100,6 +104,7 @@ ConstFloats Decoder::forward(std::span<const Step> steps, size_t first_wanted) {
     for (const Block& block : blocks_)
       block.apply(hidden_, batch_, &block == &blocks_.back() ? first_wanted : 0);
   }
+  watch_.require_unchanged();
   const Floats wanted = hidden_.view().slice_rows(first_wanted, batch_.size() - first_wanted);
   for_each_token(runtime_.pool, wanted.rows, [&](size_t token) {
     final_norm_.apply(wanted.row(token));
@@ -138,10 +143,12 @@ void Decoder::best_logits(ConstFloats hidden, size_t best, Floats logits) {
   if (plain_head_ && !runtime_.exact) {
     if (!HeadScreen::suits(vocabulary_size(), best)) {
       dense_logits(*plain_head_, hidden, logits, runtime_);
+      watch_.require_unchanged();
       return expect_finite(logits, path_, runtime_);
     }
     if (!screen_) screen_.emplace(*plain_head_, runtime_);
-    return screen_->best_logits(hidden, best, logits);
+    screen_->best_logits(hidden, best, logits);
+    return watch_.require_unchanged();
   }
   all_logits_.reshape(hidden.rows, vocabulary_size());
   head().apply(hidden, all_logits_);

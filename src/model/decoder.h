@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "base/file_watch.h"
 #include "model/block.h"
 #include "model/device_stack.h"
 #include "model/embedding.h"
@@ -56,14 +57,17 @@ class Decoder {
   /// From hidden states to logits. Throws for a bare decoder.
   const Linear& head() const;
 
-  /// Each row's logits, for a caller that looks only at its `best` largest (0: at all of them). The others
-  /// may come out as minus infinity. Only the first `logits.columns` tokens compete.
+  /// Each row's logits, for a caller that looks only at its `best` largest (0: at all of them). Those are
+  /// the whole head's; the others may come out as minus infinity. Only the first `logits.columns` tokens
+  /// compete.
   void best_logits(ConstFloats hidden, size_t best, Floats logits);
   void best_logits(ConstFloats hidden, size_t best, std::span<float> logits) {
     best_logits(hidden, best, Floats{logits.data(), 1, logits.size()});
   }
 
  private:
+  /// Dense weights are read where they are mapped, so a file that is written to would mix two models.
+  FileWatch watch_;
   std::string path_;
   DecoderConfig config_;
   Runtime& runtime_;

@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "checkpoint/tensor.h"
-#include "kernels/linear.h"
 #include "kernels/runtime.h"
+#include "model/rough_head.h"
 
 namespace bitfold {
 
@@ -16,28 +16,27 @@ std::vector<size_t> indices_of_largest(std::span<const float> values, size_t cou
 /// same order however many rows there are, so what a seed samples does not depend on the rest of the batch.
 void dense_logits(const Tensor& head, ConstFloats hidden, Floats logits, Runtime& runtime);
 
-/// Finds the largest logits of a dense head while reading a quarter of its bytes.
+/// Finds the largest logits of a dense head while reading three eighths of its bytes.
 ///
-/// In a small model the head is up to half of what a token reads. A 4-bit copy ranks all tokens roughly, and
-/// only a generous shortlist is then scored from the stored rows.
+/// In a small model the head is up to half of what a token reads. A 6-bit copy gives each token a ceiling
+/// that its logit cannot pass, and only those whose ceilings reach the best logits are scored from the stored
+/// rows. So a head that the copy cannot resolve costs time, and never a token.
 class HeadScreen {
  public:
-  /// Whether screening for the `best` tokens of this many is safe and worth while.
+  /// Whether screening for the `best` tokens of this many is worth while.
   static bool suits(size_t vocabulary_size, size_t best);
 
   HeadScreen(Tensor head, Runtime& runtime);
 
-  /// Gives each row's shortlist its true logits, and every other token minus infinity. Only the first
-  /// `logits.columns` tokens compete.
+  /// Gives each row's `best` tokens, any that tie with them and some others their `dense_logits`, and the
+  /// rest minus infinity. Only the first `logits.columns` tokens compete.
   void best_logits(ConstFloats hidden, size_t best, Floats logits);
 
  private:
   Tensor head_;
   Runtime& runtime_;
-  std::vector<float> column_deviations_;
-  LinearPtr rough_head_;
-  Matrix scaled_hidden_;
-  Matrix rough_logits_;
+  RoughHead rough_head_;
+  Matrix ceilings_;
 };
 
 }  // namespace bitfold

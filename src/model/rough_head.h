@@ -1,0 +1,33 @@
+#pragma once
+
+#include <vector>
+
+#include "checkpoint/tensor.h"
+#include "kernels/linear.h"
+#include "kernels/runtime.h"
+
+namespace bitfold {
+
+/// A 6-bit copy of a dense head, which knows how wrong it can be.
+class RoughHead {
+ public:
+  RoughHead(const Tensor& head, Runtime& runtime);
+
+  /// For the first `ceilings.columns` tokens: no float32 sum of a token's logit is above its ceiling.
+  void ceilings(ConstFloats hidden, Floats ceilings);
+
+ private:
+  Runtime& runtime_;
+  /// A real head's columns have large means, which move every logit alike, and very different spreads. The
+  /// copy is made with both taken out.
+  std::vector<float> means_;
+  std::vector<float> deviations_;
+  /// For each token, the most that its rough logit can be off, for each unit of a state's reach.
+  std::vector<float> radii_;
+  /// The codes' high four bits, and beside them their low two.
+  LinearPtr planes_;
+  Matrix scaled_hidden_;
+  Matrix plane_sums_;
+};
+
+}  // namespace bitfold
