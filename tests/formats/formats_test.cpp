@@ -21,6 +21,11 @@ std::vector<std::string> all_presets() {
   return presets;
 }
 
+/// To the tiny model's logits. Each bit less doubles it, and only presets of fewer than eight name theirs.
+double cost_of_rounded_activations(const std::string& preset) {
+  return preset.ends_with("a3") ? 0.55 : preset.ends_with("a4") ? 0.33 : preset.ends_with("a6") ? 0.09 : 0.04;
+}
+
 class EveryPreset : public testing::TestWithParam<std::string> {
  protected:
   EveryPreset() {
@@ -123,7 +128,17 @@ TEST_P(EveryPreset, ExportGivesADenseModelNearTheSource) {
         << tensor.name;
   }
   const std::vector<Token> tokens = random_tokens(9);
-  EXPECT_LT(relative_l2(run_model(output, tokens), run_model(folder / "dense", tokens)), 0.8);
+  const Matrix expected = run_model(folder / "dense", tokens, {.exact = true});
+  const auto distance = [&](const RuntimeOptions& options) {
+    return relative_l2(run_model(output, tokens, options), expected);
+  };
+  // An export has the same weights, but does not round activations.
+  const Checkpoint compressed(output);
+  const auto unrounded =
+      open_reader(compressed)->takes_activation_bits() ? std::optional<size_t>(16) : std::nullopt;
+  EXPECT_LT(distance({.exact = true, .activation_bits = unrounded}), 1e-5);
+  EXPECT_LT(distance({.activation_bits = unrounded}), 0.035);
+  EXPECT_LT(distance({}), cost_of_rounded_activations(GetParam()));
 }
 
 TEST_P(EveryPreset, RefusesWeightsThatAreNotFiniteAndLeavesNoOutput) {

@@ -8,6 +8,7 @@
 #include "kernels/dense_linear.h"
 #include "kernels/float8.h"
 #include "kernels/float8_linear.h"
+#include "support/edited_weights.h"
 #include "support/errors.h"
 #include "support/models.h"
 #include "support/temp_folder.h"
@@ -245,6 +246,14 @@ TEST_F(QuantoTest, AShapeThatCannotBeInferredIsWrittenDown) {
 }
 
 TEST_F(QuantoTest, GptqBeatsNearestInTheSameBytes) {
+  // Feedback gains only where inputs are correlated, as a real model's are and a random one's are not.
+  edit_tensor(source, "model.embed_tokens.weight", [](Floats rows) {
+    constexpr size_t kRank = 6;
+    for (size_t token = 0; token < rows.rows; ++token) {
+      const std::span<float> row = rows.row(token);
+      for (size_t i = kRank; i < row.size(); ++i) row[i] = row[i % kRank] + row[i] / 8;
+    }
+  });
   const std::vector<Token> tokens = random_tokens(40);
   const Matrix dense = run_model(source, tokens);
   for (const auto& [method, preset] :
@@ -258,8 +267,7 @@ TEST_F(QuantoTest, GptqBeatsNearestInTheSameBytes) {
       errors[rounding] = relative_l2(run_model(output, tokens), dense);
       sizes.insert(fs::file_size(output / "model.safetensors"));
     }
-    // A random model has nearly white inputs, which leave feedback little to gain.
-    EXPECT_LT(errors["gptq"], 0.97 * errors["nearest"]) << preset;
+    EXPECT_LT(errors["gptq"], 0.6 * errors["nearest"]) << preset;
     EXPECT_EQ(sizes.size(), 1) << preset;
   }
 }
