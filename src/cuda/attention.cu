@@ -16,21 +16,38 @@ constexpr float kNoScore = -1e30F;
 struct Query {
   size_t index;  ///< by token and head
   int position;
+  float scale;
+  /// Of a score plus the logarithm of its value's scale, so that no weight of a stored value is above 1.
   float largest = kNoScore;
-  float total = 0;  ///< of this lane's weights
+  float total = 0;  ///< of this lane's weights, without the values' scales
 };
 
-/// Turns a query's scores, which are `scores[...][2 * half]` and the next, into weights. Returns the factor
-/// by which its earlier weights shrink.
-__device__ inline float soften(Query& query, int half, int first_position, int window,
+/// Those of a lane's eight positions.
+struct Scales {
+  uint4 of_keys;
+  uint4 of_values;
+};
+
+__device__ inline float scale_at(const uint4& scales, int index) {
+  const uint32_t pair = word_of(scales, index / 2);
+  return __uint_as_float(index % 2 == 0 ? pair << 16 : pair & 0xFFFF0000);
+}
+
+__device__ inline float exponent_of(float power_of_two) {
+  return static_cast<float>(static_cast<int>(__float_as_uint(power_of_two) >> 23) - 127);
+}
+
+/// Turns a query's scores, which are `scores[...][2 * half]` and the next, into the weights of the stored
+/// values. Returns the factor by which its earlier weights shrink.
+__device__ inline float soften(Query& query, int half, int first_position, int window, const Scales& scales,
                                float (&scores)[4][4]) {
   float largest = query.largest;
 #pragma unroll
   for (int i = 0; i < 8; ++i) {
     float& score = scores[i / 2][2 * half + i % 2];
     const int age = query.position - first_position - i;
-    if (age < 0 || age >= window) score = -INFINITY;
-    largest = fmaxf(largest, score);
+    score = age < 0 || age >= window ? -INFINITY : score * query.scale * scale_at(scales.of_keys, i);
+    largest = fmaxf(largest, score + exponent_of(scale_at(scales.of_values, i)));
   }
   largest = max_of_lanes<4>(largest);
   const float shrink = exp2f(query.largest - largest);
@@ -39,8 +56,9 @@ __device__ inline float soften(Query& query, int half, int first_position, int w
 #pragma unroll
   for (int i = 0; i < 8; ++i) {
     float& score = scores[i / 2][2 * half + i % 2];
-    score = exp2f(score - largest);
-    query.total += score;
+    const float weight = exp2f(score - largest);
+    query.total += weight;
+    score = weight * scale_at(scales.of_values, i);
   }
   return shrink;
 }
@@ -50,6 +68,9 @@ __device__ inline void add_step(const uint16_t* step, int first_position, int wi
                                 const uint4 (&fragments)[2][kDim / 32], Query (&queries)[2],
                                 float (&sums)[kDim / 8][4]) {
   const uint4* keys = reinterpret_cast<const uint4*>(step) + lane_index();
+  const int first_own = lane_index() % 4 * 8;
+  const Scales scales = {load<uint4>(step + scale_index(first_own, false, kDim)),
+                         load<uint4>(step + scale_index(first_own, true, kDim))};
   float scores[4][4] = {};
 #pragma unroll
   for (int part = 0; part < kDim / 32; ++part) {
@@ -67,7 +88,7 @@ __device__ inline void add_step(const uint16_t* step, int first_position, int wi
   uint32_t weights[2][4];
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
-    shrinks[half] = soften(queries[half], half, first_position + lane_index() % 4 * 8, window, scores);
+    shrinks[half] = soften(queries[half], half, first_position + first_own, window, scales, scores);
 #pragma unroll
     for (int block = 0; block < 4; ++block)
       weights[half][block] = to_halves(scores[block][2 * half], scores[block][2 * half + 1]);
@@ -119,7 +140,8 @@ __global__ void __launch_bounds__(kThreads) attend_kernel(const __grid_constant_
   const auto fetch = [&](int step) {
     if (step > last_step || task.splits == 1) return;
     const auto* bytes = reinterpret_cast<const std::byte*>(step_of(task, slot.pages, kv_head, step));
-    for (int i = lane_index() * 64; i < 4 * kStepPositions * kDim; i += kWarpLanes * 64) prefetch(bytes + i);
+    constexpr int kStepBytes = 2 * kStepPositions * position_halves(kDim);
+    for (int i = lane_index() * 64; i < kStepBytes; i += kWarpLanes * 64) prefetch(bytes + i);
   };
   fetch(first_step);
   const uint16_t* next = step_of(task, slot.pages, kv_head, min(first_step, last_step));
@@ -131,8 +153,8 @@ __global__ void __launch_bounds__(kThreads) attend_kernel(const __grid_constant_
   for (int half = 0; half < 2; ++half) {
     const int row = min(lane_index() / 4 + 8 * half, tile.count - 1);
     const int number = tile.first + row;
-    queries[half] = {size_t{1} * (number / group) * task.heads + kv_head * group + number % group,
-                     position_of(row)};
+    const size_t index = size_t{1} * (number / group) * task.heads + kv_head * group + number % group;
+    queries[half] = {index, position_of(row), __uint_as_float(uint32_t{task.query_scales[index]} << 16)};
 #pragma unroll
     for (int part = 0; part < kDim / 32; ++part) {
       fragments[half][part] =

@@ -10,6 +10,9 @@ namespace bitfold::cuda {
 
 /// A page holds this many positions of every layer: for each layer and head, their keys and values as halves.
 constexpr int kPagePositions = 256;
+/// Halves have too little range for some models. So each query, key and value is divided by a power of two,
+/// its scale. A position's two scales are kept as bfloat16.
+constexpr int position_halves(int padded_dim) { return 2 * padded_dim + 2; }
 /// Heads are padded with zeros to one of these widths.
 constexpr int kNarrowHead = 64;
 constexpr int kWideHead = 128;
@@ -52,9 +55,10 @@ struct Attention {
   const float* angles;
 
   const float* qkv;
-  /// Scratch, for each token and head: `padded_dim` halves, whose padding is zero, and the splits' partial
-  /// results.
+  /// Scratch, for each token and head: `padded_dim` halves, whose padding is zero, their scale, and the
+  /// splits' partial results.
   uint16_t* queries;
+  uint16_t* query_scales;
   float* partials;
   float* attended;
 };

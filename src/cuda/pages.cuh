@@ -8,11 +8,11 @@ namespace bitfold::cuda {
 
 constexpr int kStepPositions = 32;
 
-/// A step's keys, which its values follow.
+/// A step's keys, which its values follow, and then the scales of each.
 __device__ inline uint16_t* step_of(const Attention& task, uint16_t* const* pages, int kv_head, int step) {
   constexpr int kPageSteps = kPagePositions / kStepPositions;
   return pages[step / kPageSteps] + task.layer_offset +
-         (kv_head * kPageSteps + step % kPageSteps) * 2 * kStepPositions * task.padded_dim;
+         (kv_head * kPageSteps + step % kPageSteps) * kStepPositions * position_halves(task.padded_dim);
 }
 
 /// Scores come as four blocks of eight columns. Block b's columns 2t and 2t + 1 are positions 8t + 2b and the
@@ -25,6 +25,10 @@ __device__ inline int key_index(int position, int dim, int padded_dim) {
 
 __device__ inline int value_index(int position, int dim, int padded_dim) {
   return (padded_dim + dim) * kStepPositions + position;
+}
+
+__device__ inline int scale_index(int position, bool of_value, int padded_dim) {
+  return (2 * padded_dim + (of_value ? 1 : 0)) * kStepPositions + position;
 }
 
 }  // namespace bitfold::cuda

@@ -52,14 +52,25 @@ __global__ void __launch_bounds__(kThreads) rotate_kernel(const __grid_constant_
            : is_value ? value_index(position, dim, task.padded_dim)
                       : key_index(position, dim, task.padded_dim);
   };
+  float peak = 0x1p-64F;
+#pragma unroll
+  for (int i = 0; i < kPairs; ++i) {
+    const float first = pairs[i].x * factor * pair_gains[i].x;
+    const float second = pairs[i].y * factor * pair_gains[i].y;
+    pairs[i] = {first * turns[i].x - second * turns[i].y, second * turns[i].x + first * turns[i].y};
+    peak = fmaxf(peak, fmaxf(fabsf(pairs[i].x), fabsf(pairs[i].y)));
+  }
+  // The scale brings the peak to between 2^14 and 2^15.
+  const uint32_t exponent = (__float_as_uint(max_of_lanes(peak)) >> 23) - 14;
+  const float inverse_scale = __uint_as_float((2 * 127 - exponent) << 23);
+  uint16_t* scale = is_query ? task.query_scales + size_t{1} * token * task.heads + head
+                             : target + scale_index(position, is_value, task.padded_dim);
+  if (lane_index() == 0) *scale = static_cast<uint16_t>(exponent << 7);
 #pragma unroll
   for (int i = 0; i < kPairs; ++i) {
     const int dim = lane_index() + i * kWarpLanes;
     if (dim >= half) break;
-    const float first = pairs[i].x * factor * pair_gains[i].x;
-    const float second = pairs[i].y * factor * pair_gains[i].y;
-    const uint32_t halves =
-        to_halves(first * turns[i].x - second * turns[i].y, second * turns[i].x + first * turns[i].y);
+    const uint32_t halves = to_halves(pairs[i].x * inverse_scale, pairs[i].y * inverse_scale);
     target[index_of(dim)] = static_cast<uint16_t>(halves);
     target[index_of(half + dim)] = static_cast<uint16_t>(halves >> 16);
   }

@@ -95,7 +95,9 @@ class GpuStack final : public device::Stack {
     std::function<void()> replay;
   };
 
-  size_t layer_halves() const { return size_t{2} * shape_.kv_heads * kPagePositions * shape_.padded_dim; }
+  size_t layer_halves() const {
+    return size_t{kPagePositions} * shape_.kv_heads * position_halves(shape_.padded_dim);
+  }
 
   Floats matrix(Buffer<float>& buffer, size_t rows, size_t columns) {
     return {workspace_.fit(buffer, rows * columns), rows, columns};
@@ -139,6 +141,7 @@ class GpuStack final : public device::Stack {
     step.tiles = upload<QueryTile>(tiles, tiles_);
     step.angles = held_angles.data;
     step.queries = workspace_.fit(queries_, queries * shape_.padded_dim);
+    step.query_scales = workspace_.fit(query_scales_, queries);
     step.partials = workspace_.fit(
         partials_, splits == 1 ? 0 : queries * splits * (shape_.padded_dim + Attention::kPartialExtra));
     return step;
@@ -190,7 +193,7 @@ class GpuStack final : public device::Stack {
 
   Buffer<Slot> slots_;
   Buffer<QueryTile> tiles_;
-  Buffer<uint16_t> queries_;
+  Buffer<uint16_t> queries_, query_scales_;
   Buffer<float> angles_, hidden_, qkv_, partials_, attended_, gate_up_;
 };
 

@@ -7,6 +7,7 @@
 #include "jobs/stored_weights.h"
 #include "kernels/device_backend.h"
 #include "model/decoder.h"
+#include "support/edited_weights.h"
 #include "support/errors.h"
 #include "support/models.h"
 #include "support/random_vptq.h"
@@ -241,6 +242,28 @@ TEST_F(Cuda, RunsEveryArchitecture) {
     const fs::path model = folder / shape.model_type;
     write_tiny_model(model, shape);
     expect_same_logits(run_in_steps(model, tokens, kOnGpu), run_model(model, tokens, kExact), 5 * kHalfError);
+  }
+}
+
+TEST_F(Cuda, KeepsKeysAndValuesBeyondTheRangeOfHalves) {
+  const std::vector<Token> tokens = random_tokens(41);
+  for (const auto& [keys, values] : {std::pair{0x1p18F, 0x1p-30F}, {0x1p-30F, 0x1p18F}}) {
+    const fs::path model = folder / std::to_string(keys);
+    write_tiny_model(model);
+    scale_keys_and_values(model, keys, values);
+    expect_same_logits(run_in_steps(model, tokens, kOnGpu), run_model(model, tokens, kExact), 5 * kHalfError);
+  }
+}
+
+TEST_F(Cuda, KeepsToTheExactPathBesideOutlierChannels) {
+  write_tiny_model(source);
+  add_outlier_channels(source);
+  const std::vector<Token> tokens = random_tokens(25);
+  for (const char* method : {"quanto:qint8", "quanto:qint4", "quanto:qfloat8"}) {
+    SCOPED_TRACE(method);
+    const fs::path model = folder / method;
+    compress_to(source, model, method, {.threads = 1});
+    expect_same_logits(run_in_steps(model, tokens, kOnGpu), run_model(model, tokens, kExact), kModelError);
   }
 }
 
