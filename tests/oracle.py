@@ -26,6 +26,12 @@ def load_weights(folder):
     }
 
 
+def sketch(tensor):
+    """A few numbers that depend on every element, and on its place: sums with unequal weights."""
+    positions = torch.arange(1, tensor.numel() + 1, dtype=torch.float64)
+    return torch.cos(torch.outer(torch.arange(1, 9), positions**2 % 1009)) @ tensor.flatten().double()
+
+
 def assert_same_tensors(ours, theirs):
     assert sorted(ours) == sorted(theirs)
     for name, expected in theirs.items():
