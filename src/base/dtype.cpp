@@ -13,15 +13,15 @@ namespace {
 
 struct Description {
   std::string_view name;
-  size_t size;
+  size_t bits;
 };
 
 // Indexed by DType.
 constexpr auto kDescriptions = std::to_array<Description>({
-    {"U64", 8},     {"I64", 8},         {"F64", 8},         {"C64", 8},     {"F32", 4},
-    {"U32", 4},     {"I32", 4},         {"BF16", 2},        {"F16", 2},     {"U16", 2},
-    {"I16", 2},     {"F8_E5M2FNUZ", 1}, {"F8_E4M3FNUZ", 1}, {"F8_E8M0", 1}, {"F8_E4M3", 1},
-    {"F8_E5M2", 1}, {"I8", 1},          {"U8", 1},          {"BOOL", 1},
+    {"U64", 64},        {"I64", 64},    {"F64", 64},    {"C64", 64},    {"F32", 32}, {"U32", 32},
+    {"I32", 32},        {"BF16", 16},   {"F16", 16},    {"U16", 16},    {"I16", 16}, {"F8_E5M2FNUZ", 8},
+    {"F8_E4M3FNUZ", 8}, {"F8_E8M0", 8}, {"F8_E4M3", 8}, {"F8_E5M2", 8}, {"I8", 8},   {"U8", 8},
+    {"F6_E3M2", 6},     {"F6_E2M3", 6}, {"F4", 4},      {"BOOL", 8},
 });
 static_assert(kDescriptions.size() == static_cast<size_t>(DType::Bool) + 1);
 
@@ -52,7 +52,13 @@ void narrow_to(std::span<const float> values, std::byte* stored) {
 
 std::string_view dtype_name(DType dtype) { return kDescriptions[static_cast<size_t>(dtype)].name; }
 
-size_t dtype_size(DType dtype) { return kDescriptions[static_cast<size_t>(dtype)].size; }
+size_t dtype_bits(DType dtype) { return kDescriptions[static_cast<size_t>(dtype)].bits; }
+
+size_t dtype_size(DType dtype) {
+  const size_t bits = dtype_bits(dtype);
+  if (bits % 8 != 0) throw std::logic_error(std::string(dtype_name(dtype)) + " is smaller than a byte");
+  return bits / 8;
+}
 
 std::optional<DType> parse_dtype(std::string_view name) {
   for (size_t i = 0; i < kDescriptions.size(); ++i) {

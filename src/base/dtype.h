@@ -27,12 +27,17 @@ enum class DType {
   F8_E5M2,
   I8,
   U8,
+  F6_E3M2,
+  F6_E2M3,
+  F4,
   Bool,
 };
 
 /// As a safetensors header spells it: "BF16".
 std::string_view dtype_name(DType dtype);
 std::optional<DType> parse_dtype(std::string_view name);
+size_t dtype_bits(DType dtype);
+/// In bytes, so not for the types of 4 and 6 bits.
 size_t dtype_size(DType dtype);
 
 /// F32, BF16 or F16: the types that dense models come in.

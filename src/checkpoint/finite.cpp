@@ -26,10 +26,9 @@ void refuse_bits(const Tensor& tensor, size_t first, size_t end, Bits mask, Bits
 
 void expect_finite(const Tensor& tensor) {
   constexpr size_t kRun = size_t{1} << 20;
-  const size_t width = dtype_size(tensor.dtype);
   for (size_t first = 0, count = tensor.elements(); first < count; first += kRun) {
     expect_finite(tensor, first, std::min(kRun, count - first));
-    if (first + kRun < count) tensor.file->release(tensor.bytes().subspan(first * width, kRun * width));
+    if (first + kRun < count) tensor.file->release(tensor.bytes(first, kRun));
   }
 }
 

@@ -12,6 +12,7 @@
 #include "base/buffer.h"
 #include "base/json.h"
 #include "base/model_file.h"
+#include "base/strings.h"
 #include "bitfold/error.h"
 
 namespace bitfold {
@@ -36,13 +37,14 @@ std::string_view header_text(const MappedFile& file) {
   }
   uint64_t length = 0;
   std::memcpy(&length, contents.data(), kLengthBytes);
-  if (length > kMaxHeaderBytes || contents[kLengthBytes] != '{') {
+  const std::string_view header = contents.substr(kLengthBytes, length);
+  if (length > kMaxHeaderBytes || !trim(header).starts_with('{')) {
     throw Error(path, "it is not a safetensors file", "use the model's .safetensors weights");
   }
-  if (length > contents.size() - kLengthBytes) {
+  if (header.size() < length) {
     throw Error(path, "it is cut short inside its header", kDownloadFix);
   }
-  return contents.substr(kLengthBytes, length);
+  return header;
 }
 
 TensorSpec read_spec(const std::string& name, const JsonView& entry) {
@@ -57,15 +59,17 @@ TensorSpec read_spec(const std::string& name, const JsonView& entry) {
                 kDownloadFix);
   }
   TensorSpec spec{name, *dtype, {}};
-  size_t bytes = dtype_size(*dtype);
+  size_t bits = dtype_bits(*dtype);
   bool overflows = false;
   for (const JsonView& axis : entry.at("shape").items()) {
     spec.shape.push_back(axis.count());
-    overflows |= __builtin_mul_overflow(bytes, std::max<size_t>(axis.count(), 1), &bytes);
+    overflows |= __builtin_mul_overflow(bits, std::max<size_t>(axis.count(), 1), &bits);
   }
-  if (overflows || spec.shape.size() > kMaxAxes || (spec.elements() == 0 && bytes > kMaxBytesOfEmptyAxes)) {
+  if (overflows || spec.shape.size() > kMaxAxes ||
+      (spec.elements() == 0 && bits / 8 > kMaxBytesOfEmptyAxes)) {
     entry.fail("has an impossibly large shape", kDownloadFix);
   }
+  if (spec.elements() > 0 && bits % 8 != 0) entry.fail("does not fill a whole number of bytes", kDownloadFix);
   return spec;
 }
 

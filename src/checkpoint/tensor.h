@@ -23,7 +23,9 @@ struct TensorSpec {
   Shape shape;
 
   size_t elements() const;
-  size_t byte_size() const { return elements() * dtype_size(dtype); }
+  /// The bytes before an element.
+  size_t offset_of(size_t element) const { return element * dtype_bits(dtype) / 8; }
+  size_t byte_size() const { return offset_of(elements()); }
   /// As a matrix: the first axis, by all the others. A scalar is 1 by 1.
   size_t rows() const { return shape.empty() ? 1 : shape[0]; }
   size_t columns() const { return rows() == 0 ? 0 : elements() / rows(); }
@@ -35,7 +37,11 @@ struct Tensor : TensorSpec {
   const std::byte* data = nullptr;
 
   std::span<const std::byte> bytes() const { return {data, byte_size()}; }
-  const std::byte* row_data(size_t row) const { return data + row * columns() * dtype_size(dtype); }
+  /// Those of `count` elements, from `first` on.
+  std::span<const std::byte> bytes(size_t first, size_t count) const {
+    return {data + offset_of(first), offset_of(count)};
+  }
+  const std::byte* row_data(size_t row) const { return data + offset_of(row * columns()); }
 
   /// Widens `values.size()` elements, from the start of `first_row` on. For dense floats only.
   void read_rows(size_t first_row, std::span<float> values) const;

@@ -86,7 +86,7 @@ std::string module_table(const Summary& summary) {
     const std::string storage = module.tied ? "tied to the embedding" : ascii_lower(dtype_name(module.dtype));
     rows.push_back({module.name, format_shape(module.shape),
                     fmt::format("dense {}, {}", kind_name(module.kind), storage),
-                    module.tied ? "" : std::to_string(8 * dtype_size(module.dtype))});
+                    module.tied ? "" : std::to_string(dtype_bits(module.dtype))});
   }
   rows = fold(rows);
   rows.insert(rows.begin(), {"module", "count", "shape", "stored as", "bits"});

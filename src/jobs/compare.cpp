@@ -40,7 +40,7 @@ RuntimeOptions on_cpu(RuntimeOptions options) {
 /// A source that is already quantized has its own bits. A dense one has those of its linear modules.
 double bits_of(const Summary& summary) {
   const auto linear = std::ranges::find(summary.dense, ModuleKind::Linear, &DenseModule::kind);
-  const size_t dense_bits = linear == summary.dense.end() ? 0 : 8 * dtype_size(linear->dtype);
+  const size_t dense_bits = linear == summary.dense.end() ? 0 : dtype_bits(linear->dtype);
   return summary.compressed.bits_per_weight().value_or(dense_bits);
 }
 

@@ -2,6 +2,9 @@
 
 #include <map>
 
+#include <fmt/core.h>
+
+#include "checkpoint/finite.h"
 #include "checkpoint/modules.h"
 #include "checkpoint/safetensors.h"
 #include "checkpoint/side_files.h"
@@ -70,6 +73,32 @@ TEST_F(CheckpointTest, ReadsAnUnalignedHeaderWithNoMetadata) {
   EXPECT_THAT(Checkpoint(folder / "model.safetensors").at("x").floats(), ElementsAre(1));
 }
 
+TEST_F(CheckpointTest, ReadsAHeaderThatStartsWithWhiteSpace) {
+  write_raw(
+      " \t\r\n"
+      R"({"x":{"dtype":"F32","shape":[1],"data_offsets":[0,4]}})",
+      std::string("\0\0\x80\x3F", 4));
+  EXPECT_THAT(Checkpoint(folder.path()).at("x").floats(), ElementsAre(1));
+}
+
+TEST_F(CheckpointTest, CopiesFloatsThatAreSmallerThanAByte) {
+  std::mt19937 random(1);
+  for (const auto& [dtype, size] :
+       {std::pair{"F4", 1'100'000}, {"F6_E2M3", 1'650'000}, {"F6_E3M2", 1'650'000}}) {
+    std::string data(size, '\0');
+    std::ranges::generate(data, [&] { return static_cast<char>(random()); });
+    write_raw(fmt::format(R"({{"x.weight":{{"dtype":"{}","shape":[2200,1000],"data_offsets":[0,{}]}}}})",
+                          dtype, size),
+              data);
+    const Checkpoint source(folder.path());
+    const Tensor& tensor = source.at("x.weight");
+    expect_finite(tensor);
+    save_safetensors(folder / "copy", {tensor}, [&](const TensorWriter& writer) { writer.copy(tensor); });
+    EXPECT_EQ(dtype_name(read_safetensors(folder / "copy").at(0).dtype), dtype);
+    EXPECT_TRUE(bytes_of(folder / "copy").ends_with(data)) << dtype;
+  }
+}
+
 TEST_F(CheckpointTest, RefusesBrokenHeaders) {
   const std::map<std::string, std::string> causes = {
       {R"({"x":{"dtype":"F32","shape":[4],"data_offsets":[0,16]}})", "cut short"},
@@ -77,6 +106,7 @@ TEST_F(CheckpointTest, RefusesBrokenHeaders) {
       {R"({"x":{"dtype":"U8","shape":[4294967296,4294967296],"data_offsets":[0,0]}})", "large"},
       {R"({"x":{"dtype":"U8","shape":[-1],"data_offsets":[0,0]}})", "zero or more"},
       {R"({"x":{"dtype":"Q4","shape":[1],"data_offsets":[0,1]}})", "Q4"},
+      {R"({"x":{"dtype":"F4","shape":[3],"data_offsets":[0,1]}})", "whole number of bytes"},
       {R"({"x":{"dtype":"U8","shape":[4],"data_offsets":[0,4]},"y":{"dtype":"U8","shape":[4],"data_offsets":[2,6]}})",
        "overlaps"},
       {"GGUF", "not a safetensors file"}};
