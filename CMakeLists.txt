@@ -1,4 +1,6 @@
 cmake_minimum_required(VERSION 3.25)
+include(cmake/Dependencies.cmake)
+expect_compiler()
 project(bitfold VERSION 0.1.0 LANGUAGES CXX)
 
 option(BITFOLD_TESTS "Build the tests" ON)
@@ -35,13 +37,7 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LES
   add_compile_options(-Wno-restrict) # GCC 12 raises it inside std::string (GCC bug 105329)
 endif()
 
-find_package(CLI11 REQUIRED)
-find_package(CURL 7.85 REQUIRED)
-find_package(fmt REQUIRED)
-find_package(nlohmann_json REQUIRED)
-find_package(OpenSSL REQUIRED COMPONENTS Crypto)
-find_package(PkgConfig REQUIRED)
-find_package(Threads REQUIRED)
+find_dependencies()
 
 include(cmake/Kernels.cmake)
 add_subdirectory(src)

@@ -17,7 +17,6 @@ if(BITFOLD_BENCHMARKS)
   add_executable(bitfold-limits limits.cpp)
   target_link_libraries(bitfold-limits PRIVATE bitfold ${limit_kernels})
 
-  find_package(benchmark REQUIRED)
   add_executable(bitfold-time-layer time_layer.cpp)
   target_link_libraries(bitfold-time-layer PRIVATE bitfold benchmark::benchmark)
 endif()

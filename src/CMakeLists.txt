@@ -1,5 +1,6 @@
 add_library(bitfold STATIC)
 target_include_directories(bitfold PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
+target_include_directories(bitfold SYSTEM PRIVATE ${RapidJSON_INCLUDE_DIR})
 target_link_libraries(bitfold PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads)
 foreach(isa IN LISTS BITFOLD_ISAS)
   target_link_libraries(bitfold PRIVATE bitfold_${isa})

@@ -1,4 +1,3 @@
-find_package(GTest REQUIRED)
 include(GoogleTest)
 
 add_executable(bitfold-tests)
@@ -26,6 +25,10 @@ endif()
 
 add_test(NAME Architecture.Layers
          COMMAND ${CMAKE_COMMAND} -DSOURCES=${PROJECT_SOURCE_DIR}/src -P ${CMAKE_CURRENT_SOURCE_DIR}/check_layers.cmake)
+add_test(NAME Build.NamesEveryMissingPackage
+         COMMAND ${CMAKE_COMMAND} -DPROJECT=${PROJECT_SOURCE_DIR} -DSCRATCH=${CMAKE_CURRENT_BINARY_DIR}/bare-machine
+                 -DCOMPILER=${CMAKE_CXX_COMPILER} -DGENERATOR=${CMAKE_GENERATOR} -DMAKE=${CMAKE_MAKE_PROGRAM}
+                 -P ${CMAKE_CURRENT_SOURCE_DIR}/check_missing_packages.cmake)
 foreach(isa IN LISTS BITFOLD_ISAS)
   if(BITFOLD_FLAGS_${isa} AND CMAKE_BUILD_TYPE STREQUAL Release)
     add_test(NAME Architecture.KernelSymbols/${isa}

@@ -4,9 +4,8 @@ set -euo pipefail
 
 case ${1:-} in
   build)
-    wanted=(ca-certificates cmake g++ ninja-build pkg-config libbenchmark-dev libboost-dev libcli11-dev
-      libcurl4-openssl-dev libfmt-dev libgmock-dev libgtest-dev libpcre2-dev libssl-dev libutf8proc-dev
-      nlohmann-json3-dev)
+    mapfile -t libraries < <("$(dirname "$0")/list-libraries.sh")
+    wanted=(ca-certificates cmake g++ ninja-build pkg-config "${libraries[@]}")
     ;;
   mpi) wanted=(libopenmpi-dev openmpi-bin) ;;
   avx512) wanted=(libsimde-dev) ;;

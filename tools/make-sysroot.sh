@@ -4,8 +4,8 @@
 set -euo pipefail
 
 sysroot=$1
-wanted=(libboost-dev libcli11-dev libcurl4-openssl-dev libfmt-dev libgmock-dev libgtest-dev libpcre2-dev
-  libssl-dev libstdc++6 libutf8proc-dev nlohmann-json3-dev)
+mapfile -t wanted < <("$(dirname "$0")/list-libraries.sh")
+wanted+=(libstdc++6)
 [[ -f $sysroot/packages.txt && $(<"$sysroot/packages.txt") == "${wanted[*]}" ]] && exit 0
 
 echo "Unpacking Arm libraries into $sysroot"

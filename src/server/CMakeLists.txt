@@ -1,6 +1,4 @@
 # A library of its own, so that libbitfold needs no Boost.
-find_package(Boost 1.74 CONFIG REQUIRED)
-
 add_library(bitfold_server STATIC
   api.cpp
   completion.cpp

@@ -6,6 +6,9 @@
 
 #include <fmt/core.h>
 #include <sys/auxv.h>
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
 
 #include "base/strings.h"
 #include "bitfold/error.h"
@@ -26,10 +29,20 @@ constexpr std::array<IsaInfo, 4> kIsas = {{
     {Isa::Neon, "neon", "a 64-bit Arm processor with the dot-product extension"},
 }};
 
+#if defined(__x86_64__)
+/// Older versions of Clang do not know "f16c" in `__builtin_cpu_supports`.
+bool has_f16c() {
+  unsigned eax = 0;
+  unsigned ebx = 0;
+  unsigned ecx = 0;
+  unsigned edx = 0;
+  return __get_cpuid(1, &eax, &ebx, &ecx, &edx) != 0 && (ecx & bit_F16C) != 0;
+}
+#endif
+
 bool runs_here(Isa isa) {
 #if defined(__x86_64__)
-  const bool avx2 =
-      __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("f16c");
+  const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && has_f16c();
   if (isa == Isa::Avx2) return avx2;
   if (isa == Isa::Avx512) {
 #ifdef BITFOLD_AVX512_EMULATION

@@ -1,6 +1,3 @@
-pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET GLOBAL libpcre2-8>=10.40)
-pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET GLOBAL libutf8proc)
-
 target_sources(bitfold PRIVATE
   added_tokens.cpp
   bpe.cpp
