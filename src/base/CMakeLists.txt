@@ -21,7 +21,8 @@ target_sources(bitfold PRIVATE
   text_file.cpp
   thread_pool.cpp
   version.cpp
-  weight_buffer.cpp)
+  weight_buffer.cpp
+  weight_files.cpp)
 target_link_libraries(bitfold PRIVATE OpenSSL::Crypto)
 set_source_files_properties(version.cpp TARGET_DIRECTORY bitfold
   PROPERTIES COMPILE_DEFINITIONS BITFOLD_VERSION="${PROJECT_VERSION}")

@@ -5,6 +5,7 @@ target_sources(bitfold PRIVATE
   hub.cpp
   listing.cpp
   offline.cpp
+  refusal.cpp
   remote.cpp
   selection.cpp
   settings.cpp)

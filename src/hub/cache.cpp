@@ -1,5 +1,7 @@
 #include "hub/cache.h"
 
+#include <algorithm>
+#include <array>
 #include <chrono>
 #include <thread>
 
@@ -14,6 +16,7 @@ namespace {
 
 /// Guards the refs and listings, since `write_text` refuses a second writer rather than wait for it.
 constexpr const char* kRecordsLock = "bitfold-records";
+constexpr const char* kOwnListings = "bitfold-trees";
 
 std::string folder_name(std::string_view repository) {
   std::string name = "models";
@@ -21,10 +24,25 @@ std::string folder_name(std::string_view repository) {
   return name;
 }
 
+/// Whether files can be made in a folder, once it is made itself.
+bool can_write_in(const fs::path& folder) {
+  std::error_code error;
+  fs::path nearest = fs::absolute(folder, error);
+  while (!fs::exists(nearest, error) && nearest.has_relative_path()) nearest = nearest.parent_path();
+  return fs::is_directory(nearest, error) &&
+         faccessat(AT_FDCWD, nearest.c_str(), W_OK | X_OK, AT_EACCESS) == 0;
+}
+
 }  // namespace
 
 RepositoryCache::RepositoryCache(const fs::path& root, std::string_view repository)
     : folder_(root / folder_name(repository)), locks_(root / ".locks" / folder_name(repository)) {}
+
+bool RepositoryCache::is_writable() const {
+  return std::ranges::all_of(std::array{locks_, folder_, folder_ / "blobs", folder_ / "refs",
+                                        folder_ / "snapshots", folder_ / kOwnListings},
+                             can_write_in);
+}
 
 std::optional<std::string> RepositoryCache::commit_of(const std::string& revision) const {
   if (is_commit_hash(revision)) return revision;
@@ -37,22 +55,26 @@ std::optional<std::string> RepositoryCache::commit_of(const std::string& revisio
 }
 
 void RepositoryCache::save_commit(const std::string& revision, const std::string& commit) const {
-  if (commit_of(revision) == commit) return;
+  if (commit_of(revision) == commit || !is_writable()) return;
   const File held = lock(kRecordsLock, [] {});
   write_text(folder_ / "refs" / revision, commit);
 }
 
 std::optional<Listing> RepositoryCache::listing(const std::string& commit) const {
-  try {
-    return read_listing(listing_path(commit));
-  } catch (const Error&) {
-    return std::nullopt;
+  for (const char* records : {"trees", kOwnListings}) {
+    try {
+      return read_listing(folder_ / records / (commit + ".json"));
+    } catch (const Error&) {
+      continue;  // the Hub can be asked again
+    }
   }
+  return std::nullopt;
 }
 
 void RepositoryCache::save_listing(const std::string& commit, const Listing& listing) const {
+  if (!is_writable()) return;
   const File held = lock(kRecordsLock, [] {});
-  write_listing(listing_path(commit), listing);
+  write_listing(folder_ / kOwnListings / (commit + ".json"), listing);
 }
 
 Listing RepositoryCache::survey(const std::string& commit) const {
@@ -61,8 +83,7 @@ Listing RepositoryCache::survey(const std::string& commit) const {
   std::error_code error;
   for (const fs::directory_entry& entry : fs::recursive_directory_iterator(root, error)) {
     const std::string path = entry.path().lexically_relative(root);
-    const uint64_t size = entry.file_size(error);
-    if (!error) listing[path] = {.path = path, .size = size};
+    if (entry.is_regular_file(error)) listing[path] = {.path = path};
   }
   return listing;
 }
@@ -83,7 +104,11 @@ bool has_size(const fs::path& path, uint64_t size) {
 }
 
 RepoFiles missing_from(const fs::path& folder, RepoFiles files) {
-  std::erase_if(files, [&](const RepoFile& file) { return has_size(folder / file.path, file.size); });
+  std::erase_if(files, [&](const RepoFile& file) {
+    std::error_code ignored;
+    return file.is_described() ? has_size(folder / file.path, file.size)
+                               : fs::is_regular_file(folder / file.path, ignored);
+  });
   return files;
 }
 

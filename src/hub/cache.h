@@ -5,8 +5,11 @@
 //     blobs/<hash>                          a file's contents; <hash>.incomplete on the way
 //     refs/<revision>                       the commit that a branch or tag stood for
 //     snapshots/<commit>/<path>             a relative link to a blob
-//     trees/<commit>.json                   every file of the commit, fetched or not
+//     trees/<commit>.json                   every file of the commit; we only read it
+//     bitfold-trees/<commit>.json           the same, ours alone
 //     bitfold-headers/<commit>/<path>       ours alone: a model with hollow weights
+//
+// Offline, huggingface_hub refuses a snapshot that lacks any file in trees/, and we fetch only some.
 #pragma once
 
 #include <optional>
@@ -24,10 +27,13 @@ class RepositoryCache {
   RepositoryCache(const fs::path& root, std::string_view repository);
 
   const fs::path& folder() const { return folder_; }
-  fs::path blob(const RepoFile& file) const { return folder_ / "blobs" / file.hash(); }
+  fs::path blob(const RepoFile& file) const { return folder_ / "blobs" / file.etag; }
   fs::path partial_blob(const RepoFile& file) const { return blob(file) += ".incomplete"; }
   fs::path snapshot(const std::string& commit) const { return folder_ / "snapshots" / commit; }
   fs::path hollow_snapshot(const std::string& commit) const { return folder_ / "bitfold-headers" / commit; }
+
+  /// A cache that is shared, or part of an image, may not be. Its records are then left as they are.
+  bool is_writable() const;
 
   std::optional<std::string> commit_of(const std::string& revision) const;
   void save_commit(const std::string& revision, const std::string& commit) const;
@@ -35,15 +41,13 @@ class RepositoryCache {
   /// Nothing if there is none that can be read.
   std::optional<Listing> listing(const std::string& commit) const;
   void save_listing(const std::string& commit, const Listing& listing) const;
-  /// What a snapshot holds, without hashes: for caches from before huggingface_hub kept listings.
+  /// What a snapshot holds, for a cache with no listing, as transformers leaves it.
   Listing survey(const std::string& commit) const;
 
   /// Waits for the lock called `name`, which is held until the result is closed.
   File lock(const std::string& name, FunctionRef<void()> while_waiting) const;
 
  private:
-  fs::path listing_path(const std::string& commit) const { return folder_ / "trees" / (commit + ".json"); }
-
   fs::path folder_;
   fs::path locks_;
 };

@@ -14,13 +14,14 @@
 #include "base/digest.h"
 #include "base/staging.h"
 #include "base/strings.h"
+#include "hub/refusal.h"
 
 namespace bitfold {
 namespace {
 
-/// Ready for the file's bytes, to give the hash that the Hub lists: LFS's, or else Git's.
+/// Ready for the file's bytes, to give the hash that its tag is: LFS's, or else Git's.
 Digest start_digest(const RepoFile& file) {
-  if (!file.lfs_sha256.empty()) return Digest(Digest::Kind::Sha256);
+  if (is_sha256(file.etag)) return Digest(Digest::Kind::Sha256);
   Digest digest(Digest::Kind::Sha1);
   digest.add(std::as_bytes(std::span<const char>(fmt::format("blob {}{}", file.size, '\0'))));
   return digest;
@@ -69,6 +70,7 @@ Downloader::Downloader(RemoteRepository& remote, const RepositoryCache& cache, s
 void Downloader::fetch(const RepoFiles& files) {
   const RepoFiles missing = missing_from(cache_.snapshot(commit_), files);
   if (missing.empty()) return;
+  require_writable_cache();
   uint64_t total = 0;
   uint64_t held = 0;
   for (const RepoFile& file : missing) {
@@ -81,15 +83,17 @@ void Downloader::fetch(const RepoFiles& files) {
   for (const RepoFile& file : missing) fetch_file(file, progress);
 }
 
-void Downloader::fetch_headers(const RepoFiles& cached, const RepoFiles& weights) {
+void Downloader::fetch_headers(const RepoFiles& files) {
+  const fs::path snapshot = cache_.snapshot(commit_);
   const fs::path folder = cache_.hollow_snapshot(commit_);
-  const RepoFiles wanted = missing_from(folder, weights);
-  if (wanted.empty() && missing_from(folder, cached).empty()) return;
+  if (missing_from(folder, files).empty()) return;
+  require_writable_cache();
 
+  const RepoFiles wanted = missing_from(snapshot, missing_from(folder, files));
   Progress progress(reporter_, "reading the headers of " + remote_.name().repository, wanted.size());
   const File lock = cache_.lock("bitfold-headers", [&] { progress.advance(0); });
-  for (const RepoFile& file : missing_from(folder, cached)) {
-    make_link(folder / file.path, cache_.snapshot(commit_) / file.path);
+  for (const RepoFile& file : missing_from(folder, files)) {
+    if (missing_from(snapshot, {file}).empty()) make_link(folder / file.path, snapshot / file.path);
   }
 
   std::atomic<size_t> next = 0;
@@ -124,6 +128,12 @@ uint64_t Downloader::bytes_held(const RepoFile& file) const {
   return error || partial > file.size ? 0 : partial;
 }
 
+void Downloader::require_writable_cache() const {
+  if (cache_.is_writable()) return;
+  throw HubUnavailable(cache_.folder().string(), "the cache is read-only, so nothing can be downloaded",
+                       "set HF_HOME to a folder that you can write to");
+}
+
 void Downloader::require_space(uint64_t bytes) const {
   std::error_code error;
   const fs::space_info space = fs::space(cache_.folder(), error);
@@ -138,7 +148,7 @@ void Downloader::require_space(uint64_t bytes) const {
 void Downloader::fetch_file(const RepoFile& file, Progress& progress) {
   bool warned = false;
   uint64_t seen = bytes_held(file);
-  const File lock = cache_.lock(file.hash(), [&] {
+  const File lock = cache_.lock(file.etag, [&] {
     if (!std::exchange(warned, true)) {
       reporter_.warn(printable(fmt::format("waiting for another process that is downloading {}", file.path)));
     }
@@ -183,7 +193,8 @@ bool Downloader::complete_and_check(const RepoFile& file, const File& partial, P
     offset += bytes.size();
     progress.advance(bytes.size());
   });
-  return hash.finish() == file.hash();
+  const bool is_hash = is_sha256(file.etag) || is_git_sha1(file.etag);
+  return !is_hash || hash.finish() == file.etag;
 }
 
 }  // namespace bitfold

@@ -16,12 +16,13 @@ class Downloader {
   /// Adds to the snapshot those of `files` that it lacks. Each appears only when whole and checked.
   void fetch(const RepoFiles& files);
 
-  /// Fills the hollow snapshot: links to `cached`, which the snapshot holds, and for each of `weights` a
-  /// sparse file with the real header and length.
-  void fetch_headers(const RepoFiles& cached, const RepoFiles& weights);
+  /// Fills the hollow snapshot: links to those of `files` that the snapshot holds, and for each of the rest,
+  /// which must be safetensors, a sparse file with the real header and length.
+  void fetch_headers(const RepoFiles& files);
 
  private:
   uint64_t bytes_held(const RepoFile& file) const;
+  void require_writable_cache() const;
   void require_space(uint64_t bytes) const;
   void fetch_file(const RepoFile& file, Progress& progress);
   void fetch_blob(const RepoFile& file, Progress& progress);

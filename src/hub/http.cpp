@@ -1,5 +1,6 @@
 #include "hub/http.h"
 
+#include <algorithm>
 #include <array>
 #include <exception>
 #include <optional>
@@ -15,10 +16,12 @@ namespace bitfold {
 namespace {
 
 constexpr int kMostRedirects = 10;
+constexpr const char* kTooManyRedirects = "too many redirects";
 constexpr long kConnectSeconds = 10;
 /// Slower than this, in bytes a second, counts as stalled.
 constexpr long kSlowestRate = 100;
 constexpr size_t kLongestIgnoredBody = 1 << 20;
+constexpr int64_t kLongestAskedPause = 86'400;
 
 CURL* open_handle() {
   static const CURLcode started = curl_global_init(CURL_GLOBAL_DEFAULT);
@@ -54,6 +57,25 @@ std::string next_page(std::string_view links) {
   return "";
 }
 
+/// `RateLimit: "api";r=0;t=55` says that no request remains for the next 55 seconds, rounded down.
+std::chrono::seconds asked_pause(CURL* curl) {
+  std::string limit = header(curl, "RateLimit");
+  std::erase(limit, ' ');
+  const size_t spent = limit.find(";r=0;t=");
+  if (info<long>(curl, CURLINFO_RESPONSE_CODE) == 429 && spent != limit.npos) {
+    const std::string_view rest = std::string_view(limit).substr(limit.find("t=", spent) + 2);
+    const std::optional<int64_t> seconds = parse_integer(rest.substr(0, rest.find_first_of(";,")));
+    if (seconds) return std::chrono::seconds(std::min(*seconds, kLongestAskedPause) + 1);
+  }
+  return std::chrono::seconds(
+      std::min<int64_t>(info<curl_off_t>(curl, CURLINFO_RETRY_AFTER), kLongestAskedPause));
+}
+
+/// From `W/"tag"`, `"tag"` or a bare one.
+std::string entity_tag(const std::string& value) {
+  return contains(value, "\"") ? std::string(between(value, '"', '"')) : value;
+}
+
 /// One request and its response, with no redirect followed.
 class Exchange {
  public:
@@ -76,8 +98,9 @@ class Exchange {
         .status = info<long>(curl_, CURLINFO_RESPONSE_CODE),
         .untrusted = code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE,
         .error_code = header(curl_, "X-Error-Code"),
+        .error_message = header(curl_, "X-Error-Message"),
         .next_page = next_page(header(curl_, "Link")),
-        .retry_after = std::chrono::seconds(info<curl_off_t>(curl_, CURLINFO_RETRY_AFTER)),
+        .retry_after = asked_pause(curl_),
     };
     if (code != CURLE_OK && !hung_up_) {
       response.failure = explanation[0] != '\0' ? explanation.data() : curl_easy_strerror(code);
@@ -154,24 +177,49 @@ HttpClient::HttpClient(const HubSettings& settings)
 }
 
 HttpResponse HttpClient::get(std::string url, const std::string& range, BodySink sink) {
+  curl_easy_setopt(curl_.get(), CURLOPT_HTTPGET, 1L);
+  curl_easy_setopt(curl_.get(), CURLOPT_RANGE, range.empty() ? nullptr : range.c_str());
+  for (int redirects = 0; redirects <= kMostRedirects; ++redirects) {
+    HttpResponse response = request(url, sink);
+    if (url.empty()) return response;
+  }
+  return {.failure = kTooManyRedirects};
+}
+
+HttpResponse HttpClient::head(std::string url) {
   CURL* curl = curl_.get();
+  curl_easy_setopt(curl, CURLOPT_NOBODY, 1L);
+  curl_easy_setopt(curl, CURLOPT_RANGE, nullptr);
+  std::string linked_tag;  // the storage's own tag is no hash of the contents
+  for (int redirects = 0; redirects <= kMostRedirects; ++redirects) {
+    HttpResponse response =
+        request(url, [](uint64_t /*offset*/, std::string_view /*piece*/) { return true; });
+    if (linked_tag.empty()) linked_tag = header(curl, "X-Linked-ETag");
+    response.etag = entity_tag(linked_tag.empty() ? header(curl, "ETag") : linked_tag);
+    response.size = parse_integer(header(curl, "X-Linked-Size"));
+    if (url.empty()) {
+      if (!response.size) response.size = parse_integer(header(curl, "Content-Length"));
+      return response;
+    }
+    if (response.size && !response.etag.empty())
+      return {.status = 200, .etag = response.etag, .size = response.size};
+  }
+  return {.failure = kTooManyRedirects};
+}
+
+HttpResponse HttpClient::request(std::string& url, BodySink sink) {
+  CURL* curl = curl_.get();
+  // The slash matters: without it, "https://huggingface.co.example" would pass.
+  const bool sends_token = !settings_.token.empty() && url.starts_with(settings_.endpoint + "/");
   const std::string authorization = "Authorization: Bearer " + settings_.token;
   const std::unique_ptr<curl_slist, void (*)(curl_slist*)> credentials(
-      settings_.token.empty() ? nullptr : curl_slist_append(nullptr, authorization.c_str()),
-      curl_slist_free_all);
-  curl_easy_setopt(curl, CURLOPT_RANGE, range.empty() ? nullptr : range.c_str());
-
-  for (int redirects = 0; redirects <= kMostRedirects; ++redirects) {
-    // The slash matters: without it, "https://huggingface.co.example" would pass.
-    const bool at_endpoint = url.starts_with(settings_.endpoint + "/");
-    curl_easy_setopt(curl, CURLOPT_HTTPHEADER, at_endpoint ? credentials.get() : nullptr);
-    curl_easy_setopt(curl, CURLOPT_URL, url.c_str());
-    HttpResponse response = Exchange(curl, sink).perform();
-    const char* location = info<char*>(curl, CURLINFO_REDIRECT_URL);
-    if (location == nullptr) return response;
-    url = location;
-  }
-  return {.failure = "too many redirects"};
+      sends_token ? curl_slist_append(nullptr, authorization.c_str()) : nullptr, curl_slist_free_all);
+  curl_easy_setopt(curl, CURLOPT_HTTPHEADER, credentials.get());
+  curl_easy_setopt(curl, CURLOPT_URL, url.c_str());
+  HttpResponse response = Exchange(curl, sink).perform();
+  const char* location = info<char*>(curl, CURLINFO_REDIRECT_URL);
+  url = location != nullptr ? location : "";
+  return response;
 }
 
 }  // namespace bitfold

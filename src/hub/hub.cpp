@@ -8,12 +8,16 @@
 #include "hub/cache.h"
 #include "hub/download.h"
 #include "hub/offline.h"
+#include "hub/refusal.h"
 #include "hub/remote.h"
 #include "hub/selection.h"
 #include "hub/settings.h"
 
 namespace bitfold {
 namespace {
+
+/// A name is looked for on the Hub only once it has turned out to be no path.
+constexpr const char* kNotLocal = "there is no such folder or file, and ";
 
 /// The Hub's rule for the name of a user or a model. "--" is what separates the two in the cache.
 bool is_hub_word(std::string_view word) {
@@ -36,32 +40,93 @@ Listing obtain_listing(RemoteRepository& remote, const RepositoryCache& cache, c
   return listing;
 }
 
-fs::path download_commit(RemoteRepository& remote, const RepositoryCache& cache, const std::string& commit,
-                         Need need, Reporter& reporter) {
-  const Listing listing = obtain_listing(remote, cache, commit);
-  const RepoFiles side_files = select_side_files(listing);
-  fs::path snapshot = cache.snapshot(commit);
-  make_folder(snapshot);
-  Downloader downloader(remote, cache, commit, reporter);
-  downloader.fetch(side_files);
-  if (need == Need::SideFiles) return snapshot;
+/// Downloads what a command needs of one commit.
+class CommitFetcher {
+ public:
+  CommitFetcher(RemoteRepository& remote, const RepositoryCache& cache, const std::string& commit,
+                Reporter& reporter)
+      : remote_(remote),
+        commit_(commit),
+        reporter_(reporter),
+        snapshot_(cache.snapshot(commit)),
+        hollow_snapshot_(cache.hollow_snapshot(commit)),
+        listing_(obtain_listing(remote, cache, commit)),
+        downloader_(remote, cache, commit, reporter) {}
 
-  const auto [weights, companions] = select_model_files(remote.name().repository, listing, snapshot);
-  if (need == Need::Weights || missing_from(snapshot, weights).empty()) {
-    downloader.fetch(companions + weights);
-    return snapshot;
+  /// Returns the snapshot that holds it.
+  fs::path fetch(Need need) {
+    const RepoFiles side_files = select(&Selection::side_files);
+    downloader_.fetch(side_files);
+    if (need == Need::SideFiles) return snapshot_;
+
+    const RepoFiles index = select(&Selection::index);
+    downloader_.fetch(index);
+    const RepoFiles weights = select(&Selection::weights);
+    const RepoFiles companions = select(&Selection::companions);
+    if (need == Need::Weights || missing_from(snapshot_, weights).empty()) {
+      downloader_.fetch(companions + weights);
+      return snapshot_;
+    }
+    downloader_.fetch(companions);
+    downloader_.fetch_headers(side_files + index + companions + weights);
+    return hollow_snapshot_;
   }
-  downloader.fetch(companions);
-  downloader.fetch_headers(side_files + companions, weights);
-  return cache.hollow_snapshot(commit);
+
+ private:
+  /// A listing may give only paths. What is learnt of the files to be fetched may change the choice.
+  RepoFiles select(RepoFiles (Selection::*step)() const) {
+    while (true) {
+      RepoFiles chosen = (Selection(remote_.name(), listing_, snapshot_).*step)();
+      if (!describe(missing_from(snapshot_, chosen))) return chosen;
+    }
+  }
+
+  /// Returns whether the listing changed.
+  bool describe(RepoFiles files) {
+    std::erase_if(files, [](const RepoFile& file) { return file.is_described(); });
+    if (files.empty()) return false;
+    Progress progress(reporter_, "listing " + remote_.name().repository, files.size());
+    for (const RepoFile& file : files) {
+      if (const std::optional<RepoFile> described = remote_.describe(commit_, file.path)) {
+        listing_[file.path] = *described;
+      } else {
+        reporter_.warn(printable(fmt::format("the Hub lists {} but does not have it", file.path)));
+        listing_.erase(file.path);
+      }
+      progress.advance();
+    }
+    return true;
+  }
+
+  RemoteRepository& remote_;
+  std::string commit_;
+  Reporter& reporter_;
+  fs::path snapshot_;
+  fs::path hollow_snapshot_;
+  Listing listing_;
+  Downloader downloader_;
+};
+
+std::string resolve(RemoteRepository& remote, bool is_in_cache, const HubSettings& settings) {
+  // Someone with no network should not sit through the retries for a cached model, or for a bare word, which
+  // is most often a folder's name, mistyped.
+  if (is_in_cache) return remote.resolve(1);
+  try {
+    return remote.resolve(remote.name().has_owner() ? settings.attempts : 2);
+  } catch (const HubUnavailable& error) {
+    throw Error(remote.name().inside(remote.name().repository).string(), kNotLocal + error.cause, error.fix);
+  }
 }
 
 fs::path download(const HubName& name, Need need, const RepositoryCache& cache, Reporter& reporter,
                   const HubSettings& settings) {
-  RemoteRepository remote(name, settings);
-  // Someone with no network and a cached model should not sit through the retries.
-  const std::string commit = remote.resolve(is_cached(name, need, cache) ? 1 : settings.attempts);
-  fs::path folder = download_commit(remote, cache, commit, need, reporter);
+  RemoteRepository remote(name, settings, reporter);
+  const std::string commit = resolve(remote, is_cached(name, need, cache), settings);
+  fs::path folder = name.inside(CommitFetcher(remote, cache, commit, reporter).fetch(need));
+  if (!fs::is_directory(folder)) {
+    throw Error(name.inside(name.repository).string(), "it has none of a model's files",
+                "check the name and the revision");
+  }
   // An older commit keeps the name, for use offline, until the new one's weights are here.
   if (need == Need::Weights || !cache.commit_of(name.revision)) cache.save_commit(name.revision, commit);
   return folder;
@@ -80,8 +145,7 @@ fs::path fetch_offline(const HubName& name, Need need, const RepositoryCache& ca
   if (!model.folder.empty()) return accept(name, model, reporter);
   const std::string cause =
       model.lacking.empty()
-          ? fmt::format("there is no such file or folder, and the Hub cache has no \"{}\" revision of it",
-                        name.revision)
+          ? fmt::format("{}the Hub cache has no \"{}\" revision of it", kNotLocal, name.revision)
           : "its cached copy lacks " + abridged_list(model.lacking);
   throw Error(name.repository, cause, "unset HF_HUB_OFFLINE to download it");
 }
@@ -90,13 +154,15 @@ fs::path fetch_offline(const HubName& name, Need need, const RepositoryCache& ca
 
 std::optional<HubName> HubName::parse(std::string_view text) {
   const size_t at = text.find('@');
-  HubName name{.repository = std::string(text.substr(0, at))};
+  const std::string_view path = text.substr(0, at);
+  const size_t owner_end = path.find('/');
+  const size_t name_end = owner_end == path.npos ? path.npos : path.find('/', owner_end + 1);
+  HubName name{.repository = std::string(path.substr(0, name_end))};
+  if (name_end != path.npos) name.subfolder = path.substr(name_end + 1);
   if (at != text.npos) name.revision = text.substr(at + 1);
-  const std::vector<std::string_view> words = split(name.repository, '/');
-  if (words.size() != 2 || !std::ranges::all_of(words, is_hub_word) || !is_inner_path(name.revision)) {
-    return std::nullopt;
-  }
-  return name;
+  const bool valid = is_inner_path(path) && is_inner_path(name.revision) &&
+                     std::ranges::all_of(split(name.repository, '/'), is_hub_word);
+  return valid ? std::optional(name) : std::nullopt;
 }
 
 fs::path fetch_from_hub(const HubName& name, Need need, Reporter& reporter) {
@@ -104,7 +170,7 @@ fs::path fetch_from_hub(const HubName& name, Need need, Reporter& reporter) {
 }
 
 fs::path fetch_from_hub(const HubName& name, Need need, Reporter& reporter, const HubSettings& settings) {
-  const std::string spelled = name.repository + "@" + name.revision;
+  const std::string spelled = name.inside(name.repository).string() + "@" + name.revision;
   const std::optional<HubName> parsed = HubName::parse(spelled);
   if (!parsed || parsed->repository != name.repository) {
     throw UsageError(spelled, "it is not a Hub name", "write org/name or org/name@revision");
@@ -114,12 +180,11 @@ fs::path fetch_from_hub(const HubName& name, Need need, Reporter& reporter, cons
   if (settings.offline) return fetch_offline(name, need, cache, reporter);
   try {
     return download(name, need, cache, reporter, settings);
-  } catch (const HubUnreachable&) {
-    const CachedModel model = find_cached(name, need, cache);
-    if (model.folder.empty()) throw;
-    reporter.warn(fmt::format("the Hub cannot be reached, so {} comes from the cache and may be out of date",
-                              name.repository));
-    return accept(name, model, reporter);
+  } catch (const HubUnavailable& error) {
+    if (!is_cached(name, need, cache)) throw;
+    reporter.warn(printable(
+        fmt::format("{} comes from the cache and may be out of date: {}", name.repository, error.cause)));
+    return accept(name, find_cached(name, need, cache), reporter);
   }
 }
 

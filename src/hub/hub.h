@@ -9,10 +9,16 @@
 
 namespace bitfold {
 
-/// A model on the Hugging Face Hub: "org/name" or "org/name@revision".
+/// A model on the Hugging Face Hub: "org/name", "org/name/subfolder" or one of the oldest, such as "gpt2".
+/// Any may end in "@revision".
 struct HubName {
   std::string repository;
   std::string revision = "main";
+  std::string subfolder;
+
+  bool has_owner() const { return repository.find('/') != repository.npos; }
+  /// The model's own folder, within a copy of the repository.
+  fs::path inside(const fs::path& root) const { return subfolder.empty() ? root : root / subfolder; }
 
   /// Nothing if `text` does not have that form.
   static std::optional<HubName> parse(std::string_view text);

@@ -15,25 +15,31 @@ namespace bitfold {
 struct RepoFile {
   std::string path;
   uint64_t size = 0;
-  std::string git_sha1;
-  std::string lfs_sha256;  ///< empty unless the file is in large-file storage
-  std::string xet_hash;    ///< of use only to huggingface_hub, which shares our listings
+  /// What names the contents in the cache: their SHA-256 in large-file storage, and otherwise Git's SHA-1. A
+  /// mirror may have tags of its own.
+  std::string etag;
 
-  /// The hash of the contents, which names them in the cache.
-  const std::string& hash() const { return lfs_sha256.empty() ? git_sha1 : lfs_sha256; }
+  /// If not, only the path is known.
+  bool is_described() const { return !etag.empty(); }
 };
 
 using RepoFiles = std::vector<RepoFile>;
 
-/// Every file of a commit, by path. Paths and hashes have been checked, and are safe as file names.
+/// Every file of a commit, by path. Paths and tags have been checked, and are safe as file names.
 using Listing = std::map<std::string, RepoFile, std::less<>>;
 
-/// Whether `path` stays inside whatever folder it is appended to.
-bool is_inner_path(std::string_view path);
 bool is_commit_hash(std::string_view text);
+bool is_git_sha1(std::string_view text);
+bool is_sha256(std::string_view text);
 
-/// Adds one page of the Hub's answer. Returns false if its hashes are masked, as a gated model's are.
+/// Whether a size and a tag from a server can be used as they are.
+bool has_valid_description(const RepoFile& file);
+
+/// Adds one page of the Hub's tree. Returns false if its hashes are masked, as a gated model's are.
 bool add_tree_page(const JsonView& page, Listing& listing);
+
+/// The files that a model's info names, none of them described.
+Listing list_siblings(const JsonView& info);
 
 /// The form in which huggingface_hub keeps a listing in the cache.
 Listing read_listing(const fs::path& path);

@@ -1,5 +1,6 @@
 #include "hub/offline.h"
 
+#include "base/side_file_names.h"
 #include "bitfold/error.h"
 #include "hub/selection.h"
 
@@ -13,19 +14,18 @@ std::vector<std::string> paths_of(const RepoFiles& files) {
 }
 
 /// transformers fetches only the side files that it reads, so few can be insisted on.
-CachedModel examine_side_files(const Listing& listing, Need need, const fs::path& snapshot) {
-  const RepoFiles side_files = select_side_files(listing);
+CachedModel examine_side_files(const HubName& name, const RepoFiles& side_files, const fs::path& snapshot) {
   const RepoFiles missing = missing_from(snapshot, side_files);
-  const RepoFile* index = need == Need::SideFiles ? nullptr : find_entry_point(listing);
   CachedModel model;
   for (const std::string& path : paths_of(missing)) {
-    if (path == "config.json" || (index != nullptr && path == index->path)) {
+    const fs::path inner = path.substr(name.subfolder.empty() ? 0 : name.subfolder.size() + 1);
+    if (inner == "config.json") {
       model.lacking.push_back(path);
-    } else if (!path.ends_with(".md") && !path.starts_with("LICENSE")) {
+    } else if (!is_document(inner) && inner.extension() != ".md") {
       model.lacking_extras.push_back(path);
     }
   }
-  if (model.lacking.empty() && missing.size() < side_files.size()) model.folder = snapshot;
+  if (model.lacking.empty() && missing.size() < side_files.size()) model.folder = name.inside(snapshot);
   return model;
 }
 
@@ -37,19 +37,24 @@ CachedModel find_cached(const HubName& name, Need need, const RepositoryCache& c
   const fs::path snapshot = cache.snapshot(*commit);
   const std::optional<Listing> recorded = cache.listing(*commit);
   const Listing listing = recorded ? *recorded : cache.survey(*commit);
-  CachedModel model = examine_side_files(listing, need, snapshot);
+  const Selection selection(name, listing, snapshot);
+  CachedModel model = examine_side_files(name, selection.side_files(), snapshot);
   if (need == Need::SideFiles || !model.lacking.empty()) return model;
   // With no listing, only an index or a usual name shows that the weights are all there.
-  if (!recorded && find_entry_point(listing) == nullptr) return {.lacking = {"the weights"}};
+  if (!recorded && !selection.has_entry_point()) return {.lacking = {"the weights"}};
+  if (const RepoFiles index = missing_from(snapshot, selection.index()); !index.empty()) {
+    return {.lacking = paths_of(index)};
+  }
 
-  const auto [weights, companions] = select_model_files(name.repository, listing, snapshot);
+  const RepoFiles weights = selection.weights();
   const RepoFiles missing = missing_from(snapshot, weights);
   const fs::path hollow = cache.hollow_snapshot(*commit);
   if (!missing.empty() && (need == Need::Weights || !missing_from(hollow, weights).empty())) {
     return {.lacking = paths_of(missing)};
   }
-  model.folder = missing.empty() ? snapshot : hollow;
-  for (const RepoFile& file : missing_from(snapshot, companions)) model.lacking_extras.push_back(file.path);
+  model.folder = name.inside(missing.empty() ? snapshot : hollow);
+  for (const RepoFile& file : missing_from(snapshot, selection.companions()))
+    model.lacking_extras.push_back(file.path);
   return model;
 }
 

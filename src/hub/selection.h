@@ -3,25 +3,43 @@
 
 #include <string>
 
-#include "base/file.h"
+#include "base/weight_files.h"
+#include "hub/hub.h"
 #include "hub/listing.h"
 
 namespace bitfold {
 
-/// The configs, tokenizer, shard index and documents.
-RepoFiles select_side_files(const Listing& listing);
+/// Each step reads from the snapshot what the steps before it chose. A file of unknown size counts as small.
+class Selection {
+ public:
+  /// `listing` must outlive it.
+  Selection(const HubName& name, const Listing& listing, const fs::path& snapshot);
 
-struct ModelFiles {
-  RepoFiles weights;
-  /// What a compressed format keeps beside its weights: small tensor files, and what SHA256SUMS lists.
-  RepoFiles companions;
+  /// The configs, manifests, tokenizer and documents.
+  RepoFiles side_files() const;
+  /// The index of the weights' shards, if they have one.
+  RepoFiles index() const;
+  /// Throws if there are none as safetensors.
+  RepoFiles weights() const;
+  /// What else is read with the weights: sentence-transformers modules, the small tensor files of a
+  /// compressed format, and what SHA256SUMS lists.
+  RepoFiles companions() const;
+
+  /// Whether the weights go by a name that tells how many files they have.
+  bool has_entry_point() const { return find_entry_point(folder_, names_).has_value(); }
+
+ private:
+  const RepoFile& file(const std::string& name) const { return listing_.at(prefix_ + name); }
+  bool is_side(const std::string& name) const;
+  bool is_of_module(const fs::path& name, const FileNames& modules) const;
+  FileNames module_folders() const;
+  [[noreturn]] void fail_without_weights() const;
+
+  const Listing& listing_;
+  std::string model_;
+  std::string prefix_;  ///< of the paths in the model's folder
+  fs::path folder_;
+  FileNames names_;
 };
-
-/// Reads the shard index and SHA256SUMS from `snapshot`. Throws if there are no safetensors weights.
-ModelFiles select_model_files(const std::string& repository, const Listing& listing,
-                              const fs::path& snapshot);
-
-/// The file that is the weights or indexes them, if there is one under a usual name.
-const RepoFile* find_entry_point(const Listing& listing);
 
 }  // namespace bitfold

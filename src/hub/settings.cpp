@@ -1,6 +1,7 @@
 #include "hub/settings.h"
 
 #include <algorithm>
+#include <cctype>
 #include <cstdlib>
 #include <initializer_list>
 #include <optional>
@@ -29,12 +30,38 @@ fs::path user_home() {
   throw Error("the Hugging Face cache", "there is no home folder to keep it in", "set HF_HOME");
 }
 
-/// Expands a leading `~`, which a Dockerfile or a quoted assignment leaves as it is.
+/// Replaces `$NAME` and `${NAME}`, unless there is no such variable.
+std::string expand_variables(std::string_view text) {
+  const auto is_of_name = [](unsigned char letter) { return std::isalnum(letter) != 0 || letter == '_'; };
+  std::string expanded;
+  for (size_t dollar = text.find('$'); dollar != text.npos; dollar = text.find('$')) {
+    expanded += text.substr(0, dollar);
+    text.remove_prefix(dollar + 1);
+    const bool braced = text.starts_with('{') && contains(text, "}");
+    const size_t length =
+        braced ? text.find('}') + 1 : std::ranges::find_if_not(text, is_of_name) - text.begin();
+    const std::string spelled(text.substr(0, length));
+    const char* value = std::getenv((braced ? spelled.substr(1, length - 2) : spelled).c_str());
+    expanded += value != nullptr ? value : '$' + spelled;
+    text.remove_prefix(length);
+  }
+  return expanded.append(text);
+}
+
+/// Replaces a leading `~` or `~user`.
+std::string expand_home(const std::string& path) {
+  if (!path.starts_with('~')) return path;
+  const size_t end = std::min(path.find('/'), path.size());
+  if (end == 1) return user_home().string() + path.substr(end);
+  const passwd* user = getpwnam(path.substr(1, end - 1).c_str());
+  return user != nullptr ? user->pw_dir + path.substr(end) : path;
+}
+
+/// Expands what a Dockerfile, a service's unit or a quoted assignment leaves as it is.
 std::optional<fs::path> path_variable(std::initializer_list<const char*> names) {
   const auto value = variable(names);
   if (!value) return std::nullopt;
-  if (*value == "~" || value->starts_with("~/")) return user_home().string() + value->substr(1);
-  return *value;
+  return expand_home(expand_variables(*value));
 }
 
 fs::path hugging_face_home() {
@@ -81,7 +108,8 @@ HubSettings HubSettings::from_environment() {
   const fs::path home = hugging_face_home();
   HubSettings settings;
   settings.endpoint = checked_endpoint(variable({"HF_ENDPOINT"}).value_or(settings.endpoint));
-  settings.token = find_token(home);
+  settings.withholds_token = is_true(variable({"HF_HUB_DISABLE_IMPLICIT_TOKEN"}).value_or(""));
+  if (!settings.withholds_token) settings.token = find_token(home);
   settings.cache = path_variable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}).value_or(home / "hub");
   settings.offline = is_true(variable({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}).value_or(""));
   settings.ca_file = variable({"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"}).value_or("");

@@ -28,7 +28,7 @@ inline std::string git_sha1(const std::string& bytes) {
   return hex_digest(EVP_sha1(), fmt::format("blob {}{}{}", bytes.size(), '\0', bytes));
 }
 
-/// The Hub's three routes, for the one model "org/model". Safetensors files are in large-file storage.
+/// The Hub's three routes, for one model. Safetensors files are in large-file storage.
 class FakeHub {
   using Tamper = std::function<void(const Request&, Reply&)>;
 
@@ -37,6 +37,7 @@ class FakeHub {
   Tamper tamper_ = [](const Request&, Reply&) {};
 
  public:
+  std::string model = "org/model";
   std::string commit = std::string(40, 'c');
   std::map<std::string, std::string> files;
   LoopbackServer server{[this](const Request& request) {
@@ -71,18 +72,30 @@ class FakeHub {
 
  private:
   Reply answer(const Request& request) const {
-    const std::string api = "/api/models/org/model/";
-    if (request.target == api + "revision/main" || request.target == api + "revision/refs%2Fpr%2F1") {
-      return {.body = fmt::format(R"({{"sha": "{}"}})", commit)};
+    const std::string api = "/api/models/" + model + "/";
+    if (request.target == api + "revision/main" || request.target == api + "revision/refs%2Fpr%2F1" ||
+        request.target == api + "revision/" + commit) {
+      return info();
     }
     if (request.target.starts_with(api + "tree/" + commit)) return tree_page(request.target);
     if (request.target.starts_with(api)) return {404, "", {{"X-Error-Code", "RevisionNotFound"}}};
     for (const auto& [path, contents] : files) {
-      if (request.target == "/org/model/resolve/" + commit + "/" + url_escape(path, "/")) {
-        return serve_file(contents, request);
+      if (request.target == "/" + model + "/resolve/" + commit + "/" + url_escape(path, "/")) {
+        Reply reply = serve_file(contents, request);
+        reply.headers["ETag"] =
+            '"' + (path.ends_with(".safetensors") ? sha256(contents) : git_sha1(contents)) + '"';
+        return reply;
       }
     }
     return {request.authorization.empty() ? 401 : 404};
+  }
+
+  Reply info() const {
+    std::vector<std::string> siblings;
+    siblings.reserve(files.size());
+    for (const auto& [path, contents] : files)
+      siblings.push_back(fmt::format(R"({{"rfilename": "{}"}})", path));
+    return {.body = fmt::format(R"({{"sha": "{}", "siblings": [{}]}})", commit, join(siblings))};
   }
 
   /// The first page holds only a folder, so that every test follows a link to the next.

@@ -1,16 +1,11 @@
 #include "hub/hub.h"
 
-#include <cstdlib>
 #include <future>
-#include <random>
 
-#include <fcntl.h>
+#include <pwd.h>
 #include <sys/stat.h>
 
-#include "hub/fake_hub.h"
-#include "hub/settings.h"
-#include "support/errors.h"
-#include "support/temp_folder.h"
+#include "hub/hub_fixture.h"
 
 namespace bitfold::test {
 namespace {
@@ -24,109 +19,14 @@ using testing::IsEmpty;
 using testing::SizeIs;
 using testing::UnorderedElementsAre;
 
-constexpr const char* kWeights = "model.safetensors";
-constexpr const char* kIndex = "model.safetensors.index.json";
-
-std::string safetensors(size_t header_size, size_t data_size) {
-  std::string bytes;
-  for (int shift = 0; shift < 64; shift += 8) bytes += static_cast<char>(header_size >> shift);
-  bytes += "{}" + std::string(header_size - 2, ' ');
-  std::mt19937 random(header_size);
-  for (size_t index = 0; index < data_size; ++index) bytes += static_cast<char>(random() | 1);
-  return bytes;
-}
-
-std::string contents(const fs::path& path) { return File(path, O_RDONLY).read_all(); }
-
-std::vector<std::string> files_in(const fs::path& folder) {
-  std::vector<std::string> names;
-  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder)) {
-    if (!entry.is_directory()) names.push_back(entry.path().lexically_relative(folder));
-  }
-  return names;
-}
-
-/// Changes environment variables, and puts them back.
-class Environment {
- public:
-  ~Environment() {
-    for (const auto& [name, value] : before_) assign(name, value);
-  }
-
-  void set(const std::string& name, const std::optional<std::string>& value) {
-    const char* old = std::getenv(name.c_str());
-    before_.try_emplace(name, old != nullptr ? std::optional<std::string>(old) : std::nullopt);
-    assign(name, value);
-  }
-
- private:
-  static void assign(const std::string& name, const std::optional<std::string>& value) {
-    value ? setenv(name.c_str(), value->c_str(), 1) : unsetenv(name.c_str());
-  }
-
-  std::map<std::string, std::optional<std::string>> before_;
-};
-
-struct Hub : testing::Test, Reporter {
-  Hub() {
-    environment.set("no_proxy", "127.0.0.1");
-    hub.files = {{"config.json", "{}"}, {"tokenizer.json", "[]"}, {kWeights, weights}};
-  }
-
-  void warn(std::string_view message) override {
-    warnings.emplace_back(message);
-    on_warning();
-  }
-
-  fs::path fetch(Need need = Need::Weights, std::string_view name = "org/model") {
-    return fetch_from_hub(*HubName::parse(name), need, *this, settings);
-  }
-  auto fetching(Need need = Need::Weights, std::string_view name = "org/model") {
-    return [=, this] { fetch(need, name); };
-  }
-
-  void tamper_with(const std::string& part, const std::function<void(Reply&)>& change) {
-    hub.tamper([=](const Request& request, Reply& reply) {
-      if (contains(request.target, part)) change(reply);
-    });
-  }
-  void answer(const std::string& part, const Reply& fixed) {
-    tamper_with(part, [=](Reply& reply) { reply = fixed; });
-  }
-  void behave() {
-    tamper_with("", [](Reply&) {});
-  }
-  void shard() {
-    hub.files.erase(kWeights);
-    hub.files[kIndex] =
-        R"({"weight_map": {"x": "a.safetensors", "y": "b.safetensors", "z": "a.safetensors"}})";
-    hub.files["a.safetensors"] = weights;
-    hub.files["b.safetensors"] = safetensors(70'000, 30'000);
-  }
-
-  std::vector<std::string> ranges_asked(std::string_view part) const {
-    std::vector<std::string> ranges;
-    for (const Request& request : hub.server.requests(part)) ranges.push_back(request.range);
-    return ranges;
-  }
-
-  Environment environment;
-  TempFolder cache;
-  FakeHub hub;
-  HubSettings settings{
-      .endpoint = hub.server.url(), .cache = cache.path(), .attempts = 3, .longest_pause = {}};
-  const std::string weights = safetensors(92, 99'900);
-  const fs::path repository = cache / "models--org--model";
-  const fs::path partial = repository / "blobs" / (sha256(weights) + ".incomplete");
-  std::vector<std::string> warnings;
-  std::function<void()> on_warning = [] {};
-};
-
 TEST(HubName, TakesOnlyWhatTheHubCouldName) {
   EXPECT_EQ(HubName::parse("Org_1/Model-0.5B")->revision, "main");
   EXPECT_EQ(HubName::parse("org/model@refs/pr/1")->repository, "org/model");
   EXPECT_EQ(HubName::parse("org/model@refs/pr/1")->revision, "refs/pr/1");
-  for (const char* text : {"", "model", "a/b/c", "./model", "../model", "/model", "org/", "~/model",
+  EXPECT_EQ(HubName::parse("gpt2")->repository, "gpt2");
+  EXPECT_EQ(HubName::parse("org/model/a/b@v1")->repository, "org/model");
+  EXPECT_EQ(HubName::parse("org/model/a/b@v1")->subfolder, "a/b");
+  for (const char* text : {"", "a/b/../c", "a/b/", "./model", "../model", "/model", "org/", "~/model",
                            "my org/model", "a--b/c", "org/model@", "org/model@../../x", "org/model@/x"}) {
     EXPECT_FALSE(HubName::parse(text)) << text;
   }
@@ -136,7 +36,8 @@ TEST(HubSettings, FollowTheEnvironment) {
   const TempFolder home;
   Environment environment;
   for (const char* name : {"HF_HOME", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "XDG_CACHE_HOME", "HF_TOKEN",
-                           "HUGGING_FACE_HUB_TOKEN", "HF_TOKEN_PATH", "HF_ENDPOINT", "SSL_CERT_FILE"}) {
+                           "HUGGING_FACE_HUB_TOKEN", "HF_TOKEN_PATH", "HF_ENDPOINT", "SSL_CERT_FILE",
+                           "HF_HUB_DISABLE_IMPLICIT_TOKEN"}) {
     environment.set(name, std::nullopt);
   }
   const auto with = [&](const char* name, const std::string& value) {
@@ -145,11 +46,18 @@ TEST(HubSettings, FollowTheEnvironment) {
   };
   EXPECT_EQ(with("HOME", home.path()).cache, home / ".cache/huggingface/hub");
   EXPECT_EQ(with("XDG_CACHE_HOME", home / "xdg").cache, home / "xdg/huggingface/hub");
+  environment.set("DISK", "/data");
+  EXPECT_EQ(with("HF_HOME", "$DISK/${DISK}x/$NO_SUCH/${NO_SUCH}/$/${DISK").cache,
+            "/data//datax/$NO_SUCH/${NO_SUCH}/$/${DISK/hub");
+  EXPECT_EQ(with("HF_HOME", "~root/hf").cache, fs::path(getpwnam("root")->pw_dir) / "hf/hub");
+  EXPECT_EQ(with("HF_HOME", "~no-such-user").cache, "~no-such-user/hub");
   EXPECT_EQ(with("HF_HOME", "~/hf").cache, home / "hf/hub");
   EXPECT_EQ(with("HF_HUB_CACHE", home / "models").cache, home / "models");
   write_text(home / "hf/token", "saved\n");
   EXPECT_EQ(with("HF_TOKEN", "").token, "saved");
   EXPECT_EQ(with("HF_TOKEN", "given").token, "given");
+  EXPECT_EQ(with("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1").token, "");
+  EXPECT_EQ(with("HF_HUB_DISABLE_IMPLICIT_TOKEN", "0").token, "given");
   EXPECT_EQ(with("HF_ENDPOINT", "https://mirror.example/").endpoint, "https://mirror.example");
   EXPECT_TRUE(with("HF_HUB_OFFLINE", "True").offline);
   EXPECT_FALSE(with("HF_HUB_OFFLINE", "0").offline);
@@ -333,10 +241,12 @@ TEST_F(Hub, ExplainsEachRefusal) {
   EXPECT_THAT(fetching(Need::Weights, "org/model@v9"), fails_with("no revision \"v9\""));
   answer("v9", {404});
   EXPECT_THAT(fetching(Need::Weights, "org/model@v9"), fails_with("no revision \"v9\""));
-  answer("/tree/",
-         {.body = R"([{"type": "file", "path": "a", "oid": "", "lfs": {"oid": "****", "size": 1}}])"});
+  hub.tamper([](const Request& request, Reply& reply) {
+    if (contains(request.target, "/resolve/")) reply = {401, "", {{"X-Error-Code", "GatedRepo"}}};
+    if (!contains(request.target, "/tree/")) return;
+    reply = {.body = R"([{"type": "file", "path": "a", "oid": "", "lfs": {"oid": "****", "size": 1}}])"};
+  });
   EXPECT_THAT(fetching(), fails_with("gated"));
-  EXPECT_THAT(files_in(cache.path()), IsEmpty());
   answer("/resolve/", {401, "", {{"X-Error-Code", "GatedRepo"}}});
   EXPECT_THAT(fetching(), fails_with("gated", "https://huggingface.co/org/model", "HF_TOKEN"));
 
@@ -396,7 +306,7 @@ TEST_F(Hub, NamesFromTheServerStayInTheirFolder) {
 
   behave();
   hub.files[kIndex] = R"({"weight_map": {"x": "../x.safetensors"}})";
-  EXPECT_THAT(fetching(), fails_with(kIndex, "../x.safetensors"));
+  EXPECT_THAT(fetching(), fails_with(kIndex, "outside the folder"));
 }
 
 TEST_F(Hub, OfflineUsesOnlyAWholeSnapshot) {
@@ -408,7 +318,7 @@ TEST_F(Hub, OfflineUsesOnlyAWholeSnapshot) {
       return fetch_from_hub({"org/model"}, need, *this, unplugged);
     };
   };
-  EXPECT_THAT(offline(Need::SideFiles), fails_with("no such file or folder", "HF_HUB_OFFLINE"));
+  EXPECT_THAT(offline(Need::SideFiles), fails_with("no such folder or file", "HF_HUB_OFFLINE"));
   const fs::path snapshot = fetch(Need::SideFiles);
   EXPECT_EQ(offline(Need::SideFiles)(), snapshot);
   EXPECT_THAT(offline(Need::Headers), fails_with("lacks a.safetensors, b.safetensors"));
@@ -424,7 +334,7 @@ TEST_F(Hub, OfflineUsesOnlyAWholeSnapshot) {
   EXPECT_EQ(offline(Need::Weights)(), snapshot);
   EXPECT_THAT(warnings, ElementsAre(HasSubstr("lacks tokenizer.json")));
 
-  fs::remove_all(repository / "trees");  // as older versions of huggingface_hub leave a cache
+  fs::remove_all(repository / "bitfold-trees");  // as transformers leaves a cache
   EXPECT_EQ(offline(Need::Weights)(), snapshot);
   fs::remove(snapshot / "b.safetensors");
   EXPECT_THAT(offline(Need::Weights), fails_with("b.safetensors"));

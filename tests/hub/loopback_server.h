@@ -20,6 +20,7 @@
 namespace bitfold::test {
 
 struct Request {
+  std::string method;
   std::string target;
   std::string range;  ///< "10-99"
   std::string authorization;
@@ -83,13 +84,13 @@ class LoopbackServer {
       if (count <= 0) return;
       head.append(chunk.data(), count);
     }
-    const Reply reply = record_and_answer(
-        {after(head, "GET ", ' '), after(head, "Range: bytes="), after(head, "Authorization: ")});
+    const Reply reply = record_and_answer({head.substr(0, head.find(' ')), after(head, " ", ' '),
+                                           after(head, "Range: bytes="), after(head, "Authorization: ")});
     if (reply.status == 0) return;
     std::string text = fmt::format("HTTP/1.1 {} -\r\nConnection: close\r\nContent-Length: {}\r\n",
                                    reply.status, reply.body.size());
     for (const auto& [name, value] : reply.headers) text += fmt::format("{}: {}\r\n", name, value);
-    text += "\r\n" + reply.body.substr(0, reply.cut_after);
+    text += "\r\n" + reply.body.substr(0, head.starts_with("HEAD") ? 0 : reply.cut_after);
     send(peer, text.data(), text.size(), MSG_NOSIGNAL);
     if (reply.stall) recv(peer, chunk.data(), chunk.size(), 0);
   }

@@ -1,7 +1,8 @@
 // cuSPARSELt is not part of the CUDA toolkit, so the build does without its header: the few types and
-// constants below are those of version 0.8. Its operands are laid out as in dense_gemm.cpp.
+// constants below are those of versions 0.8 to 0.10. Its operands are laid out as in dense_gemm.cpp.
 #include "cuda/nvidia/sparse_gemm.h"
 
+#include <exception>
 #include <map>
 #include <tuple>
 
@@ -62,14 +63,18 @@ class Library final : public SparseGemm {
     return compressed;
   }
 
+  /// Throws if the library has no kernel for this GPU, which it finds out only when it plans a product.
+  void try_planning() {
+    constexpr size_t kSide = 256;
+    plan_for({.is_integer = true, .rows = kSide, .columns = kSide, .token_count = kSide});
+  }
+
   void multiply(const Gemm& gemm) override {
-    const std::tuple shape{gemm.rows, gemm.columns, gemm.token_count};
-    auto found = plans_.find(shape);
-    if (found == plans_.end()) found = plans_.emplace(shape, make_plan(gemm)).first;
+    Plan& plan = plan_for(gemm);
     constexpr float kOne = 1;
     constexpr float kZero = 0;
-    run("cusparseLtMatmul", &found->second->plan, &kOne, gemm.weights, gemm.tokens, &kZero, gemm.sums,
-        gemm.sums, workspace_.data(), &stream_, int32_t{1});
+    run("cusparseLtMatmul", &plan.plan, &kOne, gemm.weights, gemm.tokens, &kZero, gemm.sums, gemm.sums,
+        workspace_.data(), &stream_, int32_t{1});
   }
 
  private:
@@ -83,7 +88,7 @@ class Library final : public SparseGemm {
     const int status = call(library_, name, &handle_, arguments...);
     if (status == 0) return;
     gpu_.host().fail(std::string(name) + " failed with status " + std::to_string(status),
-                     "take cuSPARSELt off LD_LIBRARY_PATH, which leaves the dense product");
+                     "uninstall cuSPARSELt or take it off LD_LIBRARY_PATH, which leaves the dense product");
   }
 
   void forget(Opaque& matrix) { call(library_, "cusparseLtMatDescriptorDestroy", &matrix); }
@@ -91,6 +96,13 @@ class Library final : public SparseGemm {
   void describe_weights(Opaque& matrix, size_t rows, size_t columns) {
     run("cusparseLtStructuredDescriptorInit", &matrix, columns, rows, columns, kAlignment, CUDA_R_8I,
         kColumnMajor, kHalfSparse);
+  }
+
+  Plan& plan_for(const Gemm& gemm) {
+    const std::tuple shape{gemm.rows, gemm.columns, gemm.token_count};
+    auto found = plans_.find(shape);
+    if (found == plans_.end()) found = plans_.emplace(shape, make_plan(gemm)).first;
+    return *found->second;
   }
 
   std::unique_ptr<Plan> make_plan(const Gemm& gemm) {
@@ -125,7 +137,14 @@ std::unique_ptr<SparseGemm> load_sparse_gemm(Gpu& gpu, cudaStream_t stream) {
   if (library == nullptr) return nullptr;
   int minor = 0;
   call(library, "cusparseLtGetProperty", MINOR_VERSION, &minor);
-  return minor >= kOldestMinorVersion ? std::make_unique<Library>(library, gpu, stream) : nullptr;
+  if (minor < kOldestMinorVersion) return nullptr;
+  try {
+    auto started = std::make_unique<Library>(library, gpu, stream);
+    started->try_planning();
+    return started;
+  } catch (const std::exception&) {
+    return nullptr;  // as when it was built for another CUDA; the dense product gives the same integers
+  }
 }
 
 }  // namespace bitfold::cuda

@@ -17,7 +17,7 @@ class SparseGemm {
   virtual void multiply(const Gemm& gemm) = 0;
 };
 
-/// Null if the dynamic loader finds no cuSPARSELt 0.8 or later.
+/// Null if the dynamic loader finds no cuSPARSELt 0.8 or later, or if it does not start on this GPU.
 std::unique_ptr<SparseGemm> load_sparse_gemm(Gpu& gpu, cudaStream_t stream);
 
 }  // namespace bitfold::cuda
