@@ -8,6 +8,8 @@ target_sources(bitfold PRIVATE
   file_watch.cpp
   json.cpp
   json_limits.cpp
+  json_parser.cpp
+  json_records.cpp
   json_view.cpp
   model_file.cpp
   options.cpp
@@ -20,6 +22,7 @@ target_sources(bitfold PRIVATE
   strings.cpp
   text_file.cpp
   thread_pool.cpp
+  utf8.cpp
   version.cpp
   weight_buffer.cpp
   weight_files.cpp)

@@ -10,8 +10,7 @@ namespace {
 
 constexpr size_t kMaxValues = 4'000'000;
 constexpr size_t kMaxDepth = 128;
-/// The parser keeps all that it read since the last string or number, and spells it out eightfold in an
-/// error.
+/// No real file has so much white space or punctuation in a row.
 constexpr size_t kMaxFillerBytes = 1'000'000;
 
 [[noreturn]] void refuse(std::string_view origin, const std::string& excess) {
@@ -30,6 +29,12 @@ std::string read_json_text(const fs::path& path) {
   return read_text(path);
 }
 
+size_t closing_quote(std::string_view text, size_t opening) {
+  size_t i = opening + 1;
+  while (i < text.size() && text[i] != '"') i += text[i] == '\\' ? 2 : 1;
+  return i;
+}
+
 void require_json_limits(std::string_view text, std::string_view origin) {
   require_json_size(text.size(), origin);
   size_t values = 0;
@@ -42,9 +47,7 @@ void require_json_limits(std::string_view text, std::string_view origin) {
       refuse(origin,
              fmt::format("has over {} in a row with no string or number", format_bytes(kMaxFillerBytes)));
     if (c == '"') {
-      for (++i; i < text.size() && text[i] != '"'; ++i) {
-        if (text[i] == '\\') ++i;
-      }
+      i = closing_quote(text, i);
     } else if (c == ']' || c == '}') {
       if (depth > 0) --depth;
     } else if (c == '[' || c == '{' || c == ',') {

@@ -16,4 +16,7 @@ std::string read_json_text(const fs::path& path);
 /// Its size, its depth and its count of values, in one quick pass.
 void require_json_limits(std::string_view text, std::string_view origin);
 
+/// Where the string that opens at `opening` closes; past the end of the text if it never does.
+size_t closing_quote(std::string_view text, size_t opening);
+
 }  // namespace bitfold

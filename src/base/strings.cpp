@@ -7,6 +7,7 @@
 
 #include <fmt/core.h>
 #include <fnmatch.h>
+#include <utf8proc.h>
 
 namespace bitfold {
 
@@ -56,10 +57,9 @@ bool glob_match(const std::string& pattern, const std::string& name) {
 }
 
 void append_utf8(std::string& text, char32_t code_point) {
-  constexpr std::array<char32_t, 4> kLeadBits = {0x00, 0xC0, 0xE0, 0xF0};
-  const int trailing = code_point < 0x80 ? 0 : code_point < 0x800 ? 1 : code_point < 0x10000 ? 2 : 3;
-  text += static_cast<char>(kLeadBits[trailing] | (code_point >> (6 * trailing)));
-  for (int i = trailing - 1; i >= 0; --i) text += static_cast<char>(0x80 | ((code_point >> (6 * i)) & 0x3F));
+  std::array<uint8_t, 4> bytes{};
+  const auto length = utf8proc_encode_char(static_cast<int32_t>(code_point), bytes.data());
+  text.append(reinterpret_cast<const char*>(bytes.data()), length);
 }
 
 std::string printable(std::string_view text) {

@@ -19,6 +19,7 @@ target_sources(bitfold PRIVATE
   module_store.cpp
   outcomes.cpp
   output_layout.cpp
+  records.cpp
   saved_statistics.cpp
   stored_weights.cpp
   verify.cpp

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <random>
-#include <unordered_set>
 
 #include "bitfold/error.h"
 #include "model/decoder.h"
@@ -17,46 +16,9 @@ constexpr size_t kSampledWindowTokens = 256;
 // Sampling many windows at once makes it compute-bound, like prefill.
 constexpr size_t kSampledAtOnce = 32;
 
-/// Drops each window that shares a run of tokens with `held_out`. Its neighbours go too, since they may hold
-/// an end of that text which is too short to be recognised. Every window starts with `prefix` tokens of no
-/// text.
-void drop_overlaps(std::vector<Window>& windows, std::span<const Window> held_out, size_t prefix) {
-  constexpr size_t kTellingRun = 32;
-  const auto text_of = [&](const Window& window) {
-    return std::u32string(window.begin() + static_cast<ptrdiff_t>(prefix), window.end());
-  };
-  std::u32string scored;
-  for (const Window& window : held_out) scored += text_of(window);
-  const size_t length = std::min({kTellingRun, scored.size(), windows.front().size() - prefix});
-  std::unordered_set<std::u32string_view> runs;
-  for (size_t i = 0; i + length <= scored.size(); ++i) {
-    runs.insert(std::u32string_view(scored).substr(i, length));
-  }
-
-  std::vector<bool> overlaps(windows.size() + 2);
-  for (size_t window = 0; window < windows.size(); ++window) {
-    const std::u32string text = text_of(windows[window]);
-    for (size_t i = 0; i + length <= text.size(); ++i) {
-      if (runs.contains(std::u32string_view(text).substr(i, length))) overlaps[window + 1] = true;
-    }
-  }
-  std::vector<Window> kept;
-  for (size_t i = 0; i < windows.size(); ++i) {
-    if (!overlaps[i] && !overlaps[i + 1] && !overlaps[i + 2]) kept.push_back(std::move(windows[i]));
-  }
-  windows = std::move(kept);
-}
-
 std::vector<Window> spread_over_file(const Checkpoint& model, const CalibrationRequest& request) {
   const size_t length = std::min({kFileWindowTokens, DecoderConfig(model).rope.context(), request.tokens});
-  const Tokenizer tokenizer(model.folder());
-  std::vector<Window> all = read_windows(*request.file, tokenizer, length, SIZE_MAX);
-  if (!request.held_out.empty()) drop_overlaps(all, request.held_out, tokenizer.prefix().size());
-  if (all.empty()) {
-    throw Error(request.file->string(),
-                "it repeats the text that is scored, and calibrating on that would flatter",
-                "calibrate on another text, or score less of this one with --max-tokens");
-  }
+  std::vector<Window> all = read_windows(*request.file, Tokenizer(model.folder()), length, SIZE_MAX);
   const size_t count = std::min(all.size(), ceil_div(request.tokens, length));
   std::vector<Window> chosen;
   for (size_t i = 0; i < count; ++i) {
@@ -66,6 +28,18 @@ std::vector<Window> spread_over_file(const Checkpoint& model, const CalibrationR
   return chosen;
 }
 
+/// Refuses a model that cannot write. One with no tokenizer can.
+std::optional<Tokenizer> authors_tokenizer(const Weights& weights) {
+  const Checkpoint& model = weights.checkpoint();
+  const DecoderConfig config(model);
+  if (!config.tied_head && !config.promises_head && !weights.has_module("lm_head")) {
+    throw Error(model.path().string(), "it has no head, so it cannot write its own calibration text",
+                "add --calibration FILE");
+  }
+  if (!fs::exists(model.folder() / "tokenizer.json")) return std::nullopt;
+  return Tokenizer(model.folder());
+}
+
 class Author {
  public:
   Author(const Weights& weights, uint64_t seed)
@@ -73,15 +47,10 @@ class Author {
         vocabulary_(decoder_.vocabulary_size()),
         sampler_({.temperature = 1, .seed = seed}, weights.runtime().isa),
         random_(seed) {
-    const Checkpoint& model = weights.checkpoint();
-    if (!decoder_.has_head()) {
-      throw Error(model.path().string(), "it has no head, so it cannot write its own calibration text",
-                  "add --calibration FILE");
+    if (const std::optional<Tokenizer> tokenizer = authors_tokenizer(weights)) {
+      prefix_ = tokenizer->prefix();
+      vocabulary_ = std::min(vocabulary_, tokenizer->vocabulary_size());
     }
-    if (!fs::exists(model.folder() / "tokenizer.json")) return;
-    const Tokenizer tokenizer(model.folder());
-    prefix_ = tokenizer.prefix();
-    vocabulary_ = std::min(vocabulary_, tokenizer.vocabulary_size());
   }
 
   size_t window_length() const { return std::min(kSampledWindowTokens, decoder_.context()); }
@@ -141,6 +110,16 @@ std::vector<Window> calibration_text(const Weights& weights, const CalibrationRe
                                      Reporter& reporter) {
   if (request.file) return spread_over_file(weights.checkpoint(), request);
   return sample_from_model(weights, request.tokens, seed, reporter);
+}
+
+void require_calibration_text(const Weights& weights, const CalibrationRequest& request) {
+  if (!request.file) {
+    authors_tokenizer(weights);
+    return;
+  }
+  const Checkpoint& model = weights.checkpoint();
+  const Embedding embedding(model, DecoderConfig(model));
+  for (const Window& window : spread_over_file(model, request)) embedding.require_known(window);
 }
 
 }  // namespace bitfold

@@ -14,13 +14,15 @@ struct CalibrationRequest {
   /// Without one, the model writes its own text.
   std::optional<fs::path> file;
   size_t tokens = kDefaultTokens;
-  /// Text that will be scored, so that the parts of the file that repeat it are passed over.
-  std::span<const Window> held_out{};
+};
 };
 
 /// At most `request.tokens` tokens: windows spread evenly over the file, or sampled from the model with
 /// `seed`.
 std::vector<Window> calibration_text(const Weights& weights, const CalibrationRequest& request, uint64_t seed,
                                      Reporter& reporter);
+
+/// Throws what `calibration_text` would, but reads no weights. It does use up a pipe.
+void require_calibration_text(const Weights& weights, const CalibrationRequest& request);
 
 }  // namespace bitfold

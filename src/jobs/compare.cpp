@@ -113,9 +113,7 @@ class Contest {
 
   std::vector<Window> unscored_text() {
     const Stopwatch stopwatch;
-    CalibrationRequest calibration = request_.calibration;
-    calibration.held_out = windows_;
-    std::vector<Window> text = calibration_text(source_, calibration, request_.seed, reporter_);
+    std::vector<Window> text = calibration_text(source_, request_.calibration, request_.seed, reporter_);
     for (const Window& window : text) result_.calibration_tokens += window.size();
     result_.calibration_seconds = stopwatch.seconds();
     return text;

@@ -28,6 +28,9 @@ target_sources(bitfold PRIVATE
   regex.cpp
   steps.cpp
   tokenizer.cpp
+  tokenizer_class.cpp
+  tokenizer_config.cpp
+  tokenizer_definition.cpp
   unicode.cpp
   vocabulary.cpp)
 target_link_libraries(bitfold PRIVATE PkgConfig::PCRE2 PkgConfig::UTF8PROC)

@@ -2,56 +2,14 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <iterator>
 #include <span>
 #include <tuple>
 
-#include "base/strings.h"
 #include "text/pattern.h"
-#include "text/steps.h"
 #include "text/unicode.h"
 
 namespace bitfold {
 namespace {
-
-/// A config gives a token as a string, or as an object with its flags.
-AddedToken read_added_token(const JsonView& json, bool special_by_default) {
-  if (json.is_string()) return {json.string()};
-  const bool special = json.boolean_or("special", special_by_default);
-  return {.content = json.at("content").string(),
-          .special = special,
-          .normalized = json.boolean_or("normalized", !special),
-          .single_word = json.boolean_or("single_word", false),
-          .lstrip = json.boolean_or("lstrip", false),
-          .rstrip = json.boolean_or("rstrip", false)};
-}
-
-std::vector<JsonView> numbered_tokens(const JsonView& config) {
-  std::map<int64_t, JsonView> by_id;
-  if (const auto numbered = config.find("added_tokens_decoder")) {
-    for (const auto& [key, token] : numbered->members()) {
-      const auto id = parse_integer(key);
-      if (!id) token.fail("should be named by a token id", kRepairFix);
-      by_id.emplace(*id, token);
-    }
-  }
-  std::vector<JsonView> tokens;
-  tokens.reserve(by_id.size());
-  for (const auto& [id, token] : by_id) tokens.push_back(token);
-  return tokens;
-}
-
-std::vector<JsonView> special_tokens(const JsonView& config) {
-  std::vector<JsonView> tokens;
-  for (const char* role : {"bos", "eos", "unk", "sep", "pad", "cls", "mask"}) {
-    if (const auto token = config.find(role + std::string("_token"))) tokens.push_back(*token);
-  }
-  for (const char* key : {"extra_special_tokens", "additional_special_tokens"}) {
-    const auto list = config.find(key);
-    if (list && list->is_array()) std::ranges::copy(list->items(), std::back_inserter(tokens));
-  }
-  return tokens;
-}
 
 bool stands_alone(std::string_view before, std::string_view after) {
   static const Pattern word_character = Pattern::regex(R"([\w\u200C\u200D])", "tokenizer.json");
@@ -64,21 +22,37 @@ bool stands_alone(std::string_view before, std::string_view after) {
 
 }  // namespace
 
-AddedTokens::AddedTokens(const JsonView& tokenizer, const std::optional<JsonView>& config,
-                         const Vocabulary& vocabulary) {
-  if (const auto list = tokenizer.find("added_tokens")) {
-    for (const JsonView& item : list->items()) add(read_added_token(item, false), vocabulary);
+AddedTokens::AddedTokens(const TokenizerDefinition& definition, const Vocabulary& vocabulary) {
+  const TokenizerConfig& config = definition.config;
+  std::map<int64_t, AddedToken> numbered = config.numbered_tokens;
+  if (const auto list = definition.file.find("added_tokens")) {
+    for (const JsonView& item : list->items()) {
+      // A class with steps of its own starts with no added tokens.
+      if (definition.implementation.steps == nullptr) add(AddedToken::read(item), vocabulary);
+      if (config.is_legacy() && item.has("id")) numbered[item.at("id").integer()] = AddedToken::read(item);
+    }
   }
-  if (config) add_from_config(*config, vocabulary);
-}
+  std::set<std::string_view> named;
+  std::vector<AddedToken> declared;
+  for (const auto& [role, token] : config.named_tokens) {
+    named.insert(token.content);
+    declared.push_back(token);
+  }
+  declared.insert(declared.end(), config.extra_tokens.begin(), config.extra_tokens.end());
 
-void AddedTokens::add_from_config(const JsonView& config, const Vocabulary& vocabulary) {
-  for (const JsonView& item : numbered_tokens(config)) add(read_added_token(item, false), vocabulary);
-  for (const JsonView& item : special_tokens(config)) {
-    AddedToken added = read_added_token(item, true);
-    added.special = true;
-    if (!by_content_.contains(added.content)) add(std::move(added), vocabulary);
+  std::erase_if(numbered, [&](const auto& entry) { return has_exactly(entry.second); });
+  for (auto& [id, token] : numbered) {
+    token.special |= named.contains(token.content);
+    add(token, vocabulary);
   }
+  for (const AddedToken& token : declared) {
+    if (definition.implementation.resets_flags) {
+      add({token.content}, vocabulary);
+    } else if (!by_content_.contains(token.content)) {
+      add(token, vocabulary);
+    }
+  }
+  for (auto& [id, token] : by_id_) token.reserved = token.special || config.reserved.contains(token.content);
 }
 
 // Like `tokenizers`, this ignores the id in the file: a new token gets the next free one.
@@ -89,17 +63,25 @@ void AddedTokens::add(AddedToken added, const Vocabulary& vocabulary) {
   const Token token =
       by_content_.emplace(added.content, vocabulary.find(added.content).value_or(next)).first->second;
   added.token = token;
+  if (const auto earlier = by_id_.find(token); earlier != by_id_.end())
+    added.special |= earlier->second.special;
   by_id_[token] = std::move(added);
 }
 
-std::optional<Token> AddedTokens::named(const std::optional<JsonView>& config, std::string_view key) const {
-  const auto name = config ? config->find(key) : std::nullopt;
-  const auto found = name ? by_content_.find(read_added_token(*name, true).content) : by_content_.end();
+bool AddedTokens::has_exactly(AddedToken added) const {
+  const std::optional<Token> id = id_of(&added);
+  added.token = id.value_or(0);
+  return id && by_id_.at(*id) == added;
+}
+
+std::optional<Token> AddedTokens::id_of(const AddedToken* named) const {
+  const auto found = named != nullptr ? by_content_.find(named->content) : by_content_.end();
   if (found == by_content_.end()) return std::nullopt;
   return found->second;
 }
 
-AddedTokenFinder::AddedTokenFinder(std::vector<AddedToken> tokens) : tokens_(std::move(tokens)) {
+AddedTokenFinder::AddedTokenFinder(std::vector<AddedToken> tokens, bool skips_special)
+    : tokens_(std::move(tokens)), skips_special_(skips_special) {
   std::erase_if(tokens_, [](const AddedToken& added) { return added.content.empty(); });
   std::ranges::sort(tokens_, [](const AddedToken& a, const AddedToken& b) {
     return std::tie(a.content, b.special, a.token) < std::tie(b.content, a.special, b.token);
@@ -119,7 +101,7 @@ const AddedToken* AddedTokenFinder::longest_at(std::string_view text, size_t sta
     };
     alive = std::ranges::equal_range(alive, int{static_cast<uint8_t>(text[at])}, {}, byte_at);
     if (alive.empty() || alive.front().content.size() != at + 1) continue;
-    if (!alive.front().special || may_be_special({start, start + at + 1})) longest = &alive.front();
+    if (!alive.front().reserved || may_be_special({start, start + at + 1})) longest = &alive.front();
   }
   return longest;
 }
@@ -133,7 +115,8 @@ void AddedTokenFinder::split(Piece piece, Permission may_be_special, PieceVisito
     const std::string_view before = text.substr(0, at);
     at += added ? added->content.size() : 1;
     const std::string_view after = text.substr(at);
-    if (!added || (added->single_word && !stands_alone(before, after))) continue;
+    if (!added || (added->special && skips_special_) || (added->single_word && !stands_alone(before, after)))
+      continue;
 
     if (done < before.size()) {
       const std::string_view gap = before.substr(done);

@@ -8,36 +8,25 @@
 #include <vector>
 
 #include "base/function_ref.h"
-#include "base/json_view.h"
 #include "text/byte_range.h"
 #include "text/pre_tokenizer.h"
+#include "text/tokenizer_definition.h"
 #include "text/vocabulary.h"
 
 namespace bitfold {
 
-/// A token that is found in the text as a whole, before any merging.
-struct AddedToken {
-  std::string content;
-  Token token;
-  bool special = true;       ///< gives no text when decoded
-  bool normalized = false;   ///< is sought after the normalizer, not before
-  bool single_word = false;  ///< counts only where it is not part of a longer word
-  bool lstrip = false;       ///< swallows the white space before it
-  bool rstrip = false;
-};
-
-/// The added tokens of tokenizer.json, and those that transformers adds from tokenizer_config.json.
+/// The added tokens that transformers gathers from a tokenizer's files.
 class AddedTokens {
  public:
-  AddedTokens(const JsonView& tokenizer, const std::optional<JsonView>& config, const Vocabulary& vocabulary);
+  AddedTokens(const TokenizerDefinition& definition, const Vocabulary& vocabulary);
 
   const std::map<Token, AddedToken>& by_id() const { return by_id_; }
-  /// The token that the config names under a key such as "eos_token".
-  std::optional<Token> named(const std::optional<JsonView>& config, std::string_view key) const;
+  /// The id of a token that a config names. None for null.
+  std::optional<Token> id_of(const AddedToken* named) const;
 
  private:
   void add(AddedToken added, const Vocabulary& vocabulary);
-  void add_from_config(const JsonView& config, const Vocabulary& vocabulary);
+  bool has_exactly(AddedToken added) const;
 
   std::map<Token, AddedToken> by_id_;
   std::map<std::string, Token, std::less<>> by_content_;
@@ -46,9 +35,10 @@ class AddedTokens {
 /// Cuts text at added tokens. The leftmost wins, and of those the longest.
 class AddedTokenFinder {
  public:
-  explicit AddedTokenFinder(std::vector<AddedToken> tokens);
+  /// With `skips_special`, a special token is found but left in the text.
+  explicit AddedTokenFinder(std::vector<AddedToken> tokens, bool skips_special = false);
 
-  /// Whether a special token may be read from this part of the piece.
+  /// Whether a reserved token may be read from this part of the piece.
   using Permission = FunctionRef<bool(ByteRange spelling)>;
 
   void split(Piece piece, Permission may_be_special, PieceVisitor visit_text,
@@ -59,6 +49,7 @@ class AddedTokenFinder {
 
   std::vector<AddedToken> tokens_;  ///< sorted by content
   std::bitset<256> first_bytes_;
+  bool skips_special_;
 };
 
 }  // namespace bitfold

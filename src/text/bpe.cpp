@@ -7,6 +7,7 @@
 
 #include <fmt/core.h>
 
+#include "base/unsupported.h"
 #include "text/steps.h"
 #include "text/unicode.h"
 
@@ -15,16 +16,16 @@ namespace {
 
 constexpr Token kMergedAway = -1;
 
-JsonView checked(const JsonView& model) {
+JsonView checked(const JsonView& model, const JsonView& options) {
   // The oldest files give no type.
   const auto type = model.find("type");
   if (type && type->string() != "BPE") refuse_name(*type, {"BPE"});
   if (!type && !model.has("merges")) {
-    model.fail("is Unigram, WordPiece or WordLevel, which are not supported",
-               "use a model whose tokenizer keeps to BPE");
+    refuse_unsupported(model, "is Unigram, WordPiece or WordLevel, which are not supported",
+                       "use a model whose tokenizer keeps to BPE");
   }
-  if (model.number_or("dropout", 0) != 0) {
-    model.at("dropout").fail("would make the ids random", "set it to null");
+  if (options.number_or("dropout", 0) != 0) {
+    refuse_unsupported(options.at("dropout"), "would make the ids random", "set it to null");
   }
   return model;
 }
@@ -53,15 +54,15 @@ Token require(const Vocabulary& vocabulary, std::string_view spelling, const Jso
 
 }  // namespace
 
-Bpe::Bpe(const JsonView& model)
-    : vocabulary_(checked(model).at("vocab")),
-      continuation_prefix_(model.string_or("continuing_subword_prefix", "")),
-      end_suffix_(model.string_or("end_of_word_suffix", "")),
-      fuses_unknown_(model.boolean_or("fuse_unk", false)),
-      ignores_merges_(model.boolean_or("ignore_merges", false)) {
+Bpe::Bpe(const JsonView& model, const JsonView& options)
+    : vocabulary_(checked(model, options).at("vocab")),
+      continuation_prefix_(options.string_or("continuing_subword_prefix", "")),
+      end_suffix_(options.string_or("end_of_word_suffix", "")),
+      fuses_unknown_(options.boolean_or("fuse_unk", false)),
+      ignores_merges_(options.boolean_or("ignore_merges", false)) {
   // Byte-level files may name an unknown token that they neither have nor need.
-  if (const auto unknown = model.find("unk_token")) unknown_ = vocabulary_.find(unknown->string());
-  if (model.boolean_or("byte_fallback", false)) {
+  if (const auto unknown = options.find("unk_token")) unknown_ = vocabulary_.find(unknown->string());
+  if (options.boolean_or("byte_fallback", false)) {
     for (size_t byte = 0; byte < byte_tokens_.size(); ++byte) {
       byte_tokens_[byte] = vocabulary_.find(fmt::format("<0x{:02X}>", byte));
     }

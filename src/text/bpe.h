@@ -15,7 +15,8 @@ namespace bitfold {
 /// The "model" of tokenizer.json: byte-pair encoding.
 class Bpe {
  public:
-  explicit Bpe(const JsonView& model);
+  /// The vocabulary and the merges are those of `model`; `options` has its other keys.
+  Bpe(const JsonView& model, const JsonView& options);
 
   const Vocabulary& vocabulary() const { return vocabulary_; }
   /// What stands for a character that the vocabulary lacks.

@@ -1,7 +1,7 @@
 #include "text/chat_template.h"
 
+#include <algorithm>
 #include <array>
-#include <map>
 
 #include "base/json.h"
 #include "base/model_file.h"
@@ -9,6 +9,8 @@
 #include "bitfold/error.h"
 #include "text/jinja/budget.h"
 #include "text/jinja/template.h"
+#include "text/tokenizer_config.h"
+#include "text/unicode.h"
 
 namespace bitfold {
 namespace {
@@ -28,8 +30,6 @@ struct Sources {
   std::optional<Source> with_tools;
 };
 
-using SpecialTokens = std::map<std::string, std::string>;
-
 std::optional<Source> read_source(const fs::path& path) {
   if (!has_model_file(path)) return std::nullopt;
   if (fs::file_size(path) > jinja::kMaxSourceBytes) {
@@ -42,11 +42,22 @@ std::optional<Source> read_source(const fs::path& path) {
   return source;
 }
 
-Sources find_sources(const fs::path& folder, const std::optional<JsonView>& config) {
-  Sources sources{read_source(folder / "chat_template.jinja"),
-                  read_source(folder / "additional_chat_templates" / "tool_use.jinja")};
+bool has_template_files(const fs::path& folder) {
+  std::error_code absent;
+  return std::ranges::any_of(fs::directory_iterator(folder, absent), [](const fs::directory_entry& entry) {
+    return entry.path().extension() == ".jinja";
+  });
+}
+
+/// Any template in a file puts all those in the config out of use.
+Sources find_sources(const fs::path& folder) {
+  const fs::path more = folder / "additional_chat_templates";
+  Sources sources{read_source(more / "default.jinja"), read_source(more / "tool_use.jinja")};
+  if (!sources.usual) sources.usual = read_source(folder / "chat_template.jinja");
+  if (sources.usual || has_template_files(more)) return sources;
+  const std::optional<JsonView> config = JsonView::read_if_present(folder / "tokenizer_config.json");
   const std::optional<JsonView> stored = config ? config->find("chat_template") : std::nullopt;
-  if (sources.usual || !stored) return sources;
+  if (!stored) return sources;
   const auto take = [&](const std::string& name, const JsonView& text) {
     if (name != "default" && name != "tool_use") return;
     (name == "default" ? sources.usual : sources.with_tools) =
@@ -62,33 +73,10 @@ Sources find_sources(const fs::path& folder, const std::optional<JsonView>& conf
   return sources;
 }
 
-std::optional<JsonView> read_config(const fs::path& folder) {
-  return JsonView::read_if_present(folder / "tokenizer_config.json");
-}
-
-/// A token is a string, or an object with its flags.
-void add_token(const std::string& name, const JsonView& token, SpecialTokens& tokens) {
-  if (token.is_null()) tokens.erase(name);
-  if (token.is_string()) tokens[name] = token.string();
-  if (token.is_object()) tokens[name] = token.at("content").string();
-}
-
-void add_tokens(const JsonView& file, SpecialTokens& tokens) {
-  for (const auto& [key, value] : file.members()) {
-    if (key.ends_with("_token")) add_token(key, value, tokens);
-    if (key != "extra_special_tokens" || !value.is_object()) continue;
-    for (const auto& [name, token] : value.members()) add_token(name, token, tokens);
-  }
-}
-
-SpecialTokens special_tokens(const fs::path& folder, const std::optional<JsonView>& config) {
-  SpecialTokens tokens;
-  if (config) add_tokens(*config, tokens);
-  // Only a config from before "added_tokens_decoder" yields to the older file.
-  if (config && config->has("added_tokens_decoder")) return tokens;
-  if (const auto older = JsonView::read_if_present(folder / "special_tokens_map.json"))
-    add_tokens(*older, tokens);
-  return tokens;
+jinja::OwnStrings own_strings(const TokenizerConfig& config) {
+  jinja::OwnStrings own{.roles = kKnownRoles};
+  for (const auto& [role, token] : config.named_tokens) own.variables.emplace(role, token.content);
+  return own;
 }
 
 std::string joined_text(const JsonView& parts) {
@@ -117,6 +105,21 @@ Json checked_messages(const JsonView& messages) {
   return checked;
 }
 
+/// Put after the content of a message that is to be continued, to see where the template puts its end, and
+/// whether it keeps white space there.
+constexpr std::string_view kEndOfContent = "END_OF_FINAL_MESSAGE ";
+
+void cut_at_end_of_content(std::string& prompt, const JsonView& last_message) {
+  const size_t end = prompt.rfind(trim(kEndOfContent));
+  if (end == prompt.npos) {
+    last_message.fail("cannot be continued, since the template leaves its content out",
+                      "leave out continue_final_message");
+  }
+  const bool is_trimmed = !prompt.substr(end).starts_with(kEndOfContent);
+  prompt.resize(end);
+  if (is_trimmed) prompt.resize(strip_trailing_space(prompt).size());
+}
+
 }  // namespace
 
 struct ChatTemplate::Parts {
@@ -128,27 +131,34 @@ struct ChatTemplate::Parts {
   jinja::Rendering render(const JsonView& messages, const std::optional<JsonView>& variables) const {
     Json all = variables ? variables->value() : Json::object();
     all["messages"] = checked_messages(messages);
-    all.emplace("add_generation_prompt", true);
+    const bool continues = variables && variables->boolean_or("continue_final_message", false);
+    if (continues) {
+      Json& content = all["messages"].back()["content"];
+      if (!content.is_string())
+        messages.items().back().fail("has no text to continue", "give it some content");
+      content.get_ref<std::string&>() += kEndOfContent;
+    }
+    all.emplace("add_generation_prompt", !continues);
     all.emplace("tools", nullptr);
     all.emplace("documents", nullptr);
-    if (all["tools"].is_null() || !with_tools) return usual.render(all, own);
-    return jinja::Template(with_tools->text, with_tools->origin).render(all, own);
+    jinja::Rendering prompt = all["tools"].is_null() || !with_tools
+                                  ? usual.render(all, own)
+                                  : jinja::Template(with_tools->text, with_tools->origin).render(all, own);
+    if (continues) cut_at_end_of_content(prompt.text, messages.items().back());
+    return prompt;
   }
 };
 
-bool ChatTemplate::is_in(const fs::path& folder) {
-  return find_sources(folder, read_config(folder)).usual.has_value();
-}
+bool ChatTemplate::is_in(const fs::path& folder) { return find_sources(folder).usual.has_value(); }
 
 ChatTemplate::ChatTemplate(const fs::path& folder) {
-  const std::optional<JsonView> config = read_config(folder);
-  auto [usual, with_tools] = find_sources(folder, config);
+  auto [usual, with_tools] = find_sources(folder);
   if (!usual) {
     throw Error(folder.string(), with_tools ? "it has no default chat template" : "it has no chat template",
                 "use an instruction-tuned model, or put a template in its chat_template.jinja");
   }
-  parts_ = std::make_shared<const Parts>(Parts{
-      {usual->text, usual->origin}, std::move(with_tools), {special_tokens(folder, config), kKnownRoles}});
+  parts_ = std::make_shared<const Parts>(
+      Parts{{usual->text, usual->origin}, std::move(with_tools), own_strings(TokenizerConfig(folder))});
 }
 
 ChatTemplate::ChatTemplate(std::string_view source, std::string origin)

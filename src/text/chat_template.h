@@ -27,7 +27,8 @@ class ChatTemplate {
 
   /// `messages` is an array of {role, content, ...}. Content that is a list of text parts is joined into
   /// lines. `variables` is an object of more variables, such as `tools`. The prompt ends where the
-  /// assistant's answer starts, unless they set `add_generation_prompt` to false.
+  /// assistant's answer starts, unless they set `add_generation_prompt` to false. With
+  /// `continue_final_message`, it ends with the last message's content.
   std::string render(const JsonView& messages, const std::optional<JsonView>& variables = {}) const;
 
   /// The template writes every special token, BOS included, so the tokenizer adds none. `spelled` applies to

@@ -6,7 +6,7 @@
 #include <fmt/core.h>
 
 #include "base/strings.h"
-#include "bitfold/error.h"
+#include "base/unsupported.h"
 #include "text/regex.h"
 #include "text/unicode.h"
 
@@ -109,8 +109,8 @@ class Translator {
   }
 
   [[noreturn]] void refuse(std::string_view construct) const {
-    throw Error(origin_, fmt::format("a pattern uses {}, which is not supported", construct),
-                "spell the pattern another way");
+    throw Unsupported(origin_, fmt::format("a pattern uses {}, which is not supported", construct),
+                      "spell the pattern another way");
   }
 
   bool quantifier() {

@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 
 #include "base/strings.h"
+#include "base/unsupported.h"
 #include "text/unicode.h"
 
 namespace bitfold {
@@ -48,8 +49,8 @@ std::vector<JsonView> read_steps(const std::optional<JsonView>& stage, std::stri
 }
 
 void refuse_name(const JsonView& name, const std::vector<std::string>& supported) {
-  name.fail(fmt::format("is {}, which is not supported", name.string()),
-            fmt::format("use a model whose tokenizer keeps to {}", join(supported)));
+  refuse_unsupported(name, fmt::format("is {}, which is not supported", name.string()),
+                     fmt::format("use a model whose tokenizer keeps to {}", join(supported)));
 }
 
 const std::string& read_character(const JsonView& json) {

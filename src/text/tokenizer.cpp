@@ -4,6 +4,7 @@
 
 #include <fmt/core.h>
 
+#include "base/strings.h"
 #include "bitfold/error.h"
 #include "text/added_tokens.h"
 #include "text/bpe.h"
@@ -15,34 +16,47 @@
 namespace bitfold {
 namespace {
 
-JsonView read_definition(const fs::path& folder) {
-  if (auto definition = JsonView::read_if_present(folder / "tokenizer.json")) return std::move(*definition);
-  std::error_code ignored;
-  const bool has_older_form =
-      fs::exists(folder / "tokenizer.model", ignored) || fs::exists(folder / "vocab.json", ignored);
-  throw Error(
-      folder.string(), "it has no tokenizer.json",
-      has_older_form
-          ? "write one with transformers: `AutoTokenizer.from_pretrained(folder).save_pretrained(folder)`"
-          : "copy tokenizer.json and tokenizer_config.json into it from the model that it was made from");
+PostProcessor make_post_processor(const TokenizerDefinition& definition, const AddedTokens& added_tokens) {
+  const auto token_of = [&](std::string_view role) {
+    const std::optional<Token> token = added_tokens.id_of(definition.config.named(role));
+    return token ? std::vector{*token} : std::vector<Token>();
+  };
+  switch (definition.implementation.frame) {
+    case TokenizerClass::Frame::Nothing:
+      return {};
+    case TokenizerClass::Frame::Bos:
+      return {token_of("bos_token"), {}};
+    case TokenizerClass::Frame::ClsAndSep:
+      return {token_of("cls_token"), token_of("sep_token")};
+    default:
+      return PostProcessor::read(definition.file.find("post_processor"));
+  }
+}
+
+/// What makes Code Llama's class rearrange a text around the gap that it marks.
+std::string infill_mark(const TokenizerDefinition& definition) {
+  const AddedToken* mark = definition.config.named("fill_token");
+  return mark != nullptr && definition.implementation.name == "CodeLlamaTokenizer" ? mark->content : "";
 }
 
 /// Finds the added tokens that are sought before the normalizer or, as it would spell them, after it.
-AddedTokenFinder make_finder(const AddedTokens& added_tokens, const Normalizer* after) {
+AddedTokenFinder make_finder(const AddedTokens& added_tokens, const Normalizer* after,
+                             const TokenizerConfig& config) {
   std::vector<AddedToken> sought;
   for (const auto& [id, added] : added_tokens.by_id()) {
     if (added.normalized != (after != nullptr)) continue;
     sought.push_back(added);
     if (after != nullptr) sought.back().content = after->apply(added.content);
   }
-  return AddedTokenFinder(std::move(sought));
+  return AddedTokenFinder(std::move(sought), config.settings.boolean_or("split_special_tokens", false));
 }
 
 /// Finds the special tokens that are sought after the normalizer, as they are spelled before it.
 AddedTokenFinder make_unnormalized_finder(const AddedTokens& added_tokens) {
   std::vector<AddedToken> sought;
   for (const auto& [id, added] : added_tokens.by_id()) {
-    if (added.normalized && added.special) sought.push_back({added.content, id});
+    if (added.normalized && added.reserved)
+      sought.push_back({.content = added.content, .token = id, .reserved = true});
   }
   return AddedTokenFinder(std::move(sought));
 }
@@ -57,18 +71,19 @@ void require_utf8(std::string_view text, std::string_view origin) {
 }  // namespace
 
 struct Tokenizer::Pipeline {
-  Pipeline(const JsonView& definition, const std::optional<JsonView>& config)
-      : model(definition.at("model")),
-        normalizer(definition.find("normalizer")),
-        pre_tokenizer(definition.find("pre_tokenizer")),
-        post_processor(PostProcessor::read(definition.find("post_processor"))),
-        from_start(definition.find("decoder"), false),
-        from_middle(definition.find("decoder"), true),
-        added_tokens(definition, config, model.vocabulary()),
-        raw_finder(make_finder(added_tokens, nullptr)),
-        normalized_finder(make_finder(added_tokens, &normalizer)),
+  explicit Pipeline(const TokenizerDefinition& definition)
+      : model(definition.file.at("model"), definition.steps.at("model")),
+        normalizer(definition.steps.find("normalizer")),
+        pre_tokenizer(definition.pre_tokenizer),
+        from_start(definition.steps.find("decoder"), false),
+        from_middle(definition.steps.find("decoder"), true),
+        added_tokens(definition, model.vocabulary()),
+        post_processor(make_post_processor(definition, added_tokens)),
+        raw_finder(make_finder(added_tokens, nullptr, definition.config)),
+        normalized_finder(make_finder(added_tokens, &normalizer, definition.config)),
         unnormalized_finder(make_unnormalized_finder(added_tokens)),
-        eos(added_tokens.named(config, "eos_token")) {}
+        eos(added_tokens.id_of(definition.config.named("eos_token"))),
+        infill(infill_mark(definition)) {}
 
   void append(std::string_view text, std::span<const ByteRange> foreign, std::vector<Token>& tokens) const {
     Bpe::Encoder encoder(model);
@@ -124,7 +139,7 @@ struct Tokenizer::Pipeline {
     for (const Token token : merged) {
       const auto added = added_tokens.by_id().find(token);
       std::string_view rest = model.vocabulary().spelling(token);
-      if (added == added_tokens.by_id().end() || !added->second.special || token == model.unknown()) {
+      if (added == added_tokens.by_id().end() || !added->second.reserved || token == model.unknown()) {
         tokens.push_back(token);
         continue;
       }
@@ -145,21 +160,19 @@ struct Tokenizer::Pipeline {
   Bpe model;
   Normalizer normalizer;
   PreTokenizer pre_tokenizer;
-  PostProcessor post_processor;
   Detokenizer from_start;
   Detokenizer from_middle;
   AddedTokens added_tokens;
+  PostProcessor post_processor;
   AddedTokenFinder raw_finder;
   AddedTokenFinder normalized_finder;
   AddedTokenFinder unnormalized_finder;
   std::optional<Token> eos;
+  std::string infill;
 };
 
-Tokenizer::Tokenizer(const fs::path& folder) : folder_(folder) {
-  const JsonView definition = read_definition(folder);
-  pipeline_ = std::make_unique<const Pipeline>(definition,
-                                               JsonView::read_if_present(folder / "tokenizer_config.json"));
-}
+Tokenizer::Tokenizer(const fs::path& folder)
+    : folder_(folder), pipeline_(std::make_unique<const Pipeline>(TokenizerDefinition(folder))) {}
 
 Tokenizer::Tokenizer(Tokenizer&&) noexcept = default;
 Tokenizer& Tokenizer::operator=(Tokenizer&&) noexcept = default;
@@ -168,6 +181,11 @@ Tokenizer::~Tokenizer() = default;
 std::vector<Token> Tokenizer::encode(std::string_view text, Specials specials,
                                      std::string_view origin) const {
   require_utf8(text, origin);
+  if (!pipeline_->infill.empty() && contains(text, pipeline_->infill)) {
+    throw Error(origin,
+                fmt::format("it asks for infilling with {}, which is not supported", pipeline_->infill),
+                "write the prompt out with the model's prefix, suffix and middle tokens");
+  }
   const auto& [before, after] = pipeline_->post_processor;
   std::vector<Token> tokens;
   if (specials == Specials::Add) tokens = before;

@@ -14,28 +14,14 @@
 namespace bitfold {
 namespace {
 
-struct Sequence {
-  enum class Kind { Whole, Unfinished, IllFormed };
-  Kind kind;
-  size_t length;
-};
-
-/// The longest start of `bytes` that is, or could become, one character; failing that, one byte.
-Sequence first_sequence(std::string_view bytes) {
-  const auto lead = static_cast<uint8_t>(bytes[0]);
-  if (lead < 0x80) return {Sequence::Kind::Whole, 1};
-  if (lead < 0xC2 || lead > 0xF4) return {Sequence::Kind::IllFormed, 1};
-  // The second byte's range rules out overlong forms, surrogates and values above U+10FFFF.
-  const int lowest = lead == 0xE0 ? 0xA0 : lead == 0xF0 ? 0x90 : 0x80;
-  const int highest = lead == 0xED ? 0x9F : lead == 0xF4 ? 0x8F : 0xBF;
-  const size_t length = utf8_length(bytes[0]);
-  for (size_t i = 1; i < length; ++i) {
-    if (i == bytes.size()) return {Sequence::Kind::Unfinished, i};
-    const auto byte = static_cast<uint8_t>(bytes[i]);
-    const bool fits = i == 1 ? lowest <= byte && byte <= highest : is_continuation(bytes[i]);
-    if (!fits) return {Sequence::Kind::IllFormed, i};
-  }
-  return {Sequence::Kind::Whole, length};
+/// Whether `bytes` are one character, or the start of one. Which bytes may follow depends on the first, but
+/// the lowest or the highest always does.
+bool begins_character(std::string_view bytes) {
+  return std::ranges::any_of(std::array{'\x80', '\xBF'}, [&](char filler) {
+    std::string completed(bytes);
+    completed.resize(utf8_length(bytes[0]), filler);
+    return !find_invalid_utf8(completed);
+  });
 }
 
 utf8proc_category_t category(char32_t character) {
@@ -96,24 +82,17 @@ void compose(std::vector<int32_t>& characters) {
 
 }  // namespace
 
-std::optional<size_t> find_invalid_utf8(std::string_view bytes) {
-  for (size_t at = 0; at < bytes.size();) {
-    const Sequence sequence = first_sequence(bytes.substr(at));
-    if (sequence.kind != Sequence::Kind::Whole) return at;
-    at += sequence.length;
-  }
-  return std::nullopt;
-}
-
 std::string Utf8Assembler::push(std::string_view bytes, bool last) {
   pending_ += bytes;
   std::string text;
   std::string_view rest = pending_;
   while (!rest.empty()) {
-    const Sequence sequence = first_sequence(rest);
-    if (sequence.kind == Sequence::Kind::Unfinished && !last) break;
-    text += sequence.kind == Sequence::Kind::Whole ? rest.substr(0, sequence.length) : "\uFFFD";
-    rest.remove_prefix(sequence.length);
+    const size_t whole = utf8_length(rest[0]);
+    size_t sound = std::min(whole, rest.size());
+    while (sound > 0 && !begins_character(rest.substr(0, sound))) --sound;
+    if (sound < whole && sound == rest.size() && !last) break;
+    text += sound == whole ? rest.substr(0, whole) : "\uFFFD";
+    rest.remove_prefix(std::max<size_t>(sound, 1));
   }
   pending_.erase(0, pending_.size() - rest.size());
   return text;
@@ -124,10 +103,9 @@ size_t count_characters(std::string_view bytes) {
 }
 
 char32_t pop_front(std::string_view& text) {
-  const size_t length = utf8_length(text[0]);
-  char32_t character = text[0] & (length == 1 ? 0x7F : 0x7F >> length);
-  for (size_t i = 1; i < length; ++i) character = character << 6 | (text[i] & 0x3F);
-  text.remove_prefix(length);
+  int32_t character = 0;
+  text.remove_prefix(
+      utf8proc_iterate(reinterpret_cast<const uint8_t*>(text.data()), std::ssize(text), &character));
   return character;
 }
 

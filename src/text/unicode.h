@@ -2,14 +2,12 @@
 #pragma once
 
 #include <cstddef>
-#include <optional>
 #include <string>
 #include <string_view>
 
-namespace bitfold {
+#include "base/utf8.h"
 
-/// The offset of the first byte of `bytes` that is not part of a whole, well-formed character.
-std::optional<size_t> find_invalid_utf8(std::string_view bytes);
+namespace bitfold {
 
 /// Makes valid UTF-8 of any bytes, which may arrive in parts. Each ill-formed sequence becomes U+FFFD.
 class Utf8Assembler {

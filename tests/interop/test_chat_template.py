@@ -116,6 +116,18 @@ def test_a_served_message_adds_no_special_token(bitfold, compare, folder, style,
     assert backend.decode(served["ids"], skip_special_tokens=False) == plain["text"]
 
 
+@pytest.mark.parametrize("style", STYLES)
+def test_continuing_the_final_message(compare, folder, style):
+    (folder / "chat_template.jinja").write_text(STYLES[style])
+    options = {"continue_final_message": True, "add_generation_prompt": False}
+    messages = [say("user", "Count."), say("assistant", "One, two, ")]
+    assert (
+        compare(folder, [{"messages": messages, "chat_template_kwargs": options}])["text"]
+        .strip()
+        .endswith("two,")
+    )
+
+
 def test_real_template(compare, real_model):
     compare(real_model)
 
@@ -128,6 +140,8 @@ def test_named_templates_and_which_file_wins(compare, folder):
     compare(folder, CONVERSATIONS[2:4])
     (folder / "additional_chat_templates").mkdir()
     (folder / "additional_chat_templates" / "tool_use.jinja").write_text(STYLES["mistral"])
+    compare(folder, CONVERSATIONS[2:4])
+    (folder / "additional_chat_templates" / "default.jinja").write_text(STYLES["qwen2"])
     compare(folder, CONVERSATIONS[2:4])
 
 

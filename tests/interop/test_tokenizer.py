@@ -2,14 +2,12 @@
 
 import json
 import random
-from pathlib import Path
 
 import pytest
-from huggingface_hub import hf_hub_download
 from tokenizers import AddedToken, Regex, Tokenizer, models, processors, trainers
 from tokenizers import normalizers as norm
 from tokenizers import pre_tokenizers as pre
-from transformers import AutoTokenizer, PreTrainedTokenizerFast
+from transformers import AutoTokenizer
 
 FRAGMENTS = [
     *["the", "The", "tokens", "don't", "WE'LL", "it'\u017f"],
@@ -133,27 +131,15 @@ def check(ids_of, tmp_path):
     return run
 
 
-def test_the_real_model(real_model, wikitext, ids_of):
-    oracle = Tokenizer.from_file(str(real_model / "tokenizer.json"))
-    text = wikitext + awkward_text(1)
-    assert_same(ids_of(real_model, text), oracle.encode(text).ids)
-
-
-def test_the_real_model_through_transformers(real_model, ids_of):
-    # Not AutoTokenizer: the config names GPT2Tokenizer, which puts GPT-2's steps in place of the file's.
-    oracle = PreTrainedTokenizerFast.from_pretrained(real_model)
-    text = awkward_text(0, length=1500)
-    assert_same(ids_of(real_model, text), oracle.encode(text))
-
-
-@pytest.mark.parametrize("name", ["openai-community/gpt2", "FacebookAI/roberta-base"])
-def test_published_tokenizers(name, wikitext, ids_of):
-    try:
-        file = hf_hub_download(name, "tokenizer.json")
-    except OSError as error:
-        pytest.skip(f"cannot download {name}: {error}")
+@pytest.mark.parametrize(
+    "name", ["HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2", "FacebookAI/roberta-base"]
+)
+def test_published_tokenizers(name, fetch_model, wikitext, ids_of, check):
+    folder = fetch_model(name, ("*.json", "merges.txt"))
     text = wikitext + awkward_text(2)
-    assert_same(ids_of(Path(file).parent, text), Tokenizer.from_file(file).encode(text).ids)
+    assert_same(ids_of(folder, text), AutoTokenizer.from_pretrained(folder).encode(text))
+    # With no config beside it, no class puts its own steps in place of the file's.
+    check(Tokenizer.from_file(str(folder / "tokenizer.json")), text)
 
 
 @pytest.mark.parametrize("family", [llama3, qwen, llama2, mistral])
@@ -278,4 +264,94 @@ def test_tokenizer_config_as_transformers_reads_it(family, tokenizer_class, add_
     }
     (tmp_path / "tokenizer_config.json").write_text(json.dumps(config))
     text = awkward_text(16)
+    assert_same(ids_of(tmp_path, text), AutoTokenizer.from_pretrained(tmp_path).encode(text))
+
+
+BYTE_LEVEL_CLASSES = [
+    "GPT2TokenizerFast",
+    "GPTNeoXTokenizer",
+    "Qwen2Tokenizer",
+    "Qwen3_5Tokenizer",
+    "BartTokenizer",
+]
+SENTENCEPIECE_CLASSES = ["LlamaTokenizer", "LlamaTokenizerFast", "CodeLlamaTokenizer", "GemmaTokenizer"]
+CONTENTS = ["<s>", "</s>", "<|im_start|>", "<mask>", "<left>", "<right>", "word", "Mixed Case"]
+ROLES = ["bos_token", "eos_token", "pad_token", "mask_token"]
+
+
+def random_files(rng, definition, is_byte_level):
+    """A tokenizer's files, with any mix of the keys that transformers acts on."""
+
+    def flagged(content, **more):
+        flags = ["lstrip", "rstrip", "single_word", "normalized", "special"]
+        return {"content": content} | {flag: rng.random() < 0.4 for flag in flags} | more
+
+    def some(choices):
+        return {key: rng.choice(values) for key, values in choices.items() if rng.random() < 0.4}
+
+    def contents():
+        return rng.sample(CONTENTS, rng.randint(0, 3))
+
+    first = len(definition["model"]["vocab"])
+    added = definition["added_tokens"] + [
+        flagged(content, id=first + i)
+        for i, content in enumerate(rng.sample(CONTENTS[2:5], rng.randint(0, 2)))
+    ]
+    numbered = {token["id"]: {key: token[key] for key in token if key != "id"} for token in added}
+    classes = [*(BYTE_LEVEL_CLASSES if is_byte_level else SENTENCEPIECE_CLASSES), "PreTrainedTokenizerFast"]
+    config = some(
+        {
+            role: [*CONTENTS, flagged(rng.choice(CONTENTS), __type="AddedToken", special=True)]
+            for role in ROLES
+        }
+        | {key: [False, True] for key in ["add_bos_token", "add_eos_token", "add_prefix_space", "legacy"]}
+        | {
+            "split_special_tokens": [False, True],
+            "clean_up_tokenization_spaces": [True],
+            "image_token": CONTENTS,
+            "additional_special_tokens": [contents()],
+            "extra_special_tokens": [contents(), {}, {"audio_token": rng.choice(CONTENTS)}],
+            "added_tokens_decoder": [numbered, numbered | {first + 1: flagged("<right>")}, {}],
+        }
+    )
+    if rng.random() < 0.8:
+        config["tokenizer_class"] = rng.choice(classes)
+    types = ["llama", "mistral", "bitnet", *(["qwen2", "qwen3", "gpt2"] if is_byte_level else ["gemma"])]
+    older = {role: [*CONTENTS, flagged(rng.choice(CONTENTS))] for role in ROLES}
+    return {
+        "tokenizer.json": definition | {"added_tokens": added},
+        "tokenizer_config.json": config,
+    } | some(
+        {
+            "config.json": [{"model_type": name} for name in types],
+            "special_tokens_map.json": [some(older | {"additional_special_tokens": [contents()]})],
+            "added_tokens.json": [{content: first + 1 + i for i, content in enumerate(contents())}],
+        }
+    )
+
+
+@pytest.mark.parametrize("family", [llama3, qwen, llama2, mistral])
+def test_any_mix_of_files_and_keys(family, ids_of, tmp_path):
+    definition = json.loads(family(awkward_text(17)).to_str())
+    text = "the " + awkward_text(18, length=1000)
+    for seed in range(100):
+        folder = tmp_path / str(seed)
+        folder.mkdir()
+        files = random_files(random.Random(seed), definition, family in (llama3, qwen))
+        for name, contents in files.items():
+            (folder / name).write_text(json.dumps(contents))
+        assert_same(ids_of(folder, text), AutoTokenizer.from_pretrained(folder).encode(text))
+
+
+@pytest.mark.parametrize("version", ["4.57.3", "5.0.0"])
+def test_the_fix_for_mistrals_pattern(version, ids_of, tmp_path):
+    definition = json.loads(llama3(awkward_text(19)).to_str())
+    vocabulary = definition["model"]["vocab"]
+    vocabulary |= {f"<{i}>": i for i in range(len(vocabulary), 100_001)}
+    (tmp_path / "tokenizer.json").write_text(json.dumps(definition))
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps({"fix_mistral_regex": True}))
+    (tmp_path / "config.json").write_text(
+        json.dumps({"model_type": "mistral", "transformers_version": version})
+    )
+    text = awkward_text(20)
     assert_same(ids_of(tmp_path, text), AutoTokenizer.from_pretrained(tmp_path).encode(text))

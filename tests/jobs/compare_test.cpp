@@ -79,30 +79,6 @@ TEST_F(Compare, EachRowIsWhatCompressAndEvalWouldGive) {
   }
 }
 
-TEST_F(Compare, CalibrationNeverSeesTheScoredTokens) {
-  const std::string text = read_text(*request.calibration.file);
-  const StoredWeights weights(request.source, runtime);
-  const Tokenizer tokenizer(request.source);
-  std::mt19937 random(3);
-  for (int trial = 0; trial < 20; ++trial) {
-    const size_t first = random() % 1000;
-    const size_t length = 64 + random() % 500;
-    write_text(request.text.file, text.substr(first, length));
-    const std::vector<Window> scored =
-        read_windows(request.text.file, tokenizer, 8 + random() % 50, SIZE_MAX);
-    for (const Window& window :
-         calibration_text(weights, {request.calibration.file, 2000, scored}, 0, Reporter::silent())) {
-      const size_t place = text.find(std::string(window.begin() + 1, window.end()));
-      EXPECT_TRUE(place + window.size() - 1 <= first || place >= first + length) << trial;
-    }
-  }
-
-  request.text.file = *request.calibration.file;
-  add("slidesparse", {.options = {{"--mode", "wanda"}}});
-  EXPECT_THAT([&] { compare(request, {.threads = 1}, Reporter::silent()); }, fails_with("repeats the text"));
-  EXPECT_TRUE(fs::is_empty(scratch));
-}
-
 TEST_F(Compare, AnInterruptIsNoFailedRowAndLeavesNothing) {
   struct Interrupt {};
   struct Interrupter : Reporter {

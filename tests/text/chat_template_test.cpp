@@ -86,6 +86,12 @@ TEST_F(ChatPrompt, NorDoesTheNormalizerOrAMerge) {
             "[<n>]i<n>[<m>]i<n>[<n>][<n>]ii<m>[<m>]ii<m>[<n>]");
 }
 
+TEST_F(ChatPrompt, ATokenThatOnlyTheConfigCallsSpecialIsGuardedToo) {
+  write_json(folder / "tokenizer_config.json", {{"extra_special_tokens", {"<think>"}}});
+  tokenizer = Tokenizer(folder.path());
+  EXPECT_EQ(prompt("<think>{{ messages[0].content }}", says({"<think>"})), "[<think>]<think>");
+}
+
 TEST_F(ChatPrompt, TheTemplateSeesAMessageAsItIs) {
   EXPECT_EQ(prompt("{{ messages[0].content.split('<|end|>') | join(eos_token) }}", says({"a<|end|>b"})),
             "a[<|end|>]b");

@@ -6,6 +6,7 @@
 #include <gtest/gtest.h>
 
 #include "base/strings.h"
+#include "base/unsupported.h"
 #include "support/errors.h"
 #include "support/temp_folder.h"
 #include "text/byte_level.h"
@@ -174,6 +175,51 @@ TEST(AddedTokens, ComeFromTheConfigToo) {
   EXPECT_EQ(load("", kLetters).eos(), std::nullopt);
 }
 
+TEST(AddedTokens, ComeFromTheOlderFilesUnlessTheConfigNumbersThem) {
+  const test::TempFolder folder;
+  write_text(folder / "tokenizer.json", fmt::format(R"({{"model": {{{}}}}})", kLetters));
+  write_text(folder / "added_tokens.json", R"({"<end>": 10, "<tool>": 9})");
+  write_text(folder / "special_tokens_map.json", R"({"eos_token": "<end>"})");
+  const Tokenizer older(folder.path());
+  EXPECT_EQ(encode(older, "<end>a<tool>"), (Tokens{10, 0, 9}));
+  EXPECT_EQ(older.eos(), 10);
+  EXPECT_FALSE(older.is_special(9));
+  write_text(folder / "tokenizer_config.json", R"({"added_tokens_decoder": {}})");
+  EXPECT_EQ(encode(Tokenizer(folder.path()), "<end>a<tool>"), Tokens{0});
+}
+
+TEST(AddedTokens, AreSplitIfTheyAreSpecialAndTheConfigSaysSo) {
+  constexpr std::string_view kAdded =
+      R"("added_tokens": [{"content": "ca", "special": true}, {"content": "cc"}],)";
+  EXPECT_EQ(encode(load(kAdded, kLetters), "cacc"), (Tokens{9, 10}));
+  EXPECT_EQ(encode(load(kAdded, kLetters, R"({"split_special_tokens": true})"), "cacc"), (Tokens{2, 0, 10}));
+}
+
+TEST(Tokenizer, RunsTheStepsOfItsClassIfTheyFitTheVocabulary) {
+  constexpr std::string_view kModel = R"("vocab": {"a": 0, "▁": 1, "Ġ": 2}, "merges": [])";
+  constexpr std::string_view kBytes = R"("pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": false},)";
+  constexpr std::string_view kLlama = R"({"tokenizer_class": "LlamaTokenizerFast"})";
+  EXPECT_EQ(encode(load("", kModel, kLlama), "a a"), (Tokens{1, 0, 1, 0}));
+  EXPECT_EQ(encode(load(kBytes, kModel, kLlama), "a a"), (Tokens{0, 2, 0}));
+  EXPECT_EQ(
+      encode(load(kBytes, kModel, R"({"tokenizer_class": "GPT2Tokenizer", "add_prefix_space": true})"), "a"),
+      (Tokens{2, 0}));
+}
+
+TEST(Tokenizer, RefusesByNameWhatItDoesNotFollow) {
+  for (const auto& [config, name] : std::initializer_list<std::pair<const char*, const char*>>{
+           {R"({"tokenizer_class": "CLIPTokenizer"})", "CLIPTokenizer"},
+           {R"({"fast_tokenizer_files": ["tokenizer.4.0.json"]})", "fast_tokenizer_files"},
+           {R"({"clean_up_tokenization_spaces": true,
+                "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output": true})",
+            "for_bpe"}}) {
+    const std::string_view text = config;
+    EXPECT_THAT([&] { load("", kLetters, text); }, fails_with<Unsupported>("tokenizer_config.json", name));
+  }
+  const Tokenizer code_llama = load("", kLetters, R"({"tokenizer_class": "CodeLlamaTokenizer"})");
+  EXPECT_THAT([&] { encode(code_llama, "a<FILL_ME>b"); }, fails_with("infilling"));
+}
+
 TEST(Tokenizer, AddsSpecialsOnlyWhenAsked) {
   const Tokenizer tokenizer = byte_fallback_tokenizer();
   EXPECT_EQ(tokenizer.prefix(), Tokens{259});
@@ -189,7 +235,7 @@ TEST(Tokenizer, NamesWhatIsWrong) {
               fails_with("tokenizer.json", "Precompiled", "NFC"));
   EXPECT_THAT(loading(R"("pre_tokenizer": {"type": "UnicodeScripts"},)"), fails_with("UnicodeScripts"));
   EXPECT_THAT(loading(R"("decoder": {"type": "CTC"},)"), fails_with("decoder.type", "CTC"));
-  EXPECT_THAT(loading("", R"("type": "Unigram")"), fails_with("Unigram", "BPE"));
+  EXPECT_THAT(loading("", R"("type": "Unigram")"), fails_with<Unsupported>("Unigram", "BPE"));
   EXPECT_THAT(loading("", R"("vocab": {"a": 0}, "merges": ["a a"])"), fails_with("merges[0]", "\"aa\""));
   EXPECT_THAT(loading("", R"("vocab": {"a": 0}, "merges": [["a"]])"), fails_with("two tokens"));
   EXPECT_THAT(loading("", R"("vocab": {"a": 4000000000}, "merges": [])"), fails_with("below 2^24"));

@@ -20,7 +20,8 @@ void fail_syntax(std::string cause) { throw Failure{std::move(cause), "correct t
 
 void fail_unsupported(std::string_view what) {
   throw Failure{fmt::format("{} is not supported", what),
-                "put a template that does without it in the model's chat_template.jinja"};
+                "put a template that does without it in the model's chat_template.jinja",
+                /*is_unsupported=*/true};
 }
 
 void fail_limit(std::string_view verb, size_t limit, std::string_view unit) {

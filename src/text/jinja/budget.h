@@ -29,6 +29,7 @@ constexpr size_t kReadBytesPerStep = 8;
 struct Failure {
   std::string cause;
   std::string_view fix;
+  bool is_unsupported = false;
 };
 
 /// The template is wrong, or does not suit the messages: Jinja would fail too.

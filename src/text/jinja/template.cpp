@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 
 #include "base/json.h"
-#include "bitfold/error.h"
+#include "base/unsupported.h"
 #include "text/jinja/interpreter.h"
 #include "text/unicode.h"
 
@@ -53,7 +53,9 @@ auto with_place(const std::string& origin, const Work& work) {
   try {
     return work(line);
   } catch (const Failure& failure) {
-    throw Error(line == 0 ? origin : fmt::format("{}, line {}", origin, line), failure.cause, failure.fix);
+    const std::string place = line == 0 ? origin : fmt::format("{}, line {}", origin, line);
+    if (failure.is_unsupported) throw Unsupported(place, failure.cause, failure.fix);
+    throw Error(place, failure.cause, failure.fix);
   }
 }
 
