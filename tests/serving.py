@@ -18,7 +18,7 @@ from transformers import LlamaConfig, LlamaForCausalLM, LlamaModel, PreTrainedTo
 MODEL = "org/tiny"
 END = 256
 TEMPLATE = (
-    "{% if shout %}!{% endif %}{% for m in messages %}"
+    "{% if shout %}!{% endif %}{{ reasoning_effort }}{% for m in messages %}"
     "{% if m.content == 'refuse' %}{{ raise_exception('no refusing') }}{% endif %}"
     "{{ m.role }}: {{ m.content }}</s>{% endfor %}{% if add_generation_prompt %}assistant:{% endif %}"
 )
@@ -86,8 +86,9 @@ class Server:
 
 
 @contextlib.contextmanager
-def serving(bitfold, model, *options, **environment):
-    command = [bitfold.path, "serve", model, "--port", 0, "--name", MODEL, "--json", *options]
+def serving(bitfold, model, *options, name=MODEL, **environment):
+    command = [bitfold.path, "serve", model, "--port", 0, "--json", *options]
+    command += ["--name", name] if name else []
     with subprocess.Popen(map(str, command), stdout=subprocess.PIPE, env=os.environ | environment) as process:
         try:
             server = Server(process)

@@ -47,8 +47,9 @@ class BITFOLD_API Model {
 
   /// With the special tokens that the tokenizer adds.
   std::vector<Token> encode(std::string_view text) const;
-  /// Through the chat template, ready for an answer. `json` is an array of {"role", "content"}.
-  std::vector<Token> encode_chat(std::string_view json) const;
+  /// Through the chat template, ready for an answer. `json` is an array of {"role", "content"}. A special
+  /// token that a message spells stays text, unless `flags` has `--special-tokens-in-messages`.
+  std::vector<Token> encode_chat(std::string_view json, const Flags& flags = {}) const;
   std::string decode(std::span<const Token> tokens) const;
 
   /// Takes `--max-tokens`, and the sampling options of `bitfold run`.

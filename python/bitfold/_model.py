@@ -46,13 +46,17 @@ class Model:
         """The most tokens that a text may have."""
         return self._model.context
 
-    def tokenize(self, prompt: Prompt) -> list[int]:
-        """Text gets its special tokens, and messages go through the chat template."""
+    def tokenize(self, prompt: Prompt, *, special_tokens_in_messages: bool = False) -> list[int]:
+        """Text gets its special tokens, and messages go through the chat template.
+
+        A special token that a message spells stays text, unless `special_tokens_in_messages` is set.
+        """
         if isinstance(prompt, str):
             return self._model.encode(prompt)
         items = list(prompt)
         if items and isinstance(items[0], Mapping):
-            return self._model.encode_chat(json.dumps(items))
+            options = flags({"special_tokens_in_messages": special_tokens_in_messages})
+            return self._model.encode_chat(json.dumps(items), options)
         return _ids(cast(list[SupportsIndex], items))
 
     def detokenize(self, tokens: Iterable[SupportsIndex]) -> str:
@@ -64,7 +68,8 @@ class Model:
     ) -> Iterator[str]:
         """The answer, piece by piece. It is computed only as far as it is read.
 
-        Keywords are `temperature`, `top_k`, `top_p`, `min_p` and `seed`. Defaults are those of `bitfold run`.
+        Keywords are `temperature`, `top_k`, `top_p`, `min_p`, `repetition_penalty`, `seed` and
+        `ignore_generation_config`. Defaults are those of `bitfold run`.
         """
         return _pieces(
             self._model.generate(self.tokenize(prompt), flags({"max_tokens": max_tokens, **sampling}))

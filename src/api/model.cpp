@@ -85,8 +85,11 @@ std::vector<Token> Model::encode(std::string_view text) const {
   return state_->tokenizer().encode(text, Tokenizer::Specials::Add);
 }
 
-std::vector<Token> Model::encode_chat(std::string_view json) const {
-  return ChatTemplate(state_->folder()).encode(state_->tokenizer(), JsonView::parse(json, "the messages"));
+std::vector<Token> Model::encode_chat(std::string_view json, const Flags& flags) const {
+  const Options options = checked_options(flags, {{"", {special_tokens_option()}}});
+  return ChatTemplate(state_->folder())
+      .encode(state_->tokenizer(), JsonView::parse(json, "the messages"), {},
+              special_tokens_in_messages(options));
 }
 
 std::string Model::decode(std::span<const Token> tokens) const {

@@ -1,10 +1,13 @@
 # A library of its own, so that libbitfold needs no Boost.
 add_library(bitfold_server STATIC
+  access.cpp
   api.cpp
   completion.cpp
   completion_job.cpp
   completion_request.cpp
+  embedding_input.cpp
   embedding_job.cpp
+  embedding_modules.cpp
   http_connection.cpp
   http_server.cpp
   parameters.cpp
@@ -18,5 +21,5 @@ target_link_libraries(bitfold_server PUBLIC bitfold PRIVATE Boost::headers OpenS
 set_source_files_properties(http_connection.cpp http_server.cpp
                             PROPERTIES COMPILE_DEFINITIONS BOOST_ASIO_DISABLE_FENCED_BLOCK)
 # These only move JSON about, and optimising them takes longer than they will ever run.
-set_source_files_properties(completion_job.cpp completion_request.cpp http_connection.cpp http_server.cpp
-                            parameters.cpp PROPERTIES COMPILE_OPTIONS -Og)
+set_source_files_properties(completion_job.cpp completion_request.cpp embedding_input.cpp http_connection.cpp
+                            http_server.cpp parameters.cpp PROPERTIES COMPILE_OPTIONS -Og)

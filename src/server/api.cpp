@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include <fmt/core.h>
-#include <openssl/crypto.h>
 
 #include "base/strings.h"
 #include "bitfold/error.h"
@@ -40,21 +39,17 @@ ApiError unknown_model(const ServedModel& model) {
 
 }  // namespace
 
-Api::Api(Decoder& decoder, const ServedModel& model, const SchedulerLimits& limits, std::string key,
+Api::Api(Decoder& decoder, const ServedModel& model, const SchedulerLimits& limits, Access access,
          Reporter& log)
-    : model_(model), key_(std::move(key)), log_(log), scheduler_(decoder, model.vocabulary_size, limits) {}
-
-bool Api::is_authorized(const HttpRequest& request) const {
-  if (key_.empty() || request.path == kHealth) return true;
-  constexpr std::string_view kScheme = "bearer ";
-  const std::string_view header = request.authorization;
-  if (ascii_lower(header.substr(0, kScheme.size())) != kScheme) return false;
-  const std::string_view given = trim(header.substr(kScheme.size()));
-  return given.size() == key_.size() && CRYPTO_memcmp(given.data(), key_.data(), key_.size()) == 0;
-}
+    : model_(model),
+      access_(std::move(access)),
+      log_(log),
+      scheduler_(decoder, model.vocabulary_size, limits) {}
 
 std::optional<HttpResponse> Api::screen(const HttpRequest& head) {
-  if (!is_authorized(head)) {
+  if (const std::optional<ApiError> error = access_.refusal_of_stranger(head)) return response_to(*error);
+  if (head.method == "OPTIONS" && !head.origin.empty()) return access_.preflight(head);  // it carries no key
+  if (head.path != kHealth && !access_.has_key(head)) {
     return response_to(
         {401, "the API key is missing or wrong; send it as 'Authorization: Bearer KEY'", "invalid_api_key"},
         "WWW-Authenticate: Bearer\r\n");
@@ -71,7 +66,8 @@ std::optional<HttpResponse> Api::screen(const HttpRequest& head) {
 }
 
 HttpResponse Api::refusal(int status, std::string_view message) {
-  return response_to({status, std::string(message), status == 400 ? "" : "request_too_large"});
+  return response_to(
+      {status, std::string(message), status == 413 || status == 431 ? "request_too_large" : ""});
 }
 
 HttpResponse Api::describe(std::string_view path) const {
@@ -83,8 +79,8 @@ HttpResponse Api::describe(std::string_view path) const {
       fmt::format(R"({{"id":{},"object":"model","created":{},"owned_by":"bitfold","max_model_len":{}}})",
                   json_string(model_.name), started_, model_.context);
   if (path == kModels) return {200, fmt::format(R"({{"object":"list","data":[{}]}})", card)};
-  return path.substr(kOneModel.size()) == model_.name ? HttpResponse{200, card}
-                                                      : response_to(unknown_model(model_));
+  return model_.is_called(path.substr(kOneModel.size())) ? HttpResponse{200, card}
+                                                         : response_to(unknown_model(model_));
 }
 
 void Api::serve(HttpRequest request, std::shared_ptr<Reply> reply) {
@@ -111,15 +107,15 @@ void Api::submit(Scheduler::Ticket ticket, const HttpRequest& request, const std
   } catch (const ApiError& error) {
     refuse(error);
   } catch (const Error& error) {  // the template or the tokenizer turned the input down
-    refuse({400, error.what()});
+    refuse({400, model_.without_path(error.what())});
   } catch (const std::exception& error) {
-    refuse({500, error.what()});
+    refuse(server_failure(model_, error.what()));
   }
 }
 
 std::unique_ptr<Job> Api::prepare(const HttpRequest& request, std::shared_ptr<Reply> reply) const {
   Parameters parameters = Parameters::parse(request.body);
-  if (parameters.text("model").value_or(model_.name) != model_.name) throw unknown_model(model_);
+  if (!model_.is_called(parameters.text("model").value_or(model_.name))) throw unknown_model(model_);
   // These label a request, and ask nothing of its answer.
   for (const char* label : {"user", "safety_identifier", "prompt_cache_key", "metadata"})
     parameters.take(label);

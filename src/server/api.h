@@ -3,6 +3,7 @@
 #include <ctime>
 #include <string>
 
+#include "server/access.h"
 #include "server/api_job.h"
 #include "server/work_queue.h"
 
@@ -12,22 +13,26 @@ namespace bitfold::server {
 /// full server refuses at no cost. It is then prepared in the background.
 class Api final : public HttpService {
  public:
-  /// An empty `key` lets anyone in. `log` is told of failed requests, on the scheduler's thread.
-  Api(Decoder& decoder, const ServedModel& model, const SchedulerLimits& limits, std::string key,
+  /// `log` is told of failed requests, on the scheduler's thread.
+  Api(Decoder& decoder, const ServedModel& model, const SchedulerLimits& limits, Access access,
       Reporter& log);
 
+  std::string headers_for(const HttpRequest& head) const override { return access_.cors_headers(head); }
   std::optional<HttpResponse> screen(const HttpRequest& head) override;
   void serve(HttpRequest request, std::shared_ptr<Reply> reply) override;
   HttpResponse refusal(int status, std::string_view message) override;
+  bool is_broken() const override { return breakdown() != nullptr; }
+
+  /// Why it is broken.
+  std::exception_ptr breakdown() const { return scheduler_.breakdown(); }
 
  private:
-  bool is_authorized(const HttpRequest& request) const;
   HttpResponse describe(std::string_view path) const;
   std::unique_ptr<Job> prepare(const HttpRequest& request, std::shared_ptr<Reply> reply) const;
   void submit(Scheduler::Ticket ticket, const HttpRequest& request, const std::shared_ptr<Reply>& reply);
 
   const ServedModel& model_;
-  std::string key_;
+  Access access_;
   Reporter& log_;
   std::time_t started_ = std::time(nullptr);
   Scheduler scheduler_;

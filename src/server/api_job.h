@@ -28,7 +28,7 @@ class ApiJob : public Job {
 
   void fail(std::string_view message) override {
     log_.warn("a request failed: " + std::string(message));
-    const std::string error = ApiError(500, std::string(message)).json();
+    const std::string error = server_failure(model_, message).json();
     if (is_streaming_) return stream_event(error, /*last=*/true);
     reply_->send({500, error});
   }

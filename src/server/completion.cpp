@@ -9,11 +9,11 @@ namespace bitfold::server {
 namespace {
 
 /// The choices of one prompt differ, and none repeats the first choice of a nearby seed.
-Sampling sampling_for(const CompletionRequest& request, size_t index) {
+GenerationSettings settings_for(const CompletionRequest& request, size_t index) {
   constexpr uint64_t kSeedStride = 0x9E3779B97F4A7C15;
-  Sampling sampling = request.sampling;
-  sampling.seed += index % request.choices_per_prompt * kSeedStride;
-  return sampling;
+  GenerationSettings settings = request.generation;
+  settings.sampling.seed += index % request.choices_per_prompt * kSeedStride;
+  return settings;
 }
 
 }  // namespace
@@ -24,8 +24,7 @@ Completion::Completion(const ServedModel& model, const CompletionRequest& reques
       request_(request),
       prompt_(request.prompts[index / request.choices_per_prompt]),
       emit_(std::move(emit)),
-      remaining_(request.max_tokens.value_or(model.context - prompt_.tokens.size())),
-      sampler_(sampling_for(request, index), model.decoder.runtime().isa),
+      continuation_(settings_for(request, index), prompt_.tokens, model.context, model.decoder.runtime().isa),
       text_(model.tokenizer, /*continues_text=*/!request.is_chat),
       stops_(request.stops) {}
 
@@ -72,44 +71,32 @@ Delta Completion::echo() {
   return delta;
 }
 
-size_t Completion::contenders() const {
-  const bool needs_all = request_.logprobs || is_penalized() || !request_.biases.empty();
-  return needs_all ? 0 : request_.sampling.contenders();
-}
-
 std::optional<Token> Completion::choose(std::span<float> logits) {
   thread_local std::vector<float> untouched;
   if (request_.logprobs) untouched.assign(logits.begin(), logits.end());
-  const Token token = sample(logits);
+  const Token token = continuation_.choose(logits);
+  const bool is_end = continuation_.is_end(token);
+  const std::optional<Finish> finish = continuation_.finish();
 
-  Delta delta;
-  const bool is_end = !request_.ignore_eos && std::ranges::count(model_.end_tokens, token) > 0;
-  std::string piece;
-  if (!is_end) {
-    piece = text_.push(token);
-    delta.generated = 1;
-    if (request_.logprobs) delta.scores.emplace_back(score(token, untouched)).offset = characters_;
-    characters_ += count_characters(piece);
+  Delta delta{.generated = is_end ? 0U : 1U};
+  // Scorers count on a logprob for whatever follows their prompt. A message's logprobs spell its content.
+  if (request_.logprobs && !(is_end && request_.is_chat)) {
+    delta.scores.emplace_back(score(token, untouched)).offset = characters_;
   }
-  const bool is_last = is_end || --remaining_ == 0;
-  if (is_last) piece += text_.finish();
+  const std::string piece = is_end ? "" : text_.push(token);
+  characters_ += count_characters(piece);
   delta.text = stops_.push(piece);
-  if (is_last) delta.text += stops_.finish();
-  if (is_last || stops_.found()) delta.finish_reason = is_end || stops_.found() ? "stop" : "length";
+  if (model_.tokenizer.is_special(token)) delta.text += stops_.push_unseen(model_.tokenizer.bytes_of(token));
+  if (finish) {
+    delta.text += stops_.push(text_.finish());
+    delta.text += stops_.finish();
+  }
+  if (finish || stops_.found())
+    delta.finish_reason = finish == Finish::EndToken || stops_.found() ? "stop" : "length";
 
   const bool goes_on = delta.finish_reason == nullptr;
   emit_(std::move(delta));
   return goes_on ? std::optional(token) : std::nullopt;
-}
-
-Token Completion::sample(std::span<float> logits) {
-  for (const auto& [token, bias] : request_.biases) logits[token] += bias;
-  for (const auto& [token, penalty] : penalties_) logits[token] -= penalty;
-  const Token token = sampler_.choose(logits);
-  if (is_penalized()) {
-    penalties_.try_emplace(token, request_.presence_penalty).first->second += request_.frequency_penalty;
-  }
-  return token;
 }
 
 ScoredToken Completion::score(Token token, std::span<const float> logits) const {

@@ -2,9 +2,9 @@
 
 #include <functional>
 #include <string>
-#include <unordered_map>
 #include <vector>
 
+#include "jobs/continuation.h"
 #include "server/completion_request.h"
 #include "server/scheduler.h"
 #include "server/stop_strings.h"
@@ -40,13 +40,11 @@ class Completion final : public Task {
 
   std::span<const Token> prompt() const override { return prompt_.tokens; }
   void read(size_t first, ConstFloats hidden) override;
-  bool generates() const override { return remaining_ > 0; }
-  size_t contenders() const override;
+  bool generates() const override { return !continuation_.finish(); }
+  size_t contenders() const override { return request_.logprobs ? 0 : continuation_.contenders(); }
   std::optional<Token> choose(std::span<float> logits) override;
 
  private:
-  bool is_penalized() const { return request_.presence_penalty != 0 || request_.frequency_penalty != 0; }
-  Token sample(std::span<float> logits);
   ScoredToken score(Token token, std::span<const float> logits) const;
   void score_prompt(size_t first, ConstFloats hidden);
   Delta echo();
@@ -55,11 +53,9 @@ class Completion final : public Task {
   const CompletionRequest& request_;
   const Prompt& prompt_;
   std::function<void(Delta)> emit_;
-  size_t remaining_;
-  Sampler sampler_;
+  Continuation continuation_;
   TextStream text_;
   StopStrings stops_;
-  std::unordered_map<Token, float> penalties_;
   std::vector<ScoredToken> prompt_scores_;
   size_t characters_ = 0;
 };

@@ -25,14 +25,10 @@ constexpr NeutralValue kNeutralValues[] = {
     {"modalities", R"(["text"])"},
     {"parallel_tool_calls", "false"},
     {"parallel_tool_calls", "true"},
-    {"repetition_penalty", "1"},
     {"response_format", R"({"type":"text"})"},
     {"service_tier", R"("auto")"},
     {"service_tier", R"("default")"},
-    {"store", "false"},
     {"suffix", R"("")"},
-    {"tool_choice", R"("none")"},
-    {"tool_choice", R"("auto")"},
     {"tools", "[]"},
     {"verbosity", R"("medium")"},
 };
@@ -64,39 +60,60 @@ std::vector<std::string> read_stops(Parameters& parameters) {
   return stops;
 }
 
-std::vector<std::pair<Token, float>> read_biases(Parameters& parameters, size_t vocabulary_size) {
+void add_biases(Parameters& parameters, size_t vocabulary_size, std::vector<SequenceBias>& biases) {
   constexpr double kMaxBias = 100;
   const std::optional<JsonView> value = parameters.take("logit_bias");
-  if (!value) return {};
+  if (!value) return;
   const std::string complaint =
       fmt::format("must map token ids below {0} to numbers from -{1} to {1}", vocabulary_size, kMaxBias);
   if (!value->is_object()) parameters.refuse("logit_bias", complaint);
-  std::vector<std::pair<Token, float>> biases;
   for (const auto& [key, bias] : value->members()) {
     const int64_t id = parse_integer(key).value_or(-1);
     const bool fits = id >= 0 && std::cmp_less(id, vocabulary_size) && bias.is_number() &&
                       std::abs(bias.number()) <= kMaxBias;
     if (!fits) parameters.refuse("logit_bias", complaint);
-    biases.emplace_back(static_cast<Token>(id), static_cast<float>(bias.number()));
+    biases.push_back({{static_cast<Token>(id)}, static_cast<float>(bias.number())});
   }
-  return biases;
+}
+
+GenerationSettings read_generation(Parameters& parameters, const ServedModel& model) {
+  if (!model.generation)
+    parameters.refuse("model", "gives no text: " + model.why_no_text, "unsupported_model");
+  GenerationSettings settings = *model.generation;
+  settings.sampling = read_sampling(parameters, settings.sampling);
+  if (parameters.boolean("ignore_eos")) {
+    settings.end_tokens.clear();
+    settings.stop_strings.clear();
+  }
+  LogitRules& rules = settings.rules;
+  rules.repetition_penalty =
+      parameters
+          .number("repetition_penalty", LogitRules::kMinRepetitionPenalty, LogitRules::kMaxRepetitionPenalty)
+          .value_or(rules.repetition_penalty);
+  rules.presence_penalty = parameters.number("presence_penalty", -2, 2).value_or(0);
+  rules.frequency_penalty = parameters.number("frequency_penalty", -2, 2).value_or(0);
+  add_biases(parameters, model.vocabulary_size, rules.biases);
+  return settings;
+}
+
+/// A tool that may not be called asks for nothing, and the model is not told of it.
+void pass_over_idle_tools(Parameters& parameters) {
+  const std::optional<JsonView> choice = parameters.take("tool_choice");
+  if (!choice || choice->value() == "auto") return;
+  if (choice->value() != "none")
+    parameters.refuse("tool_choice", R"(is supported only as "none" or "auto")", "unsupported_value");
+  parameters.take("tools");
 }
 
 /// What the two routes have in common.
 CompletionRequest read_shared(Parameters& parameters, const ServedModel& model) {
-  if (!model.decoder.has_head()) {
-    parameters.refuse("model", "is a bare decoder, which gives no text; use /v1/embeddings",
-                      "unsupported_model");
-  }
   CompletionRequest request{
       .choices_per_prompt = static_cast<size_t>(parameters.integer("n", 1, kMaxChoices).value_or(1)),
+      .generation = read_generation(parameters, model),
       .stops = read_stops(parameters),
-      .ignore_eos = parameters.boolean("ignore_eos"),
-      .sampling = read_sampling(parameters, model.sampling),
-      .presence_penalty = parameters.number("presence_penalty", -2, 2).value_or(0),
-      .frequency_penalty = parameters.number("frequency_penalty", -2, 2).value_or(0),
-      .biases = read_biases(parameters, model.vocabulary_size),
       .stream = parameters.boolean("stream")};
+  pass_over_idle_tools(parameters);
+  parameters.boolean("store");  // it changes nothing in the answer, and there is no route to fetch one from
   if (std::optional<Parameters> options = parameters.object("stream_options")) {
     if (!request.stream) parameters.refuse("stream_options", "needs 'stream' to be true");
     request.include_usage = options->boolean("include_usage");
@@ -142,18 +159,50 @@ JsonView read_messages(Parameters& parameters, const ServedModel& model) {
   return JsonView::parse(text, "messages");
 }
 
+JsonView read_variables(Parameters& parameters) {
+  const std::optional<JsonView> given = parameters.take("chat_template_kwargs");
+  if (given && !given->is_object()) parameters.refuse("chat_template_kwargs", "must be an object");
+  Json variables = given ? given->value() : Json::object();
+  if (const auto effort = parameters.text("reasoning_effort")) variables.emplace("reasoning_effort", *effort);
+  return JsonView::parse(dump_json(variables, -1), "chat_template_kwargs");
+}
+
+/// About what one token adds to an answer's JSON.
+size_t bytes_per_token(const CompletionRequest& request) {
+  constexpr size_t kTextBytes = 8;
+  constexpr size_t kLogprobBytes = 80;
+  return kTextBytes + (request.logprobs ? (1 + *request.logprobs) * kLogprobBytes : 0);
+}
+
+/// An answer ends where the context does. A stream waits for its reader, so only its echo is ever held.
+void require_room(const Parameters& parameters, std::string_view name, const CompletionRequest& request,
+                  const ServedModel& model) {
+  size_t held = 0;
+  for (const Prompt& prompt : request.prompts) {
+    const size_t length = prompt.tokens.size();
+    parameters.require_room(name, prompt, request.generation.max_tokens == 0 ? 0 : 1, model);
+    const size_t generated = std::min(request.generation.max_tokens_after(length), model.context - length);
+    held += (request.echo ? length : 0) + (request.stream ? 0 : generated);
+  }
+  parameters.require_small_answer("max_tokens", held * request.choices_per_prompt * bytes_per_token(request),
+                                  "ask for fewer tokens, choices or logprobs, or for a stream", model);
+}
+
 }  // namespace
 
 CompletionRequest read_text_request(Parameters& parameters, const ServedModel& model) {
-  constexpr int64_t kDefaultTokens = 16;
+  constexpr size_t kDefaultTokens = 16;
   CompletionRequest request = read_shared(parameters, model);
-  request.max_tokens = parameters.integer("max_tokens", 0, kMaxCount).value_or(kDefaultTokens);
+  request.generation.limit_tokens(parameters.integer("max_tokens", 0, kMaxCount), kDefaultTokens);
   request.logprobs = parameters.integer("logprobs", 0, kMaxLogprobs);
   request.echo = parameters.boolean("echo");
-  request.prompts = parameters.prompts("prompt", model, kMaxChoices / request.choices_per_prompt);
+  request.prompts = parameters.prompts(
+      "prompt", model, kMaxChoices / request.choices_per_prompt, [&](const std::string& text) {
+        parameters.require_plausible_size("prompt", text.size(), model);
+        return model.tokenizer.encode(text, Tokenizer::Specials::Add, "prompt");
+      });
   parameters.refuse_the_rest(kNeutralValues);
-  for (const Prompt& prompt : request.prompts)
-    parameters.require_room("prompt", prompt, *request.max_tokens, model);
+  require_room(parameters, "prompt", request, model);
   return request;
 }
 
@@ -162,19 +211,21 @@ CompletionRequest read_chat_request(Parameters& parameters, const ServedModel& m
   if (!model.chat_template)
     parameters.refuse("model", "cannot chat: " + model.why_no_chat, "unsupported_model");
   request.is_chat = true;
-  request.max_tokens = parameters.integer("max_tokens", 1, kMaxCount);
-  if (const auto newer = parameters.integer("max_completion_tokens", 1, kMaxCount))
-    request.max_tokens = *newer;
   const int64_t likeliest = parameters.integer("top_logprobs", 0, kMaxLogprobs).value_or(0);
   if (parameters.boolean("logprobs")) request.logprobs = likeliest;
   if (likeliest > 0 && !request.logprobs) parameters.refuse("top_logprobs", "needs 'logprobs' to be true");
 
+  std::optional<size_t> asked = parameters.integer("max_tokens", 1, kMaxCount);
+  if (const auto newer = parameters.integer("max_completion_tokens", 1, kMaxCount)) asked = *newer;
+  const size_t fitting = model.answer_bytes / (request.choices_per_prompt * bytes_per_token(request));
+  request.generation.limit_tokens(asked, request.stream ? model.context : std::max<size_t>(fitting, 1));
+
   const JsonView messages = read_messages(parameters, model);
-  const std::optional<JsonView> variables = parameters.take("chat_template_kwargs");
-  if (variables && !variables->is_object()) parameters.refuse("chat_template_kwargs", "must be an object");
+  const JsonView variables = read_variables(parameters);
   parameters.refuse_the_rest(kNeutralValues);
-  request.prompts.push_back({model.chat_template->encode(model.tokenizer, messages, variables)});
-  parameters.require_room("messages", request.prompts.front(), request.max_tokens.value_or(1), model);
+  request.prompts.push_back(
+      {model.chat_template->encode(model.tokenizer, messages, variables, model.special_tokens)});
+  require_room(parameters, "messages", request, model);
   return request;
 }
 

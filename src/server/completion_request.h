@@ -2,7 +2,6 @@
 
 #include <optional>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "server/parameters.h"
@@ -14,15 +13,9 @@ struct CompletionRequest {
   bool is_chat = false;
   std::vector<Prompt> prompts;
   size_t choices_per_prompt = 1;
-  /// If unset, until the context is full.
-  std::optional<size_t> max_tokens;
+  /// The model's own settings, overruled by the request's.
+  GenerationSettings generation;
   std::vector<std::string> stops;
-  bool ignore_eos = false;
-
-  Sampling sampling;
-  float presence_penalty = 0;
-  float frequency_penalty = 0;
-  std::vector<std::pair<Token, float>> biases;
 
   /// If set, each token is reported with its log probability, and this many of the likeliest.
   std::optional<size_t> logprobs;

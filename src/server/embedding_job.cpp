@@ -5,6 +5,7 @@
 #include <openssl/evp.h>
 
 #include "base/arithmetic.h"
+#include "base/strings.h"
 #include "server/api_job.h"
 
 namespace bitfold::server {
@@ -22,10 +23,18 @@ std::string to_base64(std::span<const float> vector) {
 
 std::string to_list(std::span<const float> vector) { return fmt::format("[{}]", fmt::join(vector, ",")); }
 
+const std::string& chosen_prompt(Parameters& parameters, const EmbeddingInput& input) {
+  const std::optional<std::string> name = parameters.text("prompt_name");
+  if (!name) return input.default_prompt();
+  if (input.prompts().contains(*name)) return input.prompts().at(*name);
+  std::vector<std::string> names;
+  for (const auto& entry : input.prompts()) names.push_back(entry.first);
+  parameters.refuse("prompt_name", "must be one of " + join(names));
+}
+
 class EmbeddingTask final : public Task {
  public:
-  EmbeddingTask(std::span<const Token> tokens, Pooler pooler,
-                std::function<void(std::span<const float>)> emit)
+  EmbeddingTask(std::span<const Token> tokens, Pooler pooler, std::function<void(std::vector<float>)> emit)
       : tokens_(tokens), pooler_(std::move(pooler)), emit_(std::move(emit)) {}
 
   std::span<const Token> prompt() const override { return tokens_; }
@@ -38,36 +47,40 @@ class EmbeddingTask final : public Task {
  private:
   std::span<const Token> tokens_;
   Pooler pooler_;
-  std::function<void(std::span<const float>)> emit_;
+  std::function<void(std::vector<float>)> emit_;
 };
 
 class EmbeddingJob final : public ApiJob {
  public:
   EmbeddingJob(Parameters& parameters, Context context) : ApiJob(std::move(context)) {
-    if (!model().pooling) {
+    if (!model().embedder) {
       parameters.refuse("model", "gives no embeddings: " + model().why_no_embeddings, "unsupported_model");
     }
-    const auto width = static_cast<int64_t>(model().decoder.config().hidden);
-    dimensions_ = parameters.integer("dimensions", 1, width).value_or(width);
+    dimensions_ = parameters.integer("dimensions", 1, static_cast<int64_t>(modules().width()));
     const std::string format = parameters.text("encoding_format").value_or("float");
     if (format != "float" && format != "base64")
       parameters.refuse("encoding_format", "must be float or base64");
     encode_ = format == "float" ? to_list : to_base64;
-    inputs_ = parameters.prompts("input", model(), kMaxInputs);
+    read_inputs(parameters);
     parameters.refuse_the_rest();
-    for (const Prompt& input : inputs_) parameters.require_room("input", input, 0, model());
+    constexpr size_t kBytesPerNumber = 14;  // "-0.0123456789,"
+    parameters.require_small_answer(
+        "input", inputs_.size() * dimensions_.value_or(modules().width()) * kBytesPerNumber,
+        "send fewer at once", model());
     items_.resize(inputs_.size());
   }
 
   size_t task_count() const override { return inputs_.size(); }
 
   std::unique_ptr<Task> start(size_t index) override {
-    const auto keep = [this, index](std::span<const float> vector) {
+    const auto keep = [this, index](std::vector<float> pooled) {
+      const std::vector<float> vector = modules().finish(std::move(pooled), dimensions_);
       items_[index] =
           fmt::format(R"({{"object":"embedding","index":{},"embedding":{}}})", index, encode_(vector));
     };
-    return std::make_unique<EmbeddingTask>(inputs_[index].tokens, Pooler(*model().pooling, dimensions_),
-                                           keep);
+    const Prompt& input = inputs_[index];
+    Pooler pooler(modules().pooling().modes, model().decoder.config().hidden, input.text ? unpooled_ : 0);
+    return std::make_unique<EmbeddingTask>(input.tokens, std::move(pooler), keep);
   }
 
   void finish() override {
@@ -79,8 +92,27 @@ class EmbeddingJob final : public ApiJob {
   }
 
  private:
+  const EmbeddingModules& modules() const { return model().embedder->modules; }
+
+  void read_inputs(Parameters& parameters) {
+    const EmbeddingInput& preparation = model().embedder->input;
+    const std::string& prompt = chosen_prompt(parameters, preparation);
+    if (!modules().pooling().includes_prompt) unpooled_ = preparation.length_of(prompt);
+    inputs_ = parameters.prompts("input", model(), kMaxInputs, [&](const std::string& text) {
+      if (preparation.max_tokens() > model().context)
+        parameters.require_plausible_size("input", text.size(), model());
+      std::vector<Token> tokens = preparation.encode(prompt, text);
+      if (unpooled_ > 0 && tokens.size() <= unpooled_)
+        parameters.refuse("input", "has no tokens after its prompt");
+      return tokens;
+    });
+    for (const Prompt& input : inputs_) parameters.require_room("input", input, 0, model());
+  }
+
   std::vector<Prompt> inputs_;
-  size_t dimensions_;
+  /// The first tokens of each text that pooling leaves out.
+  size_t unpooled_ = 0;
+  std::optional<size_t> dimensions_;
   std::string (*encode_)(std::span<const float>);
   std::vector<std::string> items_;
 };

@@ -67,6 +67,15 @@ class Connection final : public HttpConnection, public std::enable_shared_from_t
     if (state_ == State::Idle) close();
   }
 
+  void cut_short() override {
+    if (state_ != State::Serving) return;
+    reply_->abandoned = true;
+    guarded([&] {
+      const HttpResponse response = service_.refusal(503, "the server is stopping");
+      return is_streaming_ ? stream("data: " + response.json + "\n\n", /*last=*/true) : respond(response);
+    });
+  }
+
  private:
   enum class State {
     Idle,
@@ -136,6 +145,7 @@ class Connection final : public HttpConnection, public std::enable_shared_from_t
     parser_->header_limit(kHeaderBytes);
     parser_->body_limit(limits_.body_bytes);
     is_head_ = is_streaming_ = false;
+    common_headers_.clear();
     restart_clock();
     if (!input_.empty()) parse();
   }
@@ -147,8 +157,10 @@ class Connection final : public HttpConnection, public std::enable_shared_from_t
       error_code error;
       input_.erase(0, parser_->put(asio::buffer(input_), error));
       if (error == http::error::need_more && input_.size() <= kHeaderBytes) return;
+      // A body is found too large as its header ends, and a page must be able to read that refusal too.
+      if (!had_header && (parser_->is_header_done() || error == http::error::body_limit)) note_header();
       if (error) return respond(refusal_for(error));
-      if (!had_header && parser_->is_header_done()) on_header();
+      if (!had_header && parser_->is_header_done()) screen();
     }
     if (state_ != State::Receiving || !parser_->is_done()) return;
     state_ = State::Serving;
@@ -168,24 +180,32 @@ class Connection final : public HttpConnection, public std::enable_shared_from_t
     return service_.refusal(400, fmt::format("the request is not valid HTTP ({})", error.message()));
   }
 
-  void on_header() {
+  void note_header() {
     const auto& header = parser_->get();
     is_head_ = header.method() == http::verb::head;
     // HTTP/1.0 has no chunks, so there a stream ends with its connection.
     is_chunked_ = header.version() > 10;
     closing_ = closing_ || !is_chunked_ || !parser_->keep_alive();
-    request_ = {is_head_ ? "GET" : std::string(header.method_string()), path_of(standard(header.target())),
-                std::string(header[http::field::authorization]), ""};
-    if (const auto refusal = service_.screen(request_)) return respond(*refusal);
-    if (boost::beast::iequals(header[http::field::expect], "100-continue")) {
+    request_ = {is_head_ ? "GET" : std::string(header.method_string()),
+                path_of(standard(header.target())),
+                std::string(header[http::field::authorization]),
+                std::string(header[http::field::host]),
+                std::string(header[http::field::origin]),
+                std::string(header[http::field::access_control_request_headers])};
+    common_headers_ = service_.headers_for(request_);
+  }
+
+  void screen() {
+    if (const auto response = service_.screen(request_)) return respond(*response);
+    if (boost::beast::iequals(parser_->get()[http::field::expect], "100-continue")) {
       write("HTTP/1.1 100 Continue\r\n\r\n");
     }
   }
 
   std::string head_of(int status, std::string_view type, std::string_view headers) const {
-    return fmt::format("HTTP/1.1 {} {}\r\nContent-Type: {}\r\n{}{}\r\n", status,
+    return fmt::format("HTTP/1.1 {} {}\r\nContent-Type: {}\r\n{}{}{}\r\n", status,
                        standard(http::obsolete_reason(http::int_to_status(status))), type, headers,
-                       closing_ ? "Connection: close\r\n" : "");
+                       common_headers_, closing_ ? "Connection: close\r\n" : "");
   }
 
   void respond(const HttpResponse& response) {
@@ -263,6 +283,7 @@ class Connection final : public HttpConnection, public std::enable_shared_from_t
   std::string input_;
   std::optional<http::request_parser<http::string_body>> parser_;
   HttpRequest request_;
+  std::string common_headers_;
   bool is_head_ = false;
   bool is_chunked_ = true;
 

@@ -23,6 +23,8 @@ class HttpConnection {
   virtual Clock::time_point deadline() const = 0;
   virtual void close() = 0;
   virtual void close_when_idle() = 0;
+  /// Tells a client that is waiting that it will get no more.
+  virtual void cut_short() = 0;
 };
 
 /// Reads requests from `socket`, and answers them, on the thread that runs `io`.

@@ -20,7 +20,7 @@ using asio::ip::tcp;
 using boost::system::error_code;
 using Clock = HttpConnection::Clock;
 
-constexpr auto kSweepInterval = std::chrono::milliseconds(250);
+constexpr auto kSweepInterval = std::chrono::milliseconds(200);
 
 }  // namespace
 
@@ -38,8 +38,7 @@ class HttpServer::Listener {
     asio::signal_set signals(io_, SIGINT, SIGTERM);
     signals.async_wait([&](error_code /*error*/, int /*signal*/) {
       signals.clear();
-      acceptor_.close();
-      for (const auto& connection : connections_) connection->close_when_idle();
+      stop_after(limits_.grace);
     });
     on_ready();
     sweep();
@@ -47,6 +46,12 @@ class HttpServer::Listener {
   }
 
  private:
+  void stop_after(Clock::duration grace) {
+    end_ = std::min(end_, Clock::now() + grace);
+    acceptor_.close();
+    for (const auto& connection : connections_) connection->close_when_idle();
+  }
+
   void accept() {
     accepting_ = true;
     acceptor_.async_accept([this](error_code error, tcp::socket socket) {
@@ -71,11 +76,16 @@ class HttpServer::Listener {
   }
 
   void sweep() {
+    if (service_->is_broken()) stop_after(kSweepInterval);  // time for its own errors to go out
     for (const auto& connection : connections_) {
-      if (connection->deadline() < Clock::now()) connection->close();
+      if (has_cut_short_ || connection->deadline() < Clock::now()) connection->close();
+    }
+    has_cut_short_ = end_ <= Clock::now();
+    for (const auto& connection : connections_) {
+      if (has_cut_short_) connection->cut_short();
     }
     forget_closed();
-    if (!acceptor_.is_open() && connections_.empty()) return;
+    if (!acceptor_.is_open() && connections_.empty()) return io_.stop();
     if (acceptor_.is_open() && !accepting_) accept();
     timer_.expires_after(kSweepInterval);
     timer_.async_wait([this](error_code /*error*/) { sweep(); });
@@ -88,6 +98,9 @@ class HttpServer::Listener {
   tcp::endpoint endpoint_;
   asio::steady_timer timer_{io_};
   bool accepting_ = false;
+  /// When the requests in hand are cut short. Their clients have until the next sweep to hear of it.
+  Clock::time_point end_ = Clock::time_point::max();
+  bool has_cut_short_ = false;
   std::vector<std::shared_ptr<HttpConnection>> connections_;
 };
 

@@ -14,7 +14,10 @@ struct HttpRequest {
   std::string method;  ///< HEAD arrives as GET
   std::string path;    ///< without the query, and percent-decoded
   std::string authorization;
-  std::string body;
+  std::string host;
+  std::string origin;
+  std::string intended_headers;  ///< those that a CORS preflight asks about
+  std::string body{};
 };
 
 struct HttpResponse {
@@ -43,11 +46,15 @@ class HttpService {
  public:
   virtual ~HttpService() = default;
 
-  /// Sees a request before its body is read, and may refuse it.
+  /// Headers for any response to this request, each ending in CRLF.
+  virtual std::string headers_for(const HttpRequest& head) const = 0;
+  /// Sees a request before its body is read, and may answer it at once.
   virtual std::optional<HttpResponse> screen(const HttpRequest& head) = 0;
   virtual void serve(HttpRequest request, std::shared_ptr<Reply> reply) = 0;
-  /// The response to a request that is too large, or is not HTTP.
+  /// The response to a request that is too large, is not HTTP, or is cut short when the server stops.
   virtual HttpResponse refusal(int status, std::string_view message) = 0;
+  /// It can never serve again, so the server should stop.
+  virtual bool is_broken() const = 0;
 };
 
 struct HttpLimits {
@@ -56,6 +63,8 @@ struct HttpLimits {
   size_t connections;
   /// How long a client may idle, take to send a request, or leave its answer unread.
   std::chrono::seconds patience;
+  /// How long the requests in hand may go on after a signal.
+  std::chrono::seconds grace;
 };
 
 /// HTTP/1.1 on one thread. It must outlive its replies.
@@ -69,8 +78,9 @@ class HttpServer {
   std::string url() const;
   bool is_loopback() const;
 
-  /// Serves until SIGTERM or SIGINT, then stops listening, and returns when the requests in hand are
-  /// answered. A second signal has its usual effect. `on_ready` is called once the first would be caught.
+  /// Serves until SIGTERM or SIGINT, or until the service is broken. It then stops listening, and returns
+  /// when the requests in hand are answered or cut short. A second signal has its usual effect. `on_ready` is
+  /// called once the first would be caught.
   void run(HttpService& service, FunctionRef<void()> on_ready);
 
  private:

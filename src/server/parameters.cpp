@@ -33,6 +33,11 @@ std::string ApiError::json() const {
       {{"error", {{"message", what()}, {"type", type}, {"param", or_null(param)}, {"code", or_null(code)}}}});
 }
 
+ApiError server_failure(const ServedModel& model, std::string_view message) {
+  const std::string cause = model.without_path(message);
+  return {500, contains(cause, "/") ? "the request failed; see the server's log" : cause};
+}
+
 Parameters Parameters::parse(std::string_view body) {
   try {
     JsonView object = JsonView::parse(body, "the body");
@@ -91,22 +96,21 @@ std::optional<Parameters> Parameters::object(std::string_view name) {
   return Parameters(*value, fmt::format("{}{}.", prefix_, name));
 }
 
-std::vector<Prompt> Parameters::prompts(std::string_view name, const ServedModel& model, size_t most) {
+std::vector<Prompt> Parameters::prompts(std::string_view name, const ServedModel& model, size_t most,
+                                        Encode encode) {
   const JsonView value = require(name);
   const bool is_list = value.is_array() && !value.value().empty() && !value.value().front().is_number();
-  if (!is_list) return {prompt(name, value, model)};
+  if (!is_list) return {prompt(name, value, model, encode)};
   if (value.value().size() > most) refuse(name, fmt::format("may have at most {} items", most));
   std::vector<Prompt> prompts;
   prompts.reserve(value.value().size());
-  for (const JsonView& item : value.items()) prompts.push_back(prompt(name, item, model));
+  for (const JsonView& item : value.items()) prompts.push_back(prompt(name, item, model, encode));
   return prompts;
 }
 
-Prompt Parameters::prompt(std::string_view name, const JsonView& value, const ServedModel& model) const {
-  if (value.is_string()) {
-    require_plausible_size(name, value.string().size(), model);
-    return {model.tokenizer.encode(value.string(), Tokenizer::Specials::Add, name), value.string()};
-  }
+Prompt Parameters::prompt(std::string_view name, const JsonView& value, const ServedModel& model,
+                          Encode encode) const {
+  if (value.is_string()) return {encode(value.string()), value.string()};
   if (!value.is_array()) refuse(name, "must be a string, a list of token ids, or a list of those");
   const auto last = static_cast<int64_t>(model.decoder.vocabulary_size()) - 1;
   Prompt prompt;
@@ -121,7 +125,7 @@ Prompt Parameters::prompt(std::string_view name, const JsonView& value, const Se
 void Parameters::require_plausible_size(std::string_view name, size_t bytes, const ServedModel& model) const {
   constexpr size_t kBytesPerToken = 64;  // prose has about four
   if (bytes / kBytesPerToken <= model.context) return;
-  refuse_as_too_long(name, fmt::format("has {} bytes", bytes), model);
+  refuse_as_too_long(name, fmt::format("your {} resulted in {} bytes", name, bytes), model);
 }
 
 void Parameters::require_room(std::string_view name, const Prompt& prompt, size_t new_tokens,
@@ -129,17 +133,34 @@ void Parameters::require_room(std::string_view name, const Prompt& prompt, size_
   if (prompt.tokens.empty()) refuse(name, "has no tokens");
   model.decoder.embedding().require_known(prompt.tokens);
   if (prompt.tokens.size() + new_tokens <= model.context) return;
-  const std::string more = new_tokens > 0 ? fmt::format(", with {} to generate", new_tokens) : "";
-  refuse_as_too_long(name, fmt::format("has {} tokens{}", prompt.tokens.size(), more), model);
+  const size_t length = prompt.tokens.size();
+  refuse_as_too_long(name,
+                     length > model.context
+                         ? fmt::format("your {} resulted in {} tokens", name, length)
+                         : fmt::format("you requested {} tokens ({} in the {}, {} in the completion)",
+                                       length + new_tokens, length, name, new_tokens),
+                     model);
 }
 
-void Parameters::refuse_as_too_long(std::string_view name, std::string_view size,
+// In OpenAI's words, which clients match on.
+void Parameters::refuse_as_too_long(std::string_view name, std::string_view excess,
                                     const ServedModel& model) const {
-  const char* other_fix = model.context < model.decoder.context() ? ", or serve with a larger --context" : "";
+  const char* other_fix = model.context < model.decoder.context() ? " Or serve with a larger --context." : "";
+  throw ApiError(400,
+                 fmt::format("This model's maximum context length is {} tokens. However, {}. "
+                             "Please reduce the length of the {}.{}",
+                             model.context, excess, name, other_fix),
+                 "context_length_exceeded", std::string(name));
+}
+
+void Parameters::require_small_answer(std::string_view name, size_t bytes, std::string_view fix,
+                                      const ServedModel& model) const {
+  if (bytes <= model.answer_bytes) return;
   refuse(name,
-         fmt::format("{}, but the maximum context length is {} tokens; ask for less{}", size, model.context,
-                     other_fix),
-         "context_length_exceeded");
+         fmt::format(
+             "allows an answer of about {}, and the limit is {}; {}, or serve with a larger --max-answer",
+             format_bytes(bytes), format_bytes(model.answer_bytes), fix),
+         "answer_too_large");
 }
 
 void Parameters::refuse_the_rest(std::span<const NeutralValue> neutral) const {

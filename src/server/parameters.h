@@ -28,6 +28,9 @@ struct ApiError : std::runtime_error {
   std::string param;
 };
 
+/// A 500. It gives the cause only if that can be told without a path.
+ApiError server_failure(const ServedModel& model, std::string_view message);
+
 struct Prompt {
   std::vector<Token> tokens;
   std::optional<std::string> text{};  ///< unless it was given as ids
@@ -53,14 +56,18 @@ class Parameters {
   std::optional<float> number(std::string_view name, double lowest, double highest);
   std::optional<std::string> text(std::string_view name);
   std::optional<Parameters> object(std::string_view name);
-  /// A text, a list of ids, or a list of at most `most` of those.
-  std::vector<Prompt> prompts(std::string_view name, const ServedModel& model, size_t most);
+  /// A text, a list of ids, or a list of at most `most` of those. `encode` tokenizes a text.
+  using Encode = FunctionRef<std::vector<Token>(const std::string&)>;
+  std::vector<Prompt> prompts(std::string_view name, const ServedModel& model, size_t most, Encode encode);
 
   /// Refuses, without the cost of tokenizing it, a text that is far too long for the context.
   void require_plausible_size(std::string_view name, size_t bytes, const ServedModel& model) const;
   /// Refuses a prompt that is empty, or that the context cannot hold along with `new_tokens` more.
   void require_room(std::string_view name, const Prompt& prompt, size_t new_tokens,
                     const ServedModel& model) const;
+  /// Refuses an answer that the server would have to hold about `bytes` of, if that is too much.
+  void require_small_answer(std::string_view name, size_t bytes, std::string_view fix,
+                            const ServedModel& model) const;
   /// Refuses every parameter that was not read, unless its value is among the neutral ones.
   void refuse_the_rest(std::span<const NeutralValue> neutral = {}) const;
 
@@ -71,8 +78,8 @@ class Parameters {
  private:
   Parameters(JsonView object, std::string prefix) : object_(std::move(object)), prefix_(std::move(prefix)) {}
 
-  Prompt prompt(std::string_view name, const JsonView& value, const ServedModel& model) const;
-  [[noreturn]] void refuse_as_too_long(std::string_view name, std::string_view size,
+  Prompt prompt(std::string_view name, const JsonView& value, const ServedModel& model, Encode encode) const;
+  [[noreturn]] void refuse_as_too_long(std::string_view name, std::string_view excess,
                                        const ServedModel& model) const;
 
   JsonView object_;

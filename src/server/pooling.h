@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "base/file.h"
+#include "base/json_view.h"
 #include "base/matrix.h"
 
 namespace bitfold::server {
@@ -11,27 +11,29 @@ namespace bitfold::server {
 struct Pooling {
   enum class Mode { First, Last, Max, Mean, MeanOverRoot, WeightedMean };
 
-  static bool is_in(const fs::path& folder);
-  /// From the files that sentence-transformers keeps in a checkpoint; without them, the defaults below.
-  static Pooling read(const fs::path& folder);
+  /// From the config of sentence-transformers' module of that name.
+  static Pooling read(const JsonView& config);
 
-  Mode mode = Mode::Last;
-  bool normalizes = true;
+  /// The vector is one part for each.
+  std::vector<Mode> modes{Mode::Last};
+  bool includes_prompt = true;
 };
 
 /// Pools one text, whose states arrive in order.
 class Pooler {
  public:
-  /// Keeps the first `dimensions` of each state.
-  Pooler(const Pooling& pooling, size_t dimensions) : pooling_(pooling), pooled_(dimensions) {}
+  /// Passes over the first `skipped` states.
+  Pooler(std::vector<Pooling::Mode> modes, size_t width, size_t skipped)
+      : modes_(std::move(modes)), pooled_(modes_.size() * width), skipped_(skipped) {}
 
   void add(ConstFloats hidden);
   std::vector<float> result() const;
 
  private:
-  Pooling pooling_;
+  std::vector<Pooling::Mode> modes_;
   std::vector<double> pooled_;
-  size_t tokens_ = 0;
+  size_t skipped_;
+  size_t seen_ = 0;
 };
 
 }  // namespace bitfold::server

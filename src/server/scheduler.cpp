@@ -2,29 +2,12 @@
 
 #include <algorithm>
 #include <chrono>
+#include <utility>
 
 #include "base/arithmetic.h"
+#include "base/file_watch.h"
 
 namespace bitfold::server {
-namespace {
-
-/// Returns why `work` threw, if it did.
-std::optional<std::string> failure_of(FunctionRef<void()> work) {
-  try {
-    work();
-    return std::nullopt;
-  } catch (const std::bad_alloc&) {
-    return "out of memory";
-  } catch (const std::exception& error) {
-    return error.what();
-  }
-}
-
-void attempt(std::optional<std::string>& failure, FunctionRef<void()> work) {
-  if (!failure) failure = failure_of(work);
-}
-
-}  // namespace
 
 Scheduler::Scheduler(Decoder& decoder, size_t vocabulary_size, const SchedulerLimits& limits)
     : decoder_(decoder),
@@ -55,6 +38,30 @@ void Scheduler::submit(Ticket ticket, std::unique_ptr<Job> job) {
     arrivals_.push_back({std::move(ticket), std::move(job)});
   }
   wake_.notify_one();
+}
+
+std::exception_ptr Scheduler::breakdown() const {
+  const std::scoped_lock lock(mutex_);
+  return breakdown_;
+}
+
+std::optional<std::string> Scheduler::failure_of(FunctionRef<void()> work) {
+  try {
+    work();
+    return std::nullopt;
+  } catch (const FileChanged& error) {
+    const std::scoped_lock lock(mutex_);
+    breakdown_ = std::make_exception_ptr(error);
+    return error.what();
+  } catch (const std::bad_alloc&) {
+    return "out of memory";
+  } catch (const std::exception& error) {
+    return error.what();
+  }
+}
+
+void Scheduler::attempt(std::optional<std::string>& failure, FunctionRef<void()> work) {
+  if (!failure) failure = failure_of(work);
 }
 
 void Scheduler::work() {
@@ -94,7 +101,7 @@ void Scheduler::retire() {
     return leaves;
   });
   busy_slots_ = slots_.size();
-  entries_.remove_if([](Entry& entry) {
+  entries_.remove_if([this](Entry& entry) {
     if (entry.running > 0 || entry.has_more()) return false;
     entry.ticket.reset();  // first, so that a client which answers with its next request finds room
     if (entry.demand == Job::Demand::Cancelled) return true;
@@ -106,17 +113,21 @@ void Scheduler::retire() {
 
 /// A free slot goes to the job that has the fewest, so a job of many tasks cannot shut the others out.
 void Scheduler::fill_slots() {
-  while (slots_.size() < limits_.slots) {
+  while (true) {
     Entry* next = nullptr;
     for (Entry& entry : entries_) {
       const bool ready = entry.has_more() && entry.demand == Job::Demand::Wanted;
       if (ready && (next == nullptr || entry.running < next->running)) next = &entry;
     }
-    if (next == nullptr) return;
+    if (next == nullptr || (slots_.size() == limits_.slots && !evict_one())) return;
     attempt(next->failure, [&] {
-      std::unique_ptr<Task> task = next->job->start(next->started++);
-      const std::span<const Token> prompt = task->prompt();
-      slots_.push_back({next, std::move(task), decoder_.new_sequence(), prompt});
+      if (next->evicted.empty()) {
+        std::unique_ptr<Task> task = next->job->start(next->started++);
+        std::vector<Token> prompt(task->prompt().begin(), task->prompt().end());
+        slots_.push_back({next, std::move(task), decoder_.new_sequence(), std::move(prompt)});
+      } else {
+        slots_.splice(slots_.end(), next->evicted, next->evicted.begin());
+      }
       ++next->running;
     });
     // Among equals, the job that has waited longest since its last turn comes first.
@@ -125,23 +136,34 @@ void Scheduler::fill_slots() {
   }
 }
 
+bool Scheduler::evict_one() {
+  const auto slot =
+      std::ranges::find(slots_, Job::Demand::Paused, [](const Slot& held) { return held.entry->demand; });
+  if (slot == slots_.end()) return false;
+  Entry& entry = *slot->entry;
+  attempt(entry.failure, [&] { slot->sequence = decoder_.new_sequence(); });
+  entry.evicted.splice(entry.evicted.end(), slots_, slot);
+  --entry.running;
+  return true;
+}
+
 std::vector<Scheduler::Turn> Scheduler::plan_step() {
   std::vector<Turn> turns;
   std::vector<Slot*> readers;
   for (Slot& slot : slots_) {
     if (slot.entry->is_stopped() || slot.entry->demand == Job::Demand::Paused) continue;
-    if (slot.unread.empty()) {
-      turns.push_back({&slot, {&slot.chosen, 1}});
+    if (slot.is_decoding()) {
+      turns.push_back({&slot, slot.unread()});
     } else {
       readers.push_back(&slot);
     }
   }
   // The prompts share a chunk evenly. What a short one leaves goes to the longer ones.
   size_t budget = std::max((turns.empty() ? 4 : 1) * limits_.prefill_chunk, readers.size());
-  std::ranges::sort(readers, {}, [](const Slot* slot) { return slot->unread.size(); });
+  std::ranges::sort(readers, {}, [](const Slot* slot) { return slot->unread().size(); });
   for (size_t i = 0; i < readers.size(); ++i) {
-    const size_t length = std::min(readers[i]->unread.size(), ceil_div(budget, readers.size() - i));
-    turns.push_back({readers[i], readers[i]->unread.first(length)});
+    const size_t length = std::min(readers[i]->unread().size(), ceil_div(budget, readers.size() - i));
+    turns.push_back({readers[i], readers[i]->unread().first(length)});
     budget -= length;
   }
   return turns;
@@ -168,17 +190,23 @@ void Scheduler::run_step(std::span<const Turn> turns) {
     Slot& slot = *turn.slot;
     const ConstFloats states = hidden.slice_rows(row, turn.tokens.size());
     row += states.rows;
-    if (!slot.unread.empty()) {
-      attempt(slot.entry->failure, [&] { slot.task->read(slot.sequence.length() - states.rows, states); });
-      slot.unread = slot.unread.subspan(states.rows);
-    }
-    if (!slot.unread.empty()) continue;
+    deliver(slot, states);
+    if (!slot.unread().empty()) continue;
     slot.done = !slot.task->generates();
     if (slot.done) continue;
     std::ranges::copy(states.row(states.rows - 1), last_states_.row(choosers.size()).begin());
     choosers.push_back(&slot);
   }
   if (!choosers.empty()) choose_tokens(choosers);
+}
+
+/// Hands the task those of the latest states that belong to its prompt, and that it has not had before.
+void Scheduler::deliver(Slot& slot, ConstFloats states) {
+  const size_t end = std::min(slot.sequence.length(), slot.task->prompt().size());
+  if (end <= slot.delivered) return;
+  const size_t first = std::exchange(slot.delivered, end);
+  const size_t row = first - (slot.sequence.length() - states.rows);
+  attempt(slot.entry->failure, [&] { slot.task->read(first, states.slice_rows(row, end - first)); });
 }
 
 /// The head is read once for all of them.
@@ -194,7 +222,7 @@ void Scheduler::choose_tokens(std::span<Slot* const> choosers) {
     Slot& slot = *choosers[i];
     attempt(slot.entry->failure, [&] {
       const std::optional<Token> token = slot.task->choose(logits_.row(i));
-      slot.chosen = token.value_or(0);
+      if (token) slot.text.push_back(*token);
       slot.done = !token;
     });
   }

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <condition_variable>
+#include <exception>
 #include <list>
 #include <memory>
 #include <mutex>
@@ -80,8 +81,24 @@ class Scheduler {
 
   size_t admitted() const { return admitted_; }
   size_t busy_slots() const { return busy_slots_; }
+  /// Null, unless the model's files have changed. Every job fails from then on.
+  std::exception_ptr breakdown() const;
 
  private:
+  struct Entry;
+
+  struct Slot {
+    Entry* entry;
+    std::unique_ptr<Task> task;
+    Sequence sequence;
+    std::vector<Token> text;  ///< the prompt, and then the chosen tokens
+    size_t delivered = 0;     ///< how much of the prompt the task has read
+    bool done = false;
+
+    std::span<const Token> unread() const { return std::span(text).subspan(sequence.length()); }
+    bool is_decoding() const { return text.size() > task->prompt().size() && unread().size() == 1; }
+  };
+
   struct Entry {
     Ticket ticket;
     std::unique_ptr<Job> job;
@@ -89,18 +106,11 @@ class Scheduler {
     size_t started = 0;
     size_t running = 0;
     std::optional<std::string> failure{};
+    /// Its tasks that gave up their slots while it was paused. Each will run its text again.
+    std::list<Slot> evicted{};
 
     bool is_stopped() const { return failure || demand == Job::Demand::Cancelled; }
-    bool has_more() const { return !is_stopped() && started < job->task_count(); }
-  };
-
-  struct Slot {
-    Entry* entry;
-    std::unique_ptr<Task> task;
-    Sequence sequence;
-    std::span<const Token> unread;  ///< of the prompt
-    Token chosen = 0;
-    bool done = false;
+    bool has_more() const { return !is_stopped() && (started < job->task_count() || !evicted.empty()); }
   };
 
   /// One slot's part in a step.
@@ -113,9 +123,15 @@ class Scheduler {
   bool take_arrivals(bool stalled);
   void retire();
   void fill_slots();
+  /// Frees the slot of a paused job, if there is one.
+  bool evict_one();
   std::vector<Turn> plan_step();
   void run_step(std::span<const Turn> turns);
+  void deliver(Slot& slot, ConstFloats states);
   void choose_tokens(std::span<Slot* const> choosers);
+  /// Returns why `work` threw, if it did.
+  std::optional<std::string> failure_of(FunctionRef<void()> work);
+  void attempt(std::optional<std::string>& failure, FunctionRef<void()> work);
 
   Decoder& decoder_;
   size_t vocabulary_size_;
@@ -123,10 +139,11 @@ class Scheduler {
   std::atomic<size_t> admitted_ = 0;
   std::atomic<size_t> busy_slots_ = 0;
 
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
   std::condition_variable wake_;
   std::list<Entry> arrivals_;
   bool stopping_ = false;
+  std::exception_ptr breakdown_;
 
   // These belong to the scheduler's thread.
   std::list<Entry> entries_;

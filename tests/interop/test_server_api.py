@@ -139,8 +139,43 @@ def test_the_narrowest_filter_is_greedy(server, narrow):
 def test_ends_at_an_end_token_or_the_context(server):
     ended = server.chat(logit_bias={END: 100})
     assert (ended.choices[0].message.content, ended.choices[0].finish_reason) == ("", "stop")
-    full = server.chat(extra_body=ENDLESS)
-    assert (full.usage.total_tokens, full.choices[0].finish_reason) == (300, "length")
+    for ask, limit in [(server.chat, None), (server.chat, 4096), (server.complete, 4096)]:
+        full = ask(max_tokens=limit, extra_body=ENDLESS)
+        assert (full.usage.total_tokens, full.choices[0].finish_reason) == (300, "length")
+
+
+def test_a_completion_scores_its_end_token(server, tiny):
+    (choice,) = server.complete([5, 6], echo=True, logprobs=0, max_tokens=1, logit_bias={END: 100}).choices
+    assert choice.logprobs.tokens[2:] == ["</s>"]
+    assert choice.logprobs.token_logprobs[2] == pytest.approx(logprobs_of(tiny[1], [5, 6])[1, END], abs=1e-3)
+
+
+@pytest.mark.parametrize(("stop", "count"), [("</s>", 1), ("</s></s>", 2), ("</s>a", 5), ("s", 5)])
+def test_a_stop_string_may_spell_a_special_token(server, stop, count):
+    response = server.complete(stop=stop, max_tokens=5, logit_bias={END: 100}, extra_body=ENDLESS)
+    assert (response.choices[0].text, response.usage.completion_tokens) == ("", count)
+
+
+def test_a_request_sets_the_repetition_penalty(server, tiny):
+    _, model, tokenizer = tiny
+    ids = torch.tensor([tokenizer.encode("Hello")])
+    made = model.generate(ids, max_new_tokens=16, repetition_penalty=0.5)[0, 5:]
+    (choice,) = server.complete(temperature=0, extra_body={"repetition_penalty": 0.5}).choices
+    assert choice.text == tokenizer.decode(made) != server.complete(temperature=0).choices[0].text
+
+
+def test_the_template_sees_the_reasoning_effort(server):
+    lengths = [server.chat(max_tokens=1, reasoning_effort=effort).usage.prompt_tokens for effort in (None, "low")]
+    assert lengths[1] == lengths[0] + len("low")
+
+
+def test_the_context_error_has_openais_words(server):
+    for length, excess in [(301, "your prompt resulted in 301 tokens"), (300, "you requested 301 tokens")]:
+        with pytest.raises(openai.BadRequestError) as error:
+            server.complete([1] * length)
+        assert error.value.body["message"].startswith(
+            f"This model's maximum context length is 300 tokens. However, {excess}"
+        )
 
 
 @pytest.mark.parametrize("method", ["quanto:qint8", "quanto:qint4", "orbitquant:w4a8", "slidesparse:2:8"])
@@ -201,7 +236,8 @@ CALL = {"role": "assistant", "content": "", "tool_calls": [{"id": "1"}]}
 REFUSED = [
     ("chat", "tools", [{"type": "function", "function": {"name": "f"}}], "unsupported_value"),
     ("chat", "response_format", {"type": "json_object"}, "unsupported_value"),
-    ("chat", "reasoning_effort", "high", "unsupported_parameter"),
+    ("chat", "reasoning_effort", 1, "invalid_value"),
+    ("chat", "tool_choice", "required", "unsupported_value"),
     ("chat", "temprature", 0, "unsupported_parameter"),
     ("chat", "echo", True, "unsupported_parameter"),
     ("chat", "top_logprobs", 2, "invalid_value"),
@@ -222,7 +258,7 @@ REFUSED = [
     ("complete", "prompt", "", "invalid_value"),
     ("complete", "prompt", [END + 1], "invalid_value"),
     ("complete", "prompt", "a" * 100_000, "context_length_exceeded"),
-    ("complete", "prompt", [1] * 285, "context_length_exceeded"),
+    ("complete", "prompt", [1] * 300, "context_length_exceeded"),
 ]
 
 
@@ -237,7 +273,8 @@ def test_refuses_what_it_cannot_honour(server, route, name, value, code):
 
 def test_takes_neutral_values_and_labels(server):
     neutral = {
-        "tools": [],
+        "tools": [{"type": "function", "function": {"name": "f"}}],
+        "store": True,
         "tool_choice": "none",
         "response_format": {"type": "text"},
         "audio": None,
@@ -357,8 +394,6 @@ def test_embeds_with_a_bare_decoder(bitfold, server, tmp_path):
     save_pooling(tmp_path, {"pooling_mode_cls_token": False, "pooling_mode_mean_tokens": True}, "Normalize")
     with serving(*options) as pooled:
         check(pooled, POOLINGS["mean"], True)
-    save_pooling(tmp_path, {"pooling_mode": "mean"}, "Dense")
-    assert "Dense" in bitfold("serve", tmp_path, "--port", 0, status=1).stderr
     with pytest.raises(openai.BadRequestError, match="has a head"):
         server.client.embeddings.create(model=MODEL, input="a")
 

@@ -74,6 +74,18 @@ def test_a_large_body_is_refused_before_it_is_sent(serve):
         assert server.complete("a" * 900).choices
 
 
+def test_an_answer_that_is_held_has_a_limit(serve):
+    with serve("--max-answer", 10_000) as server:
+        asked = {"logprobs": 4, "n": 2, "extra_body": {"ignore_eos": True}}
+        assert len(server.complete(max_tokens=12, **asked).to_json(indent=None)) < 10_000
+        for more in ({"max_tokens": 13}, {"prompt": "a" * 13, "echo": True, "max_tokens": 0, "stream": True}):
+            with pytest.raises(openai.BadRequestError, match="--max-answer"):
+                server.complete(**more, **asked)
+        assert list(server.complete(max_tokens=100, stream=True, **asked))
+        unbounded = server.chat(**asked | {"logprobs": True, "top_logprobs": 4})
+        assert (unbounded.usage.completion_tokens, unbounded.choices[0].finish_reason) == (24, "length")
+
+
 def test_speaks_plain_http(serve):
     with serve() as server:
         assert server.request("GET", "/completions")[0] == 404
@@ -135,14 +147,36 @@ def test_slow_senders_and_readers_are_cut_off(serve):
         assert [read_to_end(connection) for connection in stalled] == [b""] * 3
 
 
+def test_a_reader_that_stalls_holds_no_one_up(serve):
+    with serve("--client-timeout", 1000, *LONG_CONTEXT) as server:
+        with send(server, post({"stream": True, "n": 8, "logprobs": 20, **FOREVER})):
+            wait_until(lambda: server.load() == (1, 8))
+            assert server.complete().choices
+
+
 def is_listening(server):
     with contextlib.suppress(ConnectionError), server.connect():
         return True
     return False
 
 
-def test_sigterm_drains(serve):
-    with serve("--slots", 1, *LONG_CONTEXT) as server, ThreadPoolExecutor() as pool:
+@pytest.mark.parametrize("which", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_cuts_every_request_short(serve, which):
+    """None of them would ever end."""
+    with serve("--slots", 2, *LONG_CONTEXT) as server, ThreadPoolExecutor() as pool:
+        stream = server.complete(stream=True, extra_body=FOREVER)
+        requests = [pool.submit(server.complete, "a" * 1_000_000) for _ in range(2)]
+        requests.append(pool.submit(list, stream))
+        with send(server, b"POST /v1"):
+            wait_until(lambda: server.load() == (3, 2))
+            server.process.send_signal(which)
+            assert server.process.wait(120) == 0
+        assert all("the server is stopping" in request.exception().message for request in requests)
+        assert requests[0].exception().status_code == 503
+
+
+def test_a_shutdown_timeout_lets_requests_finish(serve):
+    with serve("--slots", 1, "--shutdown-timeout", 1000, *LONG_CONTEXT) as server, ThreadPoolExecutor() as pool:
         idle = server.connect()
         blocker = server.complete(stream=True, extra_body=FOREVER)
         asked = {"max_tokens": 50, "extra_body": {"ignore_eos": True}}
@@ -161,7 +195,10 @@ def test_sigterm_drains(serve):
 
 
 def test_a_second_signal_does_not_wait(serve):
-    with serve(*LONG_CONTEXT) as server, server.complete(stream=True, extra_body=FOREVER):
+    with (
+        serve("--shutdown-timeout", 1000, *LONG_CONTEXT) as server,
+        server.complete(stream=True, extra_body=FOREVER),
+    ):
         server.process.terminate()
         wait_until(lambda: not is_listening(server))
         server.process.terminate()
@@ -183,7 +220,7 @@ def test_soak(serve):
             ask(text, stream=True, max_tokens=200).close()
         elif seed % 10 == 1:
             with pytest.raises(openai.BadRequestError):
-                ask(text, max_tokens=10_000)
+                ask("x" * 10_000)
         else:
             streams = {"stream": True, "stream_options": {"include_usage": True}}
             last = list(ask(text, **asked, **streams))[-1] if seed % 2 else ask(text, **asked)

@@ -207,6 +207,23 @@ TEST_F(SchedulerTest, APausedJobWaitsWhileOthersRun) {
   EXPECT_EQ(paused.outputs, other.outputs);
 }
 
+TEST_F(SchedulerTest, APausedJobGivesUpItsSlotsAndGoesOnAsItWould) {
+  compress_to(folder / "dense", folder / "qint8", "quanto:qint8");
+  start({.slots = 2, .prefill_chunk = 4}, "qint8");
+  const std::vector<Tokens> prompts = {{1, 2}, random_tokens(70)};  // the second is paused within its prompt
+  Script paused{.prompts = prompts};
+  Script other{.prompts = prompts};
+  paused.on_token = [&] {
+    if (paused.outputs[0].size() == 3 && other.outputs[0].empty()) paused.demand = Job::Demand::Paused;
+  };
+  other.on_token = [&] {
+    if (other.outputs[1].size() == other.length) paused.demand = Job::Demand::Wanted;
+  };
+  ASSERT_THAT(run_together({&paused, &other}), testing::Each("finished"));
+  EXPECT_EQ(paused.outputs, other.outputs);
+  EXPECT_EQ(paused.prompt_tokens_read, 72);
+}
+
 TEST_F(SchedulerTest, AdmitsAsManyAsTheSlotsAndTheQueue) {
   start({.slots = 2, .queue = 1});
   std::array tickets = {scheduler->admit(), scheduler->admit(), scheduler->admit()};

@@ -62,5 +62,20 @@ TEST(StopStrings, AnyCuttingOfATextGivesTheSameValidResult) {
   }
 }
 
+TEST(StopStrings, ASpecialTokenCanMatchButNeverComesOut) {
+  const std::vector<std::string> stops = {"<s>user", "ab"};
+  const auto shown = [&](std::string_view before, std::string_view special, std::string_view after) {
+    StopStrings filter(stops);
+    std::string text = filter.push(before);
+    text += filter.push_unseen(special);
+    text += filter.push(after);
+    return text + filter.finish();
+  };
+  EXPECT_EQ(shown("x", "<s>", "users"), "x");
+  EXPECT_EQ(shown("x", "<s>", "use"), "xuse");
+  EXPECT_EQ(shown("xa", "<t>", "by"), "x");
+  EXPECT_EQ(shown("x", "<tab>", "y"), "xy");
+}
+
 }  // namespace
 }  // namespace bitfold::test
