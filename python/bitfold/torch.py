@@ -1,30 +1,22 @@
 """Runs a torch model of any architecture on bitfold's kernels."""
 
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import partial
 from typing import Any, NoReturn, TypeVar
 
 import torch
 from torch import nn
+from torch.utils._pytree import tree_map_only
 
-from . import _core, _linear
+from . import _linear
 from ._calls import Name, Option
 from ._errors import Error
+from ._stored import Stored, stored_for
 
 __all__ = ["Linear", "empty_weights", "load_into"]
 
 _Model = TypeVar("_Model", bound=nn.Module)
-
-_DTYPES = {
-    "BOOL": "bool", "U8": "uint8", "U16": "uint16", "U32": "uint32", "U64": "uint64",
-    "I8": "int8", "I16": "int16", "I32": "int32", "I64": "int64",
-    "F16": "float16", "BF16": "bfloat16", "F32": "float32", "F64": "float64",
-    "C64": "complex64", "F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2", "F8_E8M0": "float8_e8m0fnu",
-    "F8_E4M3FNUZ": "float8_e4m3fnuz", "F8_E5M2FNUZ": "float8_e5m2fnuz",
-}  # fmt: skip
 
 
 class _Product(torch.autograd.Function):
@@ -39,6 +31,23 @@ class _Product(torch.autograd.Function):
         raise Error("bitfold.torch.Linear: it has no gradient; train on the output of `bitfold export`")
 
 
+class _Weight(torch.Tensor):
+    """It has a shape, a type and a device, and is decoded only when something computes with it."""
+
+    __torch_function__ = torch._C._disabled_torch_function_impl
+
+    @staticmethod
+    def __new__(cls: type["_Weight"], stored: Stored, like: torch.Tensor) -> "_Weight":
+        weight: _Weight = cls._make_wrapper_subclass(cls, stored.shape, dtype=like.dtype, device=like.device)
+        weight.decode = lambda: stored.read().to(like)
+        return weight
+
+    @classmethod
+    def __torch_dispatch__(cls, function: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        args, kwargs = tree_map_only(cls, lambda weight: weight.decode(), (args, kwargs or {}))
+        return function(*args, **kwargs)
+
+
 class Linear(nn.Module):
     """Stands for a compressed `nn.Linear`, bias included. It is for inference only."""
 
@@ -46,8 +55,14 @@ class Linear(nn.Module):
         super().__init__()
         self.linear = linear
         self.in_features, self.out_features = linear.in_features, linear.out_features
-        # Some models ask a layer's weight for its type and device.
-        self.register_buffer("weight", torch.empty(0, dtype=dtype, device="cpu"), persistent=False)
+        self._stored: Stored | None = None
+        self.register_buffer("_empty", torch.empty(0, dtype=dtype, device="cpu"), persistent=False)
+        self.register_buffer("bias", None, persistent=False)
+
+    @property
+    def weight(self) -> torch.Tensor:
+        """Some models ask it for its type, and a few multiply by it themselves."""
+        return self._empty if self._stored is None else _Weight(self._stored, self._empty)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         return _Product.apply(x, self.linear)
@@ -67,45 +82,6 @@ def empty_weights() -> Iterator[None]:
         yield
 
 
-@dataclass
-class _Stored:
-    """A tensor of the dense model, as the checkpoint has it."""
-
-    shape: list[int]
-    read: Callable[[], torch.Tensor]
-    compressed: _core.CompressedWeight | None = None
-
-
-def _read(layers: _core.Layers, stored: _core.PlainTensor) -> torch.Tensor:
-    tensor = torch.empty(stored.shape, dtype=getattr(torch, _DTYPES[stored.dtype]), device="cpu")
-    layers.read(stored.name, tensor.view(-1).view(torch.uint8).numpy())
-    return tensor
-
-
-def _decode(layers: _core.Layers, stored: _core.CompressedWeight) -> torch.Tensor:
-    return torch.from_numpy(layers.decode(stored.module)).view(stored.shape)
-
-
-def _contents(layers: _core.Layers) -> dict[str, _Stored]:
-    plain = {each.name: _Stored(each.shape, partial(_read, layers, each)) for each in layers.plain_tensors()}
-    return plain | {
-        f"{each.module}.weight": _Stored(each.shape, partial(_decode, layers, each), each)
-        for each in layers.compressed_weights()
-    }
-
-
-def _renamed(stored: dict[str, _Stored], model: nn.Module) -> dict[str, _Stored]:
-    """transformers keeps a base model under a prefix, which either side may lack."""
-    prefix = getattr(model, "base_model_prefix", "") + "."
-    expected = model.state_dict().keys()
-    spellings = [
-        stored,
-        {name.removeprefix(prefix): each for name, each in stored.items()},
-        {prefix + name: each for name, each in stored.items()},
-    ]
-    return max(spellings, key=lambda spelling: len(spelling.keys() & expected))
-
-
 def _is_replaceable(model: nn.Module, name: str) -> bool:
     module, parent = model.get_submodule(name), model.get_submodule(name.rpartition(".")[0])
     is_linear = isinstance(module, nn.Linear) or type(module).__name__ == "Conv1D"
@@ -118,7 +94,7 @@ def _abridged(names: Iterable[str], shown: int = 5) -> str:
     return ", ".join(ordered[:shown]) + (f" and {len(ordered) - shown} more" if len(ordered) > shown else "")
 
 
-def _require_fit(origin: str, tensors: dict[str, torch.Tensor], stored: dict[str, _Stored]) -> None:
+def _require_fit(origin: str, tensors: dict[str, torch.Tensor], stored: dict[str, Stored]) -> None:
     fix = "check that the model and the checkpoint have one config"
     if misshapen := [name for name in stored if list(tensors[name].shape) != stored[name].shape]:
         raise Error(f"{origin}: the model has other shapes for {_abridged(misshapen)}; {fix}")
@@ -147,6 +123,48 @@ def _like(old: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
     return nn.Parameter(values, requires_grad=False) if isinstance(old, nn.Parameter) else values
 
 
+def _training_only(tensors: dict[str, torch.Tensor]) -> dict[str, Stored]:
+    """Speech models are published without the vector that masks their input in training."""
+    return {
+        name: Stored(list(tensor.shape), torch.zeros(tensor.shape).clone)
+        for name, tensor in tensors.items()
+        if name.endswith("masked_spec_embed")
+    }
+
+
+def _replacement(
+    checkpoint: _linear.Checkpoint, module: str, weight: Stored, bias: Stored | None, dtype: torch.dtype
+) -> Linear:
+    linear = Linear(_linear.Linear(checkpoint, module), dtype)
+    linear._stored = weight
+    linear.bias = None if bias is None else bias.read().to(dtype)
+    return linear
+
+
+def _values(
+    tensors: dict[str, torch.Tensor], stored: dict[str, Stored], names: list[str]
+) -> dict[str, torch.Tensor]:
+    """Tied tensors are one object, and stay one, unless the checkpoint gives them different values."""
+    sources: dict[int, Stored] = {}
+    for name in sorted(stored, key=lambda name: stored[name].compressed is not None):
+        sources.setdefault(id(tensors[name]), stored[name])
+
+    shared: dict[int, torch.Tensor] = {}
+    values = {}
+    for name in names:
+        old = tensors[name]
+        if id(old) not in sources:
+            continue
+        if id(old) not in shared:
+            shared[id(old)] = _like(old, sources[id(old)].read())
+        values[name] = shared[id(old)]
+        if name in stored and stored[name] is not sources[id(old)]:
+            own = _like(old, stored[name].read())
+            if not torch.equal(own, values[name]):
+                values[name] = own
+    return values
+
+
 def load_into(model: _Model, checkpoint: _linear.Checkpoint | Name, **options: Option) -> _Model:
     """Fills `model` from a checkpoint, and returns it in evaluation mode.
 
@@ -158,8 +176,9 @@ def load_into(model: _Model, checkpoint: _linear.Checkpoint | Name, **options: O
     tensors = dict(
         [*model.named_parameters(remove_duplicate=False), *model.named_buffers(remove_duplicate=False)]
     )
-    contents = _renamed(_contents(checkpoint._layers), model)
-    stored = {name: each for name, each in contents.items() if name in tensors}
+    contents = stored_for(model, checkpoint._layers)
+    stored = {name: contents[name] for name in tensors if name in contents}
+    stored = _training_only(tensors) | stored
     _require_fit(checkpoint.name, tensors, stored)
     if unused := contents.keys() - stored.keys():
         warnings.warn(f"{checkpoint.name}: the model has no place for {_abridged(unused)}", stacklevel=2)
@@ -168,19 +187,14 @@ def load_into(model: _Model, checkpoint: _linear.Checkpoint | Name, **options: O
     for name, each in stored.items():
         module = name.removesuffix(".weight")
         if each.compressed and each.compressed.is_linear and _is_replaceable(model, module):
-            linears[module] = Linear(_linear.Linear(checkpoint, each.compressed.module), tensors[name].dtype)
+            bias = stored.get(f"{module}.bias")
+            linears[module] = _replacement(
+                checkpoint, each.compressed.module, each, bias, tensors[name].dtype
+            )
 
-    # Tied tensors are one object, and stay one.
-    sources = {id(tensors[name]): each for name, each in stored.items() if each.compressed}
-    sources |= {id(tensors[name]): each for name, each in stored.items() if not each.compressed}
-    kept = {name: old for name, old in tensors.items() if name.rpartition(".")[0] not in linears}
-    distinct = {id(old): old for old in kept.values() if id(old) in sources}
-    values = {key: _like(old, sources[key].read()) for key, old in distinct.items()}
+    values = _values(tensors, stored, [name for name in tensors if name.rpartition(".")[0] not in linears])
 
-    for name, old in kept.items():
-        if id(old) in values:
-            _assign(model, name, values[id(old)])
-    for name, linear in linears.items():
-        _assign(model, name, linear)
+    for name, value in (values | linears).items():
+        _assign(model, name, value)
     model.eval()
     return model

@@ -79,12 +79,21 @@ CalibrationRequest calibration_request(const Options& options) {
   return request;
 }
 
+std::optional<DType> dense_dtype(const Options& options) {
+  const std::optional<std::string> name = options.text("--dtype");
+  if (!name) return std::nullopt;
+  const std::optional<DType> dtype = parse_dense_float(*name);
+  if (!dtype) options.fail("--dtype", "that type is not supported", "use one of: bf16, f16, f32");
+  return dtype;
+}
+
 OptionSpec force_option() { return {"--force", "", "Replace OUT if it exists"}; }
 
 std::vector<OptionGroup> compress_options() {
   std::vector<OptionSpec> general = {
       {"--method", "M[:PRESET]", "The method, from those below"},
       {"--like", "MANIFEST", "Take the method and its options from a manifest or a checkpoint"},
+      {"--dtype", "TYPE", "bf16, f16 or f32, for what stays dense (default: as in the source)"},
       {"--dry-run", "", "Read headers only, and print the plan"},
       force_option()};
   for (const auto& more : {recipe_options(), calibration_options()}) {
@@ -107,6 +116,7 @@ CompressRequest compress_request(const std::string& source, const fs::path& outp
                           .dry_run = options.has("--dry-run")};
   choose_method(options, reporter, request);
   apply_options(options, *request.format, request.recipe);
+  request.recipe.dtype = dense_dtype(options);
   request.calibration = calibration_request(options);
   if (leads && !request.dry_run) request.destination.require_vacant();
   request.source = locate_model(source, request.dry_run ? Need::Headers : Need::Weights, reporter);

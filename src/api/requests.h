@@ -19,6 +19,9 @@ void apply_options(const Options& options, const Format& format, Recipe& recipe)
 std::vector<OptionSpec> calibration_options();
 CalibrationRequest calibration_request(const Options& options);
 
+/// From `--dtype`.
+std::optional<DType> dense_dtype(const Options& options);
+
 OptionSpec force_option();
 /// The general options of a compression, and then each method's own.
 std::vector<OptionGroup> compress_options();

@@ -1,6 +1,7 @@
 target_sources(bitfold PRIVATE
   checkpoint.cpp
   finite.cpp
+  loaded_names.cpp
   modules.cpp
   problems.cpp
   safetensors.cpp

@@ -23,6 +23,25 @@ constexpr std::array kConv1DNames = {"c_attn"sv, "q_attn"sv, "c_proj"sv, "c_fc"s
 constexpr std::array kConv1DModelTypes = {"gpt2"sv, "openai-gpt"sv, "imagegpt"sv, "decision_transformer"sv,
                                           "clvp"sv};
 
+/// Something that gives a language model's head away, and what that head is called.
+using Clue = std::pair<std::string_view, std::string_view>;
+constexpr auto kHeadsByTensor = std::to_array<Clue>({
+    {"cls.predictions.bias", "cls.predictions.decoder"},
+    {"predictions.bias", "predictions.decoder"},
+    {"lm_head.layer_norm.weight", "lm_head.decoder"},
+    {"decoder.bias", "decoder"},
+    {"vocab_projector.bias", "vocab_projector"},
+    {"generator_lm_head.bias", "generator_lm_head"},
+    {"lm_loss.bias", "lm_loss"},
+    {"pred_layer.proj.bias", "pred_layer.proj"},
+});
+constexpr auto kHeadsByModelType = std::to_array<Clue>({
+    {"whisper", "proj_out"},
+    {"moonshine", "proj_out"},
+    {"biogpt", "output_projection"},
+    {"trocr", "output_projection"},
+});
+
 // Parts of a name that have a place in the order of definition; any other part sorts at the empty entry.
 constexpr std::array kPartOrder = {
     "embed_tokens"sv, "self_attn"sv, "attn"sv, "attention"sv, "nar_self_attn"sv, "q_proj"sv, "k_proj"sv,
@@ -47,9 +66,8 @@ bool names_embedding(std::string_view module) {
 }
 
 bool uses_conv1d(const Checkpoint& checkpoint) {
-  if (checkpoint.config() && checkpoint.config()->has("model_type")) {
-    return is_among(checkpoint.config()->at("model_type").string(), kConv1DModelTypes);
-  }
+  if (const std::string type = model_type(checkpoint); !type.empty())
+    return is_among(type, kConv1DModelTypes);
   return std::ranges::any_of(checkpoint.tensors(), [](const Tensor& tensor) {
     return tensor.name.ends_with("c_attn.weight") && tensor.columns() == 3 * tensor.rows();
   });
@@ -64,23 +82,49 @@ ModuleKind classify(const Checkpoint& checkpoint, const std::string& module, con
   return conv1d_model && is_among(last_part(module), kConv1DNames) ? ModuleKind::Conv1D : ModuleKind::Linear;
 }
 
-/// The embedding that a causal language model's config ties its head to.
-const Tensor* find_tied_embedding(const Checkpoint& checkpoint) {
-  const std::optional<JsonView>& config = checkpoint.config();
-  if (!config || !config->has("architectures") || !config->boolean_or("tie_word_embeddings", false)) {
-    return nullptr;
-  }
-  const auto has_head = [](const std::string& name) {
-    return name.ends_with("ForCausalLM") || name.ends_with("LMHeadModel");
-  };
-  if (std::ranges::none_of(config->at("architectures").strings(), has_head)) return nullptr;
+const Tensor* find_token_embedding(const Checkpoint& checkpoint) {
   for (const Tensor& tensor : checkpoint.tensors()) {
     const std::optional<std::string> name = module_of_weight(tensor.name);
-    if (!name || tensor.shape.size() != 2) continue;
-    // With no prefix the weights are a bare decoder's, whatever the config says.
-    if (contains(*name, ".") && is_among(last_part(*name), kTokenEmbeddingNames)) return &tensor;
+    if (name && tensor.shape.size() == 2 && is_among(last_part(*name), kTokenEmbeddingNames)) return &tensor;
   }
   return nullptr;
+}
+
+bool has_class_ending(const Checkpoint& checkpoint, std::string_view ending) {
+  const std::optional<JsonView>& config = checkpoint.config();
+  return config && config->has("architectures") &&
+         std::ranges::any_of(config->at("architectures").strings(),
+                             [&](const std::string& name) { return name.ends_with(ending); });
+}
+
+bool is_causal(const Checkpoint& checkpoint) {
+  return has_class_ending(checkpoint, "ForCausalLM") || has_class_ending(checkpoint, "LMHeadModel");
+}
+
+/// Nothing if the config does not say. transformers 4 left the key out wherever it was true.
+std::optional<bool> declared_tie(const Checkpoint& checkpoint) {
+  const std::optional<JsonView>& config = checkpoint.config();
+  for (const std::optional<JsonView>& scope : {config, config ? config->find("text_config") : config}) {
+    if (scope && scope->has("tie_word_embeddings")) return scope->at("tie_word_embeddings").boolean();
+  }
+  return std::nullopt;
+}
+
+/// The head of a language model, stored or not, with the embedding that it may be tied to for its weight.
+std::optional<Module> find_head(const Checkpoint& checkpoint) {
+  const Tensor* embedding = find_token_embedding(checkpoint);
+  if (embedding == nullptr || !checkpoint.config()) return std::nullopt;
+  const auto named = [&](std::string_view name) {
+    return Module{std::string(name), ModuleKind::Head, embedding};
+  };
+  for (const auto& [tensor, head] : kHeadsByTensor) {
+    if (checkpoint.find(tensor) != nullptr) return named(head);
+  }
+  // With no prefix the weights are a bare decoder's, whatever the config says.
+  const bool is_whole = is_causal(checkpoint) && contains(*module_of_weight(embedding->name), ".");
+  if (!is_whole && !has_class_ending(checkpoint, "ForConditionalGeneration")) return std::nullopt;
+  const auto* clue = std::ranges::find(kHeadsByModelType, model_type(checkpoint), &Clue::first);
+  return named(clue == kHeadsByModelType.end() ? "lm_head" : clue->second);
 }
 
 auto order_of_part(std::string_view part) {
@@ -116,6 +160,13 @@ std::optional<std::string> module_of_weight(std::string_view tensor) {
 
 bool names_head(std::string_view module) { return is_among(last_part(module), kHeadNames); }
 
+bool names_expert(std::string_view module) { return contains(module, ".experts."); }
+
+bool names_router(std::string_view module) {
+  return module.ends_with(".gate") || module.ends_with(".gate.wg") || module.ends_with(".router") ||
+         contains(module, ".router.");
+}
+
 bool names_conv1d(const Checkpoint& checkpoint, std::string_view module) {
   return is_among(last_part(module), kConv1DNames) && uses_conv1d(checkpoint);
 }
@@ -133,19 +184,48 @@ std::vector<Module> classify_modules(const Checkpoint& checkpoint) {
     if (!name || tensor.shape.size() < 2 || tensor.elements() == 0) continue;
     modules.push_back({*name, classify(checkpoint, *name, tensor, conv1d_model), &tensor});
   }
-  if (std::ranges::count(modules, ModuleKind::Head, &Module::kind) == 0) {
-    if (const Tensor* embedding = find_tied_embedding(checkpoint)) {
-      modules.push_back({"lm_head", ModuleKind::Head, embedding});
-    }
+  if (const std::optional<Module> head = find_head(checkpoint)) {
+    const auto stored = std::ranges::find(modules, head->name, &Module::name);
+    if (stored != modules.end()) stored->kind = ModuleKind::Head;
+    const bool is_stored = std::ranges::count(modules, ModuleKind::Head, &Module::kind) > 0;
+    if (!is_stored && declared_tie(checkpoint).value_or(true)) modules.push_back(*head);
   }
   std::ranges::sort(modules, precedes_in_model, &Module::name);
   return modules;
 }
 
+bool can_stand_alone(const Checkpoint& checkpoint, const Module& head) {
+  const std::optional<bool> tied = declared_tie(checkpoint);
+  if (tied == false || !checkpoint.config() || !checkpoint.config()->has("architectures")) return true;
+  return is_causal(checkpoint) && names_head(head.name) &&
+         (!tied || find_token_embedding(checkpoint) != nullptr);
+}
+
+bool has_fused_experts(const Checkpoint& checkpoint) {
+  return !model_type(checkpoint).empty() &&
+         std::ranges::any_of(checkpoint.tensors(), [](const Tensor& tensor) {
+           return names_expert(tensor.name) || contains(tensor.name, ".block_sparse_moe.");
+         });
+}
+
+DType main_dtype(const Checkpoint& checkpoint) {
+  std::map<DType, size_t> weights = {{DType::BF16, 0}};
+  for (const Tensor& tensor : checkpoint.tensors()) {
+    if (is_dense_float(tensor.dtype) && tensor.name.ends_with(".weight"))
+      weights[tensor.dtype] += tensor.elements();
+  }
+  return std::ranges::max_element(weights, {}, [](const auto& entry) { return entry.second; })->first;
+}
+
+std::string model_type(const Checkpoint& checkpoint) {
+  return checkpoint.config() ? checkpoint.config()->string_or("model_type", "") : "";
+}
+
 const Tensor* find_redundant_head(const Checkpoint& checkpoint, bool compare_values) {
   const Tensor* head = checkpoint.find("lm_head.weight");
-  const Tensor* embedding = find_tied_embedding(checkpoint);
-  if (head == nullptr || embedding == nullptr) return nullptr;
+  const std::optional<Module> tied = find_head(checkpoint);
+  if (head == nullptr || !tied || !is_causal(checkpoint) || declared_tie(checkpoint) != true) return nullptr;
+  const Tensor* embedding = tied->weight;
   if (head->dtype != embedding->dtype || head->shape != embedding->shape) return nullptr;
   return !compare_values || std::memcmp(head->data, embedding->data, head->byte_size()) == 0 ? head : nullptr;
 }

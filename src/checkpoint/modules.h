@@ -44,11 +44,27 @@ std::vector<Module> classify_modules(const Checkpoint& checkpoint);
 std::optional<std::string> module_of_weight(std::string_view tensor);
 
 bool names_head(std::string_view module);
+/// The two parts of a mixture. A router's name alone does not show that the model is one.
+bool names_expert(std::string_view module);
+bool names_router(std::string_view module);
 /// For a compressed module, which has no weight left to classify.
 bool names_conv1d(const Checkpoint& checkpoint, std::string_view module);
 
 /// Orders names by layer number, then attention before MLP and q before k before v.
 bool precedes_in_model(std::string_view left, std::string_view right);
+
+/// Whether untying the config gives this head a weight of its own, and changes nothing else. In other models
+/// that key also ties the encoder's embedding, or a bias, or scales the decoder's output.
+bool can_stand_alone(const Checkpoint& checkpoint, const Module& head);
+
+/// Whether it is a mixture for transformers, whose release 5 makes no Linear of an expert or a router.
+bool has_fused_experts(const Checkpoint& checkpoint);
+
+/// The dense float type that holds most of the weights. BF16 if there is none.
+DType main_dtype(const Checkpoint& checkpoint);
+
+/// Empty unless the model is one for transformers.
+std::string model_type(const Checkpoint& checkpoint);
 
 /// The stored head of a tied model if it only repeats the embedding, so that a writer can leave it out.
 /// Without `compare_values`, which reads both tensors, the config is believed.

@@ -1,12 +1,16 @@
 target_sources(bitfold PRIVATE
+  config_keys.cpp
   description.cpp
   error_feedback.cpp
   gptq.cpp
   hessian.cpp
+  loader_notes.cpp
   module_names.cpp
+  provenance.cpp
   reader.cpp
   recipe.cpp
-  registry.cpp)
+  registry.cpp
+  stray_codes.cpp)
 
 add_subdirectory(orbitquant)
 add_subdirectory(quanto)

@@ -44,6 +44,10 @@ struct Plan {
   std::vector<Module> sources;
   /// Tensors that are otherwise copied, but change type.
   std::map<std::string, DType> casts;
+  /// Tensors of the source that take another name. `sources` already have their new ones.
+  std::map<std::string, std::string> renames;
+  /// A tied head is stored as a copy of the embedding, for a loader that cannot tie it.
+  bool stores_tied_head = false;
   Calibration calibration = Calibration::None;
   Sharding sharding = Sharding::BySize;
   /// What the weight files are called, where the format prescribes it: "model".
@@ -51,6 +55,11 @@ struct Plan {
   /// For slow methods: modules may be encoded by an earlier run or by another process, so `finish` must not
   /// depend on calls to `encode`.
   bool resumable = false;
+
+  std::string output_name(const std::string& tensor) const {
+    const auto entry = renames.find(tensor);
+    return entry == renames.end() ? tensor : entry->second;
+  }
 
   /// Adds a module, and takes its name and dense shape from `source`.
   void add(const Module& source, std::string scheme, std::vector<TensorSpec> tensors) {

@@ -7,9 +7,20 @@
 
 #include "base/strings.h"
 #include "bitfold/error.h"
+#include "checkpoint/loaded_names.h"
 #include "checkpoint/modules.h"
 
 namespace bitfold {
+namespace {
+
+void note_layer(std::string_view module, std::map<std::string, int64_t>& last_layers) {
+  const std::string stack = stack_of(module);
+  if (stack.empty()) return;
+  int64_t& last = last_layers[stack];
+  last = std::max(last, *parse_integer(split(module.substr(stack.size()), '.').front()));
+}
+
+}  // namespace
 
 std::optional<std::string> known_spelling(const std::string& name,
                                           FunctionRef<bool(const std::string&)> is_known) {
@@ -19,6 +30,50 @@ std::optional<std::string> known_spelling(const std::string& name,
     if (!spelling.empty() && is_known(spelling)) return spelling;
   }
   return std::nullopt;
+}
+
+SourceNames::SourceNames(const Checkpoint& source) {
+  std::vector<std::string> names;
+  for (const Tensor& tensor : source.tensors()) {
+    if (const std::optional<std::string> name = module_of_weight(tensor.name)) names.push_back(*name);
+  }
+  for (const Module& module : classify_modules(source)) {
+    if (module.borrows_weight()) names.push_back(module.name);
+  }
+  for (const std::string& name : names) {
+    for (const std::string& spelling : names_in_memory(source, name)) modules_.emplace(spelling, name);
+    modules_[name] = name;
+    note_layer(name, last_layers_);
+  }
+}
+
+std::optional<std::string> SourceNames::find(const std::string& listed) const {
+  const auto spelling =
+      known_spelling(listed, [&](const std::string& name) { return modules_.contains(name); });
+  return spelling ? std::optional(modules_.at(*spelling)) : std::nullopt;
+}
+
+bool SourceNames::is_described_by(const std::vector<std::string>& listed) const {
+  std::map<std::string, int64_t> last_layers;
+  bool shares_any = false;
+  for (const std::string& name : listed) {
+    if (const std::optional<std::string> own = find(name)) {
+      note_layer(*own, last_layers);
+      shares_any = true;
+    } else if (!names_head(name)) {  // a bare decoder is the same model
+      return false;
+    }
+  }
+  return shares_any && std::ranges::includes(last_layers_, last_layers);
+}
+
+std::string stack_of(std::string_view module) {
+  std::string stack;
+  for (const std::string_view part : split(module, '.')) {
+    if (parse_integer(part)) return stack;
+    stack.append(part).push_back('.');
+  }
+  return {};
 }
 
 void require_matched(std::vector<std::string> unmatched, const std::string& manifest,

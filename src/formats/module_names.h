@@ -1,6 +1,7 @@
 // How the names in a manifest relate to those of a model, and how they are shown.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -15,6 +16,28 @@ namespace bitfold {
 /// else `name` with that prefix added or taken off, if that is.
 std::optional<std::string> known_spelling(const std::string& name,
                                           FunctionRef<bool(const std::string&)> is_known);
+
+/// A source's modules, under every name that a manifest may have for them.
+class SourceNames {
+ public:
+  explicit SourceNames(const Checkpoint& source);
+
+  /// The source's own name for the module.
+  std::optional<std::string> find(const std::string& listed) const;
+
+  /// Whether a manifest that tells of these modules, compressed or not, was made for this very model: the
+  /// source has them all, and none of their stacks is deeper there. What it left dense should then stay
+  /// dense.
+  bool is_described_by(const std::vector<std::string>& listed) const;
+
+ private:
+  std::map<std::string, std::string> modules_;
+  /// By the name before the layer's number.
+  std::map<std::string, int64_t> last_layers_;
+};
+
+/// The name up to its first layer number: "model.layers.". Empty if it has none.
+std::string stack_of(std::string_view module);
 
 /// For a manifest with settings for single modules. Throws, listing them, if any are not in the source.
 void require_matched(std::vector<std::string> unmatched, const std::string& manifest,

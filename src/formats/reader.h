@@ -51,6 +51,9 @@ class Reader {
   /// For `verify`: what the format promises beyond what opening and decoding check.
   virtual void verify_manifests(const Checkpoint& /*checkpoint*/) const {}
   virtual void verify_module(const CompressedModule& /*module*/, const Checkpoint& /*checkpoint*/) const {}
+  /// How far the decoded weights may lie from their source's, as a share of its norm. Unrelated weights are
+  /// 1.41 apart, and the coarsest methods come to about 0.8.
+  virtual double largest_relative_error(const CompressedModule& /*module*/) const { return 1.2; }
   /// Whether the tensor holds integers, whatever its label says.
   virtual bool holds_integers(const TensorSpec& /*tensor*/) const { return false; }
 

@@ -53,7 +53,15 @@ std::vector<Module> select_modules(const Checkpoint& source, const Recipe& recip
 
   std::vector<Module> selection;
   selection.reserve(chosen.size());
-  for (const Module* module : chosen) selection.push_back(*module);
+  for (const Module* module : chosen) {
+    if (module->kind == ModuleKind::Head && !can_stand_alone(source, *module)) {
+      throw Error(source.path().string(),
+                  fmt::format("its head, {}, cannot be untied from the embedding without changing the model",
+                              module->name),
+                  "leave the head dense");
+    }
+    selection.push_back(*module);
+  }
   return selection;
 }
 

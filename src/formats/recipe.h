@@ -19,12 +19,15 @@ struct Recipe {
   std::vector<std::string> include;
   std::vector<std::string> exclude;
   uint64_t seed = 0;
+  /// The model's new float type: that of what stays dense, and of the scales that a loader wants to match.
+  std::optional<DType> dtype;
 };
 
 /// The modules to compress: the method's own choice, narrowed by `include` and `exclude`.
 ///
 /// An `include` pattern that matches none of the method's choice overrules it, and takes the modules that it
-/// does match. A pattern that matches nothing is an error, and so is an empty result.
+/// does match. A pattern that matches nothing is an error, and so are an empty result and a head that cannot
+/// be untied.
 std::vector<Module> select_modules(const Checkpoint& source, const Recipe& recipe,
                                    FunctionRef<bool(const Module&)> method_takes);
 

@@ -7,9 +7,11 @@
 
 #include "base/strings.h"
 #include "bitfold/error.h"
+#include "formats/config_keys.h"
 #include "formats/orbitquant/orbitquant.h"
 #include "formats/quanto/quanto.h"
 #include "formats/slidesparse/slidesparse.h"
+#include "formats/stray_codes.h"
 #include "formats/vptq/vptq.h"
 
 namespace bitfold {
@@ -49,22 +51,19 @@ std::unique_ptr<Reader> detect_format(const Checkpoint& checkpoint) {
 }
 
 std::unique_ptr<Reader> open_reader(const Checkpoint& checkpoint) {
-  if (std::unique_ptr<Reader> reader = detect_format(checkpoint)) return reader;
-  if (const std::optional<std::string> scheme = declared_quantization(checkpoint)) {
+  std::unique_ptr<Reader> reader = detect_format(checkpoint);
+  if (const std::optional<JsonView> declared = reader ? std::nullopt : find_quantization(checkpoint)) {
     throw Error(checkpoint.path().string(),
-                fmt::format("it is quantized with {}, which bitfold does not read", *scheme),
+                fmt::format("it is quantized with {}, which bitfold does not read",
+                            declared->string_or("quant_method", "an unnamed method")),
                 "use the dense model that it was made from");
   }
-  return nullptr;
-}
-
-std::optional<std::string> declared_quantization(const Checkpoint& checkpoint) {
-  for (const char* key : {"quantization_config", "quant_config"}) {
-    if (checkpoint.config() && checkpoint.config()->has(key)) {
-      return checkpoint.config()->at(key).string_or("quant_method", "an unnamed method");
-    }
+  // `verify` lists each such tensor as one too many.
+  if (!checkpoint.is_being_verified()) {
+    refuse_stray_codes(checkpoint,
+                       reader ? reader->description().modules : std::span<const CompressedModule>());
   }
-  return std::nullopt;
+  return reader;
 }
 
 Description describe_manifest(const JsonView& manifest) {

@@ -17,9 +17,6 @@ std::unique_ptr<Reader> detect_format(const Checkpoint& checkpoint);
 /// Null for a dense checkpoint. Throws if it is quantized in a way that no format reads.
 std::unique_ptr<Reader> open_reader(const Checkpoint& checkpoint);
 
-/// The scheme that the config declares, whether or not a format reads it.
-std::optional<std::string> declared_quantization(const Checkpoint& checkpoint);
-
 /// Throws if no format recognises the manifest.
 Description describe_manifest(const JsonView& manifest);
 

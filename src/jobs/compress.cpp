@@ -42,6 +42,7 @@ std::string identity_of(const CompressRequest& request, const Checkpoint& source
   Json identity = {
       {"program", {version(), isa_name(runtime.isa)}},
       {"recipe", {request.format->info().name, recipe.preset, recipe.seed, recipe.include, recipe.exclude}},
+      {"dtype", recipe.dtype ? dtype_name(*recipe.dtype) : ""},
       {"like", recipe.like ? recipe.like->value() : Json()},
       {"config", source.config() ? source.config()->value() : Json()},
       {"calibration",
@@ -66,7 +67,7 @@ class Compression {
         source_(request.source),
         encoder_(make_encoder(source_, request)),
         plan_(encoder_->plan()),
-        layout_(source_, plan_, request.dry_run),
+        layout_(source_, plan_, request.recipe.dtype, request.dry_run),
         outcomes_(plan_.sources.size()) {
     if (!request.format->takes_quantized(source_)) require_complete(source_, runtime);
     if (plan_.calibration == Calibration::None) {
@@ -93,7 +94,7 @@ class Compression {
     fs::create_directory(staging.path());
     copy_side_files(source_, staging.path(), format_side_files());
     write_tensors(store, TensorWriter(staging.path(), layout_.shards, layout_.stem));
-    untie_compressed_head(staging.path());
+    layout_.amend_config(staging.path());
     encoder_->finish(staging.path());
     destination.require_vacant();
     staging.commit();
@@ -112,7 +113,7 @@ class Compression {
                     : fmt::format("sampled from the model itself, with seed {}", request_.recipe.seed)));
     }
     add_outcomes(outcomes_, description);
-    return {{description, dense_modules(source_, description), total_file_bytes(layout_.shards)},
+    return {{description, layout_.dense_modules(), total_file_bytes(layout_.shards)},
             source_.weight_file_bytes(),
             seconds};
   }
@@ -178,14 +179,6 @@ class Compression {
       });
     }
     copy_tensors(layout_.kept, writer, runtime_.pool, reporter_);
-  }
-
-  /// A loader would otherwise put the embedding in the head's place.
-  void untie_compressed_head(const fs::path& folder) const {
-    if (!source_.config() || std::ranges::count(plan_.sources, ModuleKind::Head, &Module::kind) == 0) return;
-    Json config = source_.config()->value();
-    config["tie_word_embeddings"] = false;
-    write_json(folder / "config.json", config);
   }
 
   void encode(const Modules& modules,

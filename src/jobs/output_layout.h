@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "formats/encoder.h"
+#include "jobs/inspect.h"
 
 namespace bitfold {
 
@@ -15,15 +16,29 @@ std::vector<const Tensor*> tensors_outside(const Checkpoint& checkpoint,
 std::vector<Shard> pack_in_model_order(std::vector<std::vector<TensorSpec>> groups, const std::string& stem,
                                        uint64_t max_bytes = kMaxShardBytes);
 
-/// The files that a plan leads to.
-struct OutputLayout {
-  /// With `headers_only`, no tensor's data is read.
-  OutputLayout(const Checkpoint& source, const Plan& plan, bool headers_only);
+/// The files that a plan leads to. It borrows the source and the plan.
+class OutputLayout {
+ public:
+  /// `dtype` is the recipe's. With `headers_only`, no tensor's data is read.
+  OutputLayout(const Checkpoint& source, const Plan& plan, std::optional<DType> dtype, bool headers_only);
+  OutputLayout(const OutputLayout&) = delete;
+  OutputLayout& operator=(const OutputLayout&) = delete;
 
-  /// The source's tensors that pass through uncompressed.
+  /// Keeps the folder's config.json true: of the model's type, and of a head that has codes of its own.
+  void amend_config(const fs::path& folder) const;
+
+  std::vector<DenseModule> dense_modules() const;
+
+  /// The source's tensors that pass through uncompressed, under their names in the output.
   std::vector<const Tensor*> kept;
   std::string stem;
   std::vector<Shard> shards;
+
+ private:
+  const Checkpoint& source_;
+  const Plan& plan_;
+  std::optional<DType> dtype_;
+  std::vector<Tensor> copies_;
 };
 
 }  // namespace bitfold

@@ -171,8 +171,7 @@ class QuantoTest : public testing::Test {
 TEST_F(QuantoTest, PatternsNarrowAndOverrule) {
   EXPECT_THAT(compress_with({.include = {"model.*"}, .exclude = {"*.mlp.*", "*.[kv]_proj"}}),
               ElementsAre("q_proj", "o_proj"));
-  EXPECT_THAT(compress_with({.include = {"*.embed_tokens", "*.up_proj"}}),
-              ElementsAre("embed_tokens", "up_proj"));
+  EXPECT_THAT(compress_with({.include = {"lm_head", "*.up_proj"}}), ElementsAre("up_proj", "lm_head"));
   EXPECT_THAT([&] { compress_with({.exclude = {"mlp"}}); }, fails_with("--exclude 'mlp' matches none"));
   EXPECT_THAT([&] { compress_with({.exclude = {"*"}}); }, fails_with("none of its modules would be"));
 }

@@ -1,11 +1,10 @@
 """quanto against optimum-quanto itself."""
 
 import json
-from functools import partial
-from types import SimpleNamespace
 
 import pytest
 import torch
+from loading import quanto_unpacking_in_python
 from optimum.quanto import (
     Calibration,
     HqqOptimizer,
@@ -20,7 +19,6 @@ from optimum.quanto import (
     quantize_weight,
     requantize,
 )
-from optimum.quanto.library.extensions import cpp
 from oracle import assert_same_tensors, load_weights, relative_l2
 from safetensors.torch import load_file, save_file
 from transformers import AutoConfig, AutoModelForCausalLM, LlamaConfig
@@ -32,10 +30,9 @@ DTYPES = [torch.bfloat16, torch.float16, torch.float32]
 
 
 @pytest.fixture(autouse=True)
-def unpack_in_python(monkeypatch):
-    """Upstream's own fallback, in place of an extension that takes over a minute to compile."""
-    fallback = partial(torch.ops.quanto.unpack.default._op_dk, torch._C.DispatchKey.CompositeExplicitAutograd)
-    monkeypatch.setattr(cpp.ext, "_lib", SimpleNamespace(unpack=fallback))
+def unpack_in_python():
+    with quanto_unpacking_in_python():
+        yield
 
 
 def upstream_in_float32(folder):

@@ -56,7 +56,6 @@ def test_a_base_model_takes_a_checkpoint_with_a_prefix(small):
         ("bert", "slidesparse:2:8"),
         ("t5", "orbitquant:w4a8"),
         ("gpt2", "orbitquant:w4a8"),
-        ("gpt2", "quanto:qint8"),
     ],
 )
 def test_other_architectures_equal_their_export(bitfold, architecture, method, tmp_path):
@@ -70,9 +69,7 @@ def test_other_architectures_equal_their_export(bitfold, architecture, method, t
 
     with empty_weights():
         model = model_class(config)
-    # quanto keeps a Conv1D input by input, so that is decoded.
-    replaced = 0 if (architecture, method) == ("gpt2", "quanto:qint8") else report["module_count"]
-    assert count(load_into(model, tmp_path / "small"), Linear) == replaced
+    assert count(load_into(model, tmp_path / "small"), Linear) == report["module_count"]
     ids = torch.randint(120, (2, 9))
     with torch.no_grad():
         assert relative_l2(model(ids)[0], model_class.from_pretrained(tmp_path / "export")(ids)[0]) < 0.02

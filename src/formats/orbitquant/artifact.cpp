@@ -9,14 +9,12 @@
 #include "base/sha256.h"
 #include "bitfold/error.h"
 #include "checkpoint/safetensors.h"
+#include "formats/provenance.h"
 
 namespace bitfold::orbitquant {
 namespace {
 
 constexpr const char* kWeightsFile = "model.safetensors";
-constexpr const char* kRotationsFile = "orbitquant_rotations.safetensors";
-constexpr const char* kPromptsFile = "prompts.json";
-constexpr const char* kSummaryFile = "benchmark/summary.json";
 
 /// Small vectors, gathered for one file.
 class Vectors {
@@ -91,7 +89,7 @@ Json index_of(Json heading) {
   return heading;
 }
 
-/// Upstream's place for a model card and its own benchmarks. The source's files, if it had any, stay.
+/// Upstream's place for a model card and its own benchmarks. The source's card, if it had one, stays.
 void write_placeholders(const fs::path& folder, const Config& config, const Provenance& provenance) {
   if (!fs::exists(folder / "README.md")) {
     write_text(
@@ -100,7 +98,7 @@ void write_placeholders(const fs::path& folder, const Config& config, const Prov
             "# {}, OrbitQuant W{}A{}\n\nCompressed with bitfold. The source model's licence applies.\n",
             provenance.model_id, config.weight_bits, config.activation_bits));
   }
-  if (!fs::exists(folder / kPromptsFile)) write_json(folder / kPromptsFile, {{"prompts", Json::array()}});
+  write_json(folder / kPromptsFile, {{"prompts", Json::array()}});
   fs::create_directory((folder / kSummaryFile).parent_path());
   write_json(folder / kSummaryFile, {{"status", "not_run"}});
 }

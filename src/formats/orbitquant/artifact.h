@@ -7,6 +7,10 @@
 
 namespace bitfold::orbitquant {
 
+constexpr const char* kRotationsFile = "orbitquant_rotations.safetensors";
+constexpr const char* kPromptsFile = "prompts.json";
+constexpr const char* kSummaryFile = "benchmark/summary.json";
+
 /// Fits a plan to the artifact's weights file. Throws if upstream could not load the result.
 void plan_artifact(Plan& plan, const Checkpoint& source);
 

@@ -153,6 +153,7 @@ Json defaults() {
 /// Whether a key from beyond the 33 leaves the maths as it is.
 bool changes_nothing(const std::string& key, const Json& value) {
   if (key == "rotation_rounds" || key == "target_policy_version") return value == 1;
+  if (key == "fused_layout") return value.empty();
   return value.is_null() || key == "_class_name" || key == "_diffusers_version";
 }
 
@@ -167,6 +168,11 @@ JsonView checked_and_completed(const JsonView& stored) {
     const std::string shown = dump_json(member.value(), -1).substr(0, 60);
     if (setting == settings().end()) {
       if (changes_nothing(key, member.value())) continue;
+      if (key == "fused_layout") {
+        member.fail(
+            "is set: its blocks were regrouped for upstream's Triton kernels, which alone can run them",
+            "use the checkpoint that it was fused from");
+      }
       member.fail(fmt::format("is {}, a setting that bitfold does not implement", shown),
                   "compress the dense model again without it");
     }

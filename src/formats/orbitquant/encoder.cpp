@@ -1,11 +1,15 @@
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include <fmt/core.h>
 
 #include "base/json.h"
 #include "base/stopwatch.h"
+#include "formats/config_keys.h"
 #include "formats/gptq.h"
+#include "formats/loader_notes.h"
+#include "formats/module_names.h"
 #include "formats/orbitquant/adaln.h"
 #include "formats/orbitquant/artifact.h"
 #include "formats/orbitquant/gptq_encoder.h"
@@ -74,6 +78,36 @@ void encode_rows(const Module& source, const PackedModule& module, const Config&
   }
 }
 
+constexpr Loader kLoader = {
+    "orbitquant",
+    "llama mistral qwen2 qwen3 gemma2 gemma3_text phi3 gpt_neox opt gpt2 qwen3_moe mixtral bert roberta "
+    "xlm-roberta distilbert mpnet whisper vit deit"};
+
+/// Unless orbitquant is imported, transformers passes over packed tensors and runs on random weights. A
+/// weight of the wrong shape makes it raise. Each stack gets one, since an encoder or a tower may be loaded
+/// alone.
+void add_tripwires(Description& description) {
+  std::set<std::string> stacks;
+  for (CompressedModule& module : description.modules) {
+    if (stacks.insert(stack_of(module.name)).second) module.tensors.push_back(tripwire(module.name));
+  }
+}
+
+void add_notes(const Checkpoint& source, const Config& config, Plan& plan) {
+  std::vector<std::string>& notes = plan.description.notes;
+  if (config.activation_bits < 4 || (config.weight_bits < 4 && plan.calibration == Calibration::None)) {
+    notes.emplace_back(
+        "Below 4 bits, plain rounding ruins a small language model. Use --rounding gptq, with activations of "
+        "4 "
+        "bits or more.");
+  }
+  if (has_fused_experts(source)) {
+    notes.emplace_back(
+        "Experts and routers stay dense, since orbitquant cannot load packed ones. --method quanto "
+        "compresses them.");
+  }
+}
+
 class OrbitEncoder final : public Encoder {
  public:
   OrbitEncoder(const Checkpoint& source, const Recipe& recipe, Selection selection)
@@ -84,7 +118,13 @@ class OrbitEncoder final : public Encoder {
         plan_{describe_modules(manifest_.modules, manifest_.config), std::move(selection.sources),
               std::move(selection.casts)} {
     if (wants_gptq(recipe.options)) plan_.calibration = Calibration::Hessian;
-    if (is_artifact_) plan_artifact(plan_, source);
+    add_notes(source, manifest_.config, plan_);
+    if (is_artifact_) {
+      plan_artifact(plan_, source);
+    } else if (!model_type(source).empty()) {
+      add_tripwires(plan_.description);
+    }
+    kLoader.note_if_untried(source, plan_.description);
   }
 
   const Plan& plan() const override { return plan_; }
@@ -120,11 +160,12 @@ class OrbitEncoder final : public Encoder {
   }
 
   void finish(const fs::path& folder) override {
-    if (source_.config()) {
-      Json config = JsonView::read(folder / "config.json").value();
-      config["quantization_config"] = manifest_.config.json.value();
-      write_json(folder / "config.json", config);
-    }
+    // An artifact's loader is strict, and takes no tripwire. With no `quant_method`, transformers raises too.
+    const bool needs_guard = is_artifact_ && !model_type(source_).empty();
+    edit_config(folder, [&](Json& config) {
+      config["quantization_config"] =
+          needs_guard ? Json{{"format", kArtifactFormat}} : manifest_.config.json.value();
+    });
     if (is_artifact_) return write_artifact(folder, manifest_, bases_, source_);
     write_manifest(folder, manifest_, source_, stopwatch_.seconds());
   }

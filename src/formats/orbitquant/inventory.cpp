@@ -133,7 +133,8 @@ void check_against_tensors(PackedModule& module, const Checkpoint& checkpoint, c
   checkpoint.passes([&] {
     checkpoint.at(module.scales_name()).expect_dense_float().expect_shape(module.scales(config).shape);
   });
-  if (const Tensor* dense = checkpoint.find(module.name + ".weight")) {
+  if (const Tensor* dense = checkpoint.find(module.name + ".weight");
+      dense != nullptr && dense->elements() > 0) {
     dense->fail("is there beside its packed form", kMismatchFix);
   }
   module.transposed |= names_conv1d(checkpoint, module.name);

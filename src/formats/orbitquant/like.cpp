@@ -7,6 +7,7 @@
 #include "base/json.h"
 #include "base/strings.h"
 #include "bitfold/error.h"
+#include "checkpoint/loaded_names.h"
 #include "formats/module_names.h"
 #include "formats/orbitquant/manifest.h"
 
@@ -28,9 +29,10 @@ void require_derived_widths(const Manifest& manifest, const Checkpoint& source, 
 }
 
 /// Gives each pattern the prefix that the source's names have.
-void fit_patterns(Json& patterns, const std::vector<Module>& modules, std::vector<std::string>& unmatched) {
+void fit_patterns(Json& patterns, const std::vector<std::string>& modules,
+                  std::vector<std::string>& unmatched) {
   const auto matches_some = [&](const std::string& pattern) {
-    return std::ranges::any_of(modules, [&](const Module& module) { return matches(pattern, module.name); });
+    return std::ranges::any_of(modules, [&](const std::string& module) { return matches(pattern, module); });
   };
   for (Json& entry : patterns) {
     const auto pattern = entry.get<std::string>();
@@ -48,7 +50,10 @@ Config config_like(const JsonView& json, const Checkpoint& source) {
   const Manifest manifest = *parse_manifest(json);
   require_derived_widths(manifest, source, json.origin());
 
-  const std::vector<Module> modules = classify_modules(source);
+  std::vector<std::string> modules;
+  for (const Module& module : classify_modules(source)) {
+    std::ranges::copy(names_in_memory(source, module.name), std::back_inserter(modules));
+  }
   Json settings = manifest.config.json.value();
   std::vector<std::string> unmatched;
   for (const char* list : {"modules_to_convert", "modules_to_use_adaln", "modules_to_not_convert"}) {

@@ -9,6 +9,7 @@
 #include "base/strings.h"
 #include "bitfold/error.h"
 #include "bitfold/version.h"
+#include "formats/provenance.h"
 
 namespace bitfold::orbitquant {
 namespace {
@@ -51,7 +52,8 @@ Config config_of_artifact(const JsonView& json) {
   };
   std::ranges::for_each(kArtifactSettings, take);
   // Later releases add these, and the config refuses them by name.
-  std::ranges::for_each(std::array{"rotation_rounds", "activation_quantizer", "target_policy_version"}, take);
+  std::ranges::for_each(
+      std::array{"fused_layout", "rotation_rounds", "activation_quantizer", "target_policy_version"}, take);
   // Protection is not among the settings, but shows in the widths.
   settings["lowbit_boundary_protection"] = json.has("module_bits") ? Json("auto") : Json(0);
   settings["lowbit_interior_protection"] = json.has("module_bits") ? Json("auto") : Json(false);
@@ -171,18 +173,6 @@ void measure_modules(std::vector<PackedModule>& modules, const Shapes& shapes, c
           std::ranges::max_element(fitting, {}, [](const auto& width) { return width.second; })->first;
     }
   }
-}
-
-Provenance::Provenance(const Checkpoint& source) {
-  const fs::path folder = fs::canonical(source.folder());
-  model_id = fs::is_directory(source.path()) ? folder.filename() : source.path().stem();
-  // The Hub's cache keeps a model in models--org--name/snapshots/commit.
-  const std::string repository = folder.parent_path().parent_path().filename();
-  constexpr std::string_view kPrefix = "models--";
-  if (!repository.starts_with(kPrefix) || folder.parent_path().filename() != "snapshots") return;
-  model_id = repository.substr(kPrefix.size());
-  if (const size_t slash = model_id.find("--"); slash != model_id.npos) model_id.replace(slash, 2, "/");
-  revision = folder.filename();
 }
 
 std::vector<Module> unlisted_modules(const Manifest& manifest, const Checkpoint& source) {

@@ -48,14 +48,6 @@ Shapes listed_shapes(const JsonView& manifest);
 void measure_modules(std::vector<PackedModule>& modules, const Shapes& shapes, const Config& config,
                      const std::string& origin);
 
-/// The dense model, as a manifest names it.
-struct Provenance {
-  explicit Provenance(const Checkpoint& source);
-
-  std::string model_id;
-  std::string revision = "unknown";
-};
-
 /// Writes the YuE2 schema.
 void write_manifest(const fs::path& folder, const Manifest& manifest, const Checkpoint& source,
                     double seconds);

@@ -2,7 +2,7 @@
 
 #include "formats/gptq.h"
 #include "formats/module_names.h"
-#include "formats/orbitquant/manifest.h"
+#include "formats/orbitquant/artifact.h"
 
 namespace bitfold::orbitquant {
 namespace {
@@ -23,7 +23,8 @@ class OrbitQuant final : public Format {
         .summary = "OrbitQuant: a rotation, then one codebook for weights and activations",
         .presets = {"w4a4", "w4a8", "w2a4", "w3a3", "w6a6", "w8a8"},
         .options = method_options(),
-        .own_files = {kManifestFile, kConfigFile, kIndexFile},
+        .own_files = {kManifestFile, kConfigFile, kIndexFile, kCodebooksFile, kRotationsFile, kPromptsFile,
+                      kSummaryFile},
     };
     return info;
   }

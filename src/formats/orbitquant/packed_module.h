@@ -43,6 +43,9 @@ struct PackedModule {
   TensorSpec scales(const Config& config) const;
 };
 
+/// An empty weight beside the packed one. It makes a loader that knows nothing of the format raise.
+inline TensorSpec tripwire(const std::string& module) { return {module + ".weight", DType::BF16, {0}}; }
+
 /// Sets the bits of each module from the config, which must name its policy.
 void assign_widths(std::vector<PackedModule>& modules, const Config& config);
 

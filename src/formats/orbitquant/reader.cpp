@@ -22,6 +22,9 @@ class OrbitReader final : public Reader {
       const StoredModule stored{module, &checkpoint.at(module.codes_name()),
                                 &checkpoint.at(module.scales_name())};
       description_.modules[i].tensors = {*stored.codes, *stored.scales};  // a cast model has cast scales
+      if (const Tensor* empty = checkpoint.find(tripwire(module.name).name)) {
+        description_.modules[i].tensors.push_back(*empty);
+      }
       modules_.emplace(module.name, stored);
     }
   }
@@ -72,6 +75,10 @@ class OrbitReader final : public Reader {
     return {device_matrix({stored, projection.bias}, activations(runtime), bases_)};
   }
 
+  double largest_relative_error(const CompressedModule& module) const override {
+    const size_t bits = modules_.at(module.name).layout.bits;
+    return bits > 4 ? 0.3 : bits == 4 ? 0.7 : Reader::largest_relative_error(module);
+  }
   void verify_manifests(const Checkpoint& checkpoint) const override { verify_artifact(checkpoint); }
   void verify_module(const CompressedModule& module, const Checkpoint& /*checkpoint*/) const override {
     verify_scales(modules_.at(module.name));

@@ -8,17 +8,35 @@
 #include "base/json.h"
 #include "base/strings.h"
 #include "bitfold/error.h"
+#include "checkpoint/loaded_names.h"
 #include "formats/orbitquant/like.h"
 
 namespace bitfold::orbitquant {
 namespace {
 
-/// For every matrix of the source, whatever its class may be.
+/// For every matrix of the source, whatever its class may be, under each name that a loader may see.
 using Wishes = std::vector<std::pair<std::string, Storage>>;
 
 bool multiplies(const Module& module) {
   return module.kind == ModuleKind::Linear || module.kind == ModuleKind::Head ||
          module.kind == ModuleKind::Conv1D;
+}
+
+/// transformers 5 holds a mixture's experts and routers as bare tensors, so upstream's loader would fill
+/// packed ones with random numbers.
+Config sparing_mixture(const Config& config, const Checkpoint& source) {
+  if (!has_fused_experts(source)) return config;
+  Json settings = config.json.value();
+  for (const char* pattern : {".experts.", "*.gate", "*.gate.wg", "*.router", ".router."}) {
+    const auto matched = [&](const Tensor& tensor) {
+      return matches(pattern, module_of_weight(tensor.name).value_or(""));
+    };
+    if (std::ranges::any_of(source.tensors(), matched) &&
+        std::ranges::count(config.modules_to_not_convert, pattern) == 0) {
+      settings["modules_to_not_convert"].push_back(pattern);
+    }
+  }
+  return make_config(settings, config.json.origin());
 }
 
 Wishes wishes_for(const Checkpoint& source, const std::vector<Module>& chosen, const Config& config) {
@@ -28,7 +46,9 @@ Wishes wishes_for(const Checkpoint& source, const std::vector<Module>& chosen, c
     const bool is_chosen = std::ranges::binary_search(chosen, module.name, precedes_in_model, &Module::name);
     const Storage packed =
         judge(config, module.name).storage == Storage::AdaLn ? Storage::AdaLn : Storage::Rotated;
-    wishes.emplace_back(module.name, is_chosen ? packed : Storage::Dense);
+    for (const std::string& name : names_in_memory(source, module.name)) {
+      wishes.emplace_back(name, is_chosen ? packed : Storage::Dense);
+    }
   }
   return wishes;
 }
@@ -67,7 +87,7 @@ Config granting(const Config& config, const Wishes& wishes) {
 void require_granted(const Config& config, const std::vector<Module>& chosen, const Checkpoint& source) {
   std::vector<std::string> refused;
   for (const Module& module : chosen) {
-    if (module.weight->shape.size() != 2 || judge(config, module.name).storage == Storage::Dense) {
+    if (!multiplies(module) || judge(config, module.name).storage == Storage::Dense) {
       refused.push_back(module.name);
     }
   }
@@ -75,7 +95,8 @@ void require_granted(const Config& config, const std::vector<Module>& chosen, co
   throw Error(
       source.path().string(),
       "OrbitQuant's loader would keep these dense, whatever --include says: " + abridged_list(refused),
-      "narrow --include to linear layers that are not embedders, and that no other option leaves dense");
+      "narrow --include to linear layers that are neither embedders nor a mixture's, and that no other "
+      "option leaves dense");
 }
 
 std::vector<PackedModule> pack(const std::vector<Module>& chosen, const Config& config) {
@@ -111,8 +132,9 @@ std::map<std::string, DType> casts_of(const Manifest& manifest, const Checkpoint
 Selection make_selection(const Checkpoint& source, const Recipe& recipe) {
   std::optional<Config> like;
   if (recipe.like) like = config_like(*recipe.like, source);
-  const Config asked = with_named_policy(config_from(recipe, like), source);
+  const Config asked = sparing_mixture(with_named_policy(config_from(recipe, like), source), source);
   const std::vector<Module> chosen = select_modules(source, recipe, [&](const Module& module) {
+    if (module.kind == ModuleKind::Head && !can_stand_alone(source, module)) return false;
     return multiplies(module) && judge(asked, module.name).storage != Storage::Dense;
   });
 

@@ -3,7 +3,10 @@
 #include <fmt/core.h>
 
 #include "base/json.h"
+#include "checkpoint/loaded_names.h"
+#include "formats/config_keys.h"
 #include "formats/gptq.h"
+#include "formats/loader_notes.h"
 #include "formats/quanto/optimizers.h"
 #include "formats/quanto/quanto.h"
 #include "formats/quanto/selection.h"
@@ -57,30 +60,47 @@ void write_activation_scales(const ModuleWriter& module, const QType* type) {
         type != nullptr ? calibrated_scale(seen->peaks.outputs.at(name), *type, module.dtype) : 1);
 }
 
+constexpr Loader kLoader = {"optimum-quanto",
+                            "llama mistral qwen2 qwen3 gemma2 gemma3_text phi3 gpt_neox opt bert roberta "
+                            "xlm-roberta distilbert mpnet "
+                            "modernbert t5 whisper wav2vec2 vit deit resnet llava gemma3"};
+
+/// Upstream's loader takes names as they are, and passes over those that the model lacks.
+std::map<std::string, std::string> renames_for_loader(const Checkpoint& source) {
+  std::map<std::string, std::string> renames;
+  if (!kLoader.loads(source)) return renames;
+  for (const Tensor& tensor : source.tensors()) {
+    const std::string name = loaded_name(source, tensor.name);
+    if (name != tensor.name) renames[tensor.name] = name;
+  }
+  return renames;
+}
+
+/// Upstream's loader ties the head to the embedding, even where that overwrites the head's own weight.
+bool loses_its_head(const Checkpoint& source) {
+  if (model_type(source).empty() || source.find("lm_head.weight") == nullptr) return false;
+  const JsonView& config = *source.config();
+  if (model_type(source) == "t5") return !config.boolean_or("tie_word_embeddings", true);
+  return config.boolean_or("tie_word_embeddings", false) &&
+         std::ranges::count(classify_modules(source), ModuleKind::Embedding, &Module::kind) == 0;
+}
+
 class QuantoEncoder final : public Encoder {
  public:
-  QuantoEncoder(const Checkpoint& source, const Recipe& recipe) : source_(source) {
-    const std::vector<Selected> selection = make_selection(source, recipe);
-    rounding_ = choose_rounding(recipe.options, selection);
+  QuantoEncoder(const Checkpoint& source, const Recipe& recipe)
+      : selection_(make_selection(source, recipe)), rounding_(choose_rounding(recipe.options, selection_)) {
     plan_.description.method = format().info().name;
-    for (const auto& [module, setting] : selection) {
-      const Layout layout(*setting.weights, module.weight->expect_dense_float().shape);
-      map_.push_back({module.name, setting});
-      plan_.add(module, setting.scheme(), layout.tensors(module.name, module.weight->dtype));
-      if (setting.activations != nullptr) plan_.calibration = Calibration::Norms;
-      if (layout.type.is_affine() &&
-          infer_shape(source, module.name, layout.codes_shape(), layout.scales_shape()) != layout.shape) {
-        append_member(unrecorded_shapes_, module.name, layout.shape);
-      }
-    }
+    plan_.renames = renames_for_loader(source);
+    for (const Selected& module : selection_) add(module, source);
     if (rounding_ == Rounding::Gptq) plan_.calibration = Calibration::Hessian;
+    add_notes(source);
   }
 
   const Plan& plan() const override { return plan_; }
 
   ModuleOutcome encode(size_t index, const EncodeContext& context) override {
-    const Setting& setting = map_[index].setting;
-    const ModuleWriter module(plan_.sources[index], *setting.weights, context);
+    const Setting& setting = selection_[index].setting;
+    const ModuleWriter module(plan_.sources[index], *setting.weights, selection_[index].dtype, context);
     ModuleOutcome outcome;
     if (rounding_ == Rounding::Gptq) {
       outcome.notes = encode_gptq(module);
@@ -90,32 +110,56 @@ class QuantoEncoder final : public Encoder {
       encode_nearest(module);
     }
     write_activation_scales(module, setting.activations);
-    if (module.visits_int4_kernel() && module.layout.rows % 16 != 0) {
-      outcome.notes.emplace_back(
-          "On a CPU, upstream cannot load bfloat16 qint4 weights unless 16 divides the number of outputs.");
-    }
     return outcome;
   }
 
   void finish(const fs::path& folder) override {
     for (const char* name : kMapFiles) write_json(folder / name, map_to_json(map_));
     if (!unrecorded_shapes_.empty()) write_json(folder / kShapesFile, unrecorded_shapes_);
-    if (!source_.config()) return;
-    const JsonView copied = JsonView::read(folder / "config.json");
-    const Json config = config_for_upstream(copied.value());
-    if (config != copied.value()) write_json(folder / "config.json", config);
+    edit_config(folder, [&](Json& config) {
+      set_dtype(config, selection_.front().dtype);
+      // With no `quant_method`, plain transformers raises. With none of this, it would run on random weights.
+      config["quantization_config"] = {{"format", kLoader.name}};
+    });
   }
 
  private:
-  /// Upstream's loader builds the model in the config's type, which the scales must have.
-  Json config_for_upstream(Json config) const {
-    for (const char* key : {"dtype", "torch_dtype"}) {
-      if (config.contains(key)) config[key] = torch_dtype_name(plan_.sources.front().weight->dtype);
+  void add(const Selected& selected, const Checkpoint& source) {
+    Module module = selected.source;
+    module.name = *module_of_weight(plan_.output_name(module.name + ".weight"));
+    const Layout layout(*selected.setting.weights, module.weight->shape);
+    map_.push_back({module.name, selected.setting});
+    plan_.add(module, selected.setting.scheme(), layout.tensors(module.name, selected.dtype));
+    if (selected.setting.activations != nullptr) plan_.calibration = Calibration::Norms;
+    if (!layout.type.is_affine()) return;
+    // A reader has other names to go by than the source's.
+    if (!plan_.renames.empty() ||
+        infer_shape(source, module.name, layout.codes_shape(), layout.scales_shape()) != layout.shape) {
+      append_member(unrecorded_shapes_, module.name, layout.shape);
     }
-    return config;
   }
 
-  const Checkpoint& source_;
+  void add_notes(const Checkpoint& source) {
+    Description& description = plan_.description;
+    const auto has_two_bits = [](const Selected& module) { return module.setting.weights->bits == 2; };
+    if (rounding_ != Rounding::Gptq && std::ranges::any_of(selection_, has_two_bits)) {
+      description.notes.emplace_back(
+          "Rounding to qint2 without calibration ruins most models. Use --rounding gptq, or --method vptq.");
+    }
+    const auto unloadable = std::ranges::find_if_not(selection_, &Selected::loads_on_cpu);
+    if (unloadable != selection_.end()) {
+      kLoader.note_failure(
+          fmt::format("cannot load {} on a CPU: in bfloat16, qint4 needs 16 to divide its outputs",
+                      unloadable->source.name),
+          description);
+    } else if (loses_its_head(source)) {
+      kLoader.note_failure("would overwrite this model's head, by tying it to the embedding", description);
+    } else {
+      kLoader.note_if_untried(source, description);
+    }
+  }
+
+  std::vector<Selected> selection_;
   Rounding rounding_;
   Plan plan_;
   Map map_;

@@ -42,6 +42,12 @@ struct Layout {
   /// A weight that is a single affine group gets a scale and a shift for each index of its last axis instead.
   bool scales_last_axis() const { return type.is_affine() && groups() == 1; }
 
+  /// Upstream converts some modules to the layout of torch's int4 kernel, and back again to save them.
+  bool visits_int4_kernel(DType dtype) const {
+    return type.bits == 4 && dtype == DType::BF16 && shape.size() == 2 && groups_per_row() > 1 &&
+           group_columns == 128;
+  }
+
   const char* codes_suffix() const { return type.is_affine() ? kPackedCodesSuffix : kCodesSuffix; }
   Shape codes_shape() const;
   /// Of the shifts too.

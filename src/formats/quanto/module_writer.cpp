@@ -9,19 +9,33 @@
 
 namespace bitfold::quanto {
 
-ModuleWriter::ModuleWriter(const Module& module, const QType& type, const EncodeContext& encode_context)
+ModuleWriter::ModuleWriter(const Module& module, const QType& type, DType model_dtype,
+                           const EncodeContext& encode_context)
     : source(module),
       layout(type, module.weight->shape),
-      dtype(module.weight->dtype),
+      dtype(model_dtype),
       context(encode_context),
       kernels(quanto_kernels(context.runtime.isa)) {}
 
 std::span<const float> ModuleWriter::read_group(size_t group) const {
   thread_local Buffer<float> buffer;
   const std::span<float> weights = buffer.scratch(layout.group_columns);
+  const DType stored = source.weight->dtype;
   vector_kernels(context.runtime.isa)
-      .widen(dtype, source.weight->data + group * weights.size() * dtype_size(dtype), weights);
+      .widen(stored, source.weight->data + group * weights.size() * dtype_size(stored), weights);
+  if (stored != dtype) round_to_model_dtype(weights);
   return weights;
+}
+
+void ModuleWriter::round_to_model_dtype(std::span<float> weights) const {
+  for (float& weight : weights) {
+    const float rounded = round_to_dtype(dtype, weight);
+    if (std::isinf(rounded) && std::isfinite(weight)) {
+      source.weight->fail(fmt::format("has the value {}, which {} cannot hold", weight, dtype_name(dtype)),
+                          "use a wider --dtype");
+    }
+    weight = rounded;
+  }
 }
 
 AffineGrid ModuleWriter::quantize_row(size_t row, std::span<const float> weights, uint8_t* codes) const {
@@ -41,13 +55,8 @@ AffineGrid ModuleWriter::span_group(size_t group, std::span<const float> weights
                       "leave the module out with --exclude");
 }
 
-bool ModuleWriter::visits_int4_kernel() const {
-  return layout.type.bits == 4 && dtype == DType::BF16 && layout.shape.size() == 2 &&
-         layout.groups_per_row() > 1 && layout.group_columns == 128;
-}
-
 float ModuleWriter::stored_shift(const AffineGrid& grid) const {
-  if (!visits_int4_kernel()) return grid.shift;
+  if (!layout.visits_int4_kernel(dtype)) return grid.shift;
   // That kernel keeps the value of the middle code.
   const float middle = 8 * grid.scale;
   return round_to_dtype(dtype, middle - round_to_dtype(dtype, middle - grid.shift));

@@ -1,10 +1,13 @@
 #include "formats/quanto/reader.h"
 
 #include <algorithm>
+#include <set>
 
 #include <fmt/core.h>
 
+#include "base/json.h"
 #include "bitfold/error.h"
+#include "checkpoint/modules.h"
 #include "formats/quanto/device.h"
 #include "formats/quanto/linear.h"
 #include "formats/quanto/quanto.h"
@@ -64,6 +67,23 @@ QuantoReader::QuantoReader(const Checkpoint& checkpoint, Contents contents)
   if (contents_.lacks_activation_type) {
     notes.emplace_back("Activations were quantized, but only the missing map says to which type.");
   }
+}
+
+/// With an entry for each dense module too, which tells a model whose last layers were excluded from a
+/// shorter one.
+JsonView QuantoReader::manifest() const {
+  Map map = *parse_map(contents_.map);
+  std::set<std::string> listed;
+  for (const MapEntry& entry : map) listed.insert(entry.module);
+  for (const Module& module : classify_modules(checkpoint_)) {
+    if (!listed.contains(module.name)) map.push_back({module.name});
+  }
+  return JsonView::parse(dump_json(map_to_json(map)), contents_.map.origin());
+}
+
+double QuantoReader::largest_relative_error(const CompressedModule& module) const {
+  const size_t bits = modules_.at(module.name).layout().type.bits;
+  return bits == 8 ? 0.3 : bits == 4 ? 0.7 : Reader::largest_relative_error(module);
 }
 
 void QuantoReader::decode(const CompressedModule& module, size_t first_row, Floats rows) const {

@@ -12,8 +12,9 @@ class QuantoReader final : public Reader {
   QuantoReader(const Checkpoint& checkpoint, Contents contents);
 
   const Description& description() const override { return description_; }
-  JsonView manifest() const override { return contents_.map; }
+  JsonView manifest() const override;
   void decode(const CompressedModule& module, size_t first_row, Floats rows) const override;
+  double largest_relative_error(const CompressedModule& module) const override;
   LinearPtr exact_linear(const Projection& projection, Runtime& runtime) const override;
   LinearPtr tuned_linear(std::span<const Projection> projections, Runtime& runtime) const override;
   std::vector<device::Matrix> device_matrices(const Projection& projection, Runtime& runtime) const override;

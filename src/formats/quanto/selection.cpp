@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <map>
-#include <set>
+
+#include <fmt/core.h>
 
 #include "base/strings.h"
 #include "bitfold/error.h"
 #include "formats/module_names.h"
+#include "formats/quanto/layout.h"
 
 namespace bitfold::quanto {
 namespace {
@@ -38,18 +40,14 @@ Map weighted_entries(const Recipe& recipe) {
 }
 
 /// By the names that the source gives the modules.
-std::map<std::string, Setting> match_names(const Map& map, const Checkpoint& source,
+std::map<std::string, Setting> match_names(const Map& map, const Checkpoint& source, const SourceNames& names,
                                            const std::string& origin) {
-  std::set<std::string> names;
-  for (const Module& module : classify_modules(source)) names.insert(module.name);
-
   std::map<std::string, Setting> settings;
   std::vector<std::string> unmatched;
   for (const auto& [module, setting] : map) {
-    if (const auto name =
-            known_spelling(module, [&](const std::string& text) { return names.contains(text); })) {
+    if (const std::optional<std::string> name = names.find(module)) {
       settings[*name] = setting;
-    } else {
+    } else if (!names_head(module)) {
       unmatched.push_back(module);
     }
   }
@@ -57,29 +55,59 @@ std::map<std::string, Setting> match_names(const Map& map, const Checkpoint& sou
   return settings;
 }
 
+/// Nothing if the map's one setting applies to every module of this model.
+std::optional<std::map<std::string, Setting>> settings_by_name(const Map& map, const Checkpoint& source,
+                                                               const Recipe& recipe) {
+  if (!recipe.like) return std::nullopt;
+  const Setting first = overruled(map.front().setting, recipe);
+  const bool is_shared = std::ranges::all_of(
+      map, [&](const MapEntry& entry) { return overruled(entry.setting, recipe) == first; });
+  std::vector<std::string> listed;
+  for (const auto& member : recipe.like->members()) listed.push_back(member.first);
+  const SourceNames names(source);
+  if (is_shared && !names.is_described_by(listed)) return std::nullopt;
+  return match_names(map, source, names, recipe.like->origin());
+}
+
+bool has_counterpart(const Module& module) {
+  return module.kind == ModuleKind::Linear || module.kind == ModuleKind::Conv2d;
+}
+
 }  // namespace
+
+bool Selected::loads_on_cpu() const {
+  const Layout layout(*setting.weights, source.weight->shape);
+  return !layout.visits_int4_kernel(dtype) || layout.rows % 16 == 0;
+}
 
 std::vector<Selected> make_selection(const Checkpoint& source, const Recipe& recipe) {
   const Map map = weighted_entries(recipe);
   const Setting common = overruled(map.empty() ? Setting{&kTypes.front()} : map.front().setting, recipe);
-  const bool is_shared = std::ranges::all_of(
-      map, [&](const MapEntry& entry) { return overruled(entry.setting, recipe) == common; });
-  const auto settings =
-      is_shared ? std::map<std::string, Setting>{} : match_names(map, source, recipe.like->origin());
+  const auto settings = settings_by_name(map, source, recipe);
+  // From a config, upstream's loader builds a model of one type, which every scale must have.
+  const std::optional<DType> dtype = !recipe.dtype && source.config() ? main_dtype(source) : recipe.dtype;
   const bool wants_head =
       recipe.options.has("--quantize-head") || std::ranges::any_of(map, names_head, &MapEntry::module);
 
+  const auto is_listed = [&](const Module& module) { return settings && settings->contains(module.name); };
+  const auto selected = [&](const Module& module) {
+    return Selected{module, is_listed(module) ? overruled(settings->at(module.name), recipe) : common,
+                    dtype.value_or(module.weight->dtype)};
+  };
   const auto takes = [&](const Module& module) {
-    if (module.kind == ModuleKind::Head) return wants_head;
-    if (!is_shared) return settings.contains(module.name);
-    return module.kind == ModuleKind::Linear || module.kind == ModuleKind::Conv2d;
+    if (module.kind == ModuleKind::Head) return wants_head || is_listed(module);
+    return settings ? is_listed(module) : has_counterpart(module) && selected(module).loads_on_cpu();
   };
   std::vector<Selected> selection;
-  for (Module module : select_modules(source, recipe, takes)) {
-    if (module.kind == ModuleKind::Conv1D)
-      module.kind = ModuleKind::Linear;  // the format cannot say "transposed"
-    const auto own = settings.find(module.name);
-    selection.push_back({module, own == settings.end() ? common : overruled(own->second, recipe)});
+  for (const Module& module : select_modules(source, recipe, takes)) {
+    if (module.kind != ModuleKind::Head && !has_counterpart(module)) {
+      module.weight->fail(
+          fmt::format("is of kind {}, and quanto stores only linear and conv2d modules",
+                      kind_name(module.kind)),
+          module.kind == ModuleKind::Conv1D ? "use --method orbitquant" : "leave it out of --include");
+    }
+    module.weight->expect_dense_float();
+    selection.push_back(selected(module));
   }
   return selection;
 }

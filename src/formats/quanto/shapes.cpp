@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/strings.h"
 #include "formats/quanto/layout.h"
 
 namespace bitfold::quanto {
@@ -36,6 +37,12 @@ constexpr std::array kWriters = {"o_proj"sv, "out_proj"sv, "down_proj"sv, "fc2"s
 constexpr std::array kStreamNorms = {"input_layernorm.weight", "layer_norm.weight", "final_layer_norm.weight",
                                      "model.norm.weight"};
 
+/// What else only a Linear is called, as globs over a whole name with a dot before it.
+constexpr std::array kLinearNames = {"*_proj",     "*.query",    "*.key",        "*.value",       "*.dense",
+                                     "*_dense",    "*_lin",      "*.lin[12]",    "*.linear*",     "*.qkv",
+                                     "*.to_[qkv]", "*.to_out.0", "*.to_add_out", "*.net.0.proj",  "*.net.2",
+                                     "*.proj_mlp", "*.fc",       "*.classifier", "*.classifier.1"};
+
 /// The nearest norm knows best: a config may describe another tower of the model. 0 if nothing does.
 size_t stream_width(const Checkpoint& checkpoint, std::string scope) {
   while (!scope.empty()) {
@@ -58,6 +65,23 @@ size_t count_outputs(const Checkpoint& checkpoint, const std::string& module, si
   return inputs != 0 && weights % inputs == 0 ? weights / inputs : 0;
 }
 
+/// A bias tells the outputs, but not whether the inputs are channels by a kernel.
+bool may_be_convolution(const Checkpoint& checkpoint, const std::string& module, size_t inputs) {
+  const std::string name = '.' + ascii_lower(module);
+  const std::string_view leaf = split(name, '.').back();
+  if (std::ranges::count(kReaders, leaf) + std::ranges::count(kWriters, leaf) > 0 ||
+      std::ranges::any_of(kLinearNames, [&](const char* glob) { return glob_match(glob, name); })) {
+    return false;
+  }
+  // bitfold writes both maps, and lists every convolution if there is any.
+  const auto exists = [&](const char* file) { return fs::exists(checkpoint.folder() / file); };
+  if (exists(kShapesFile) && std::ranges::all_of(kMapFiles, exists)) return false;
+  constexpr size_t kCommonKernel = size_t{3} * 3;
+  return contains(name, "conv") || contains(name, "patch") || inputs % kCommonKernel == 0 ||
+         std::ranges::any_of(checkpoint.tensors(),
+                             [](const Tensor& tensor) { return tensor.shape.size() == 4; });
+}
+
 }  // namespace
 
 std::optional<Shape> infer_shape(const Checkpoint& checkpoint, const std::string& module, const Shape& codes,
@@ -74,7 +98,8 @@ std::optional<Shape> infer_shape(const Checkpoint& checkpoint, const std::string
   const size_t rows = count_outputs(checkpoint, module, groups * group_columns);
   if (rows == 0 || groups % rows != 0) return std::nullopt;
   const size_t columns = groups / rows * group_columns;
-  if (group_size(columns) != group_columns) return std::nullopt;
+  if (group_size(columns) != group_columns || may_be_convolution(checkpoint, module, columns))
+    return std::nullopt;
   return Shape{rows, columns};
 }
 

@@ -12,7 +12,8 @@ namespace bitfold::quanto {
 constexpr const char* kShapesFile = "quanto_shapes.json";
 
 /// The dense shape of a module whose packed codes and scales have these shapes. It follows from those, from
-/// the module's bias, or from its name and the width of the block around it.
+/// the module's bias, or from its name and the width of the block around it. Nothing if it may be a
+/// convolution's.
 std::optional<Shape> infer_shape(const Checkpoint& checkpoint, const std::string& module, const Shape& codes,
                                  const Shape& scales);
 

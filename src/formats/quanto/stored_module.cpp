@@ -109,9 +109,10 @@ CompressedModule StoredModule::describe() const {
 
 void StoredModule::require_shape() const {
   if (knows_shape_) return;
-  codes_.fail(
-      "does not record the shape of its weight",
-      fmt::format(R"(give it in {} beside the weights, as {{"{}": [outputs, inputs]}})", kShapesFile, name_));
+  codes_.fail("does not record the shape of its weight",
+              fmt::format(R"(give it in {} beside the weights, as {{"{}": [outputs, inputs]}})"
+                          " or, for a convolution, with all four axes",
+                          kShapesFile, name_));
 }
 
 void StoredModule::read_codes(size_t row, std::span<uint8_t> codes) const {

@@ -6,6 +6,7 @@
 
 #include <fmt/core.h>
 
+#include "base/strings.h"
 #include "bitfold/error.h"
 #include "checkpoint/modules.h"
 #include "formats/slidesparse/model_config.h"
@@ -99,6 +100,27 @@ Manifest expect_manifest(const JsonView& json) {
   std::optional<Manifest> manifest = parse_manifest(json);
   if (!manifest) json.fail("is not a SlideSparse manifest", "restore the file that the converter wrote");
   return std::move(*manifest);
+}
+
+/// Upstream's benchmarks relabel BitNet as a Llama, delete its sub-norms, and then convert it again. The
+/// first conversion's report lists those norms. After the second, the model's shape or its source's name is
+/// the sign.
+bool is_relabelled_bitnet(const Checkpoint& checkpoint, const Contents& contents) {
+  if (model_type(checkpoint) != "llama" || contents.matrices.empty()) return false;
+  if (contents.report) {
+    const auto is_sub_norm = [](const std::string& name) { return contains(name, "_sub_norm."); };
+    if (std::ranges::any_of(parse_manifest(*contents.report)->skipped, is_sub_norm)) return true;
+  }
+  const std::optional<JsonView> quantization = quantization_config(checkpoint, kCompressedTensors);
+  const Tensor* scales = contents.matrices.front().stored_scales();
+  if (!quantization || scales == nullptr || scales->elements() != 1) return false;
+  const JsonView& config = *checkpoint.config();
+  if (config.count_or("hidden_size", 0) == 2560 && config.count_or("intermediate_size", 0) == 6912 &&
+      config.count_or("num_hidden_layers", 0) == 30) {
+    return true;
+  }
+  return contents.report && quantization->string_or("quantization_status", "") == "frozen" &&
+         contains(ascii_lower(contents.report->string_or("input_dir", "")), kBitNet);
 }
 
 /// Upstream leaves config.json as it was, so the manifests and the tensors come first.
@@ -211,6 +233,12 @@ std::optional<Contents> read_contents(const Checkpoint& checkpoint) {
       throw Error(checkpoint.path().string(),
                   fmt::format("it declares {}, but has no such weights", contents->description.method),
                   "check that the weights, the config and any manifest belong to one model");
+    }
+    if (is_relabelled_bitnet(checkpoint, *contents)) {
+      throw Error(
+          checkpoint.path().string(),
+          "it is BitNet relabelled as a Llama, which lacks its sub-norms and computes another function",
+          "convert the original BitNet model with `bitfold compress`");
     }
     return contents;
   }

@@ -1,9 +1,13 @@
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include <fmt/core.h>
 
 #include "base/stopwatch.h"
+#include "checkpoint/loaded_names.h"
+#include "formats/loader_notes.h"
+#include "formats/module_names.h"
 #include "formats/slidesparse/contents.h"
 #include "formats/slidesparse/model_config.h"
 #include "formats/slidesparse/module_converter.h"
@@ -12,9 +16,25 @@
 namespace bitfold::slidesparse {
 namespace {
 
-/// A mixture's router is tiny, and every choice of expert hangs on it.
-bool is_router(const Module& module) {
-  return module.name.ends_with(".gate") || module.name.ends_with(".router");
+constexpr Loader kLoader = {
+    "compressed-tensors",
+    "llama mistral qwen2 qwen3 bitnet gemma2 gemma3_text phi3 gpt_neox opt bert roberta "
+    "xlm-roberta distilbert mpnet modernbert t5 whisper wav2vec2 vit deit llava gemma3"};
+
+/// The modules that a report of this very model converted. Nothing for any other recipe.
+std::optional<std::set<std::string>> converted_before(const Checkpoint& source, const Recipe& recipe) {
+  if (!recipe.like) return std::nullopt;
+  const Manifest report = *parse_manifest(*recipe.like);
+  std::vector<std::string> listed;
+  for (const Layer& layer : report.layers) listed.push_back(layer.module);
+  for (const std::string& tensor : report.skipped) {
+    if (const std::optional<std::string> module = module_of_weight(tensor)) listed.push_back(*module);
+  }
+  const SourceNames names(source);
+  if (!names.is_described_by(listed)) return std::nullopt;
+  std::set<std::string> converted;
+  for (const Layer& layer : report.layers) converted.insert(names.find(layer.module).value_or(layer.module));
+  return converted;
 }
 
 Calibration calibration_for(const Settings& settings) {
@@ -34,12 +54,18 @@ class SlideSparseEncoder final : public Encoder {
     plan_.description = {.method = std::string(kMethod), .notes = notes(recipe)};
     plan_.sharding = Sharding::LikeSource;
     plan_.calibration = calibration_for(settings_);
+    const std::optional<std::set<std::string>> earlier = converted_before(source, recipe);
     const auto takes = [&](const Module& module) {
-      return quantized_ ? quantized(module.name) != nullptr
-                        : module.kind == ModuleKind::Linear && !is_router(module);
+      if (earlier && !earlier->contains(module.name)) return false;
+      if (quantized_) return quantized(module.name) != nullptr;
+      if (module.kind == ModuleKind::Head) return earlier.has_value();
+      // A mixture's router is tiny, and every choice of expert hangs on it.
+      return module.kind == ModuleKind::Linear && !names_router(module.name);
     };
-    for (const Module& module : select_modules(source, recipe, takes)) add(module);
+    for (const Module& module : select_modules(source, recipe, takes)) add(module, recipe.dtype);
     require_all_bitnet_modules();
+    require_experts_alike();
+    kLoader.note_if_untried(source, plan_.description);
   }
 
   const Plan& plan() const override { return plan_; }
@@ -55,14 +81,11 @@ class SlideSparseEncoder final : public Encoder {
   }
 
   void finish(const fs::path& folder) override {
-    OutputWeights weights{.dtype = *settings_.dtype,
-                          .one_scale = plan_.description.modules.front().tensors.back().elements() == 1};
-    for (const Module& module : classify_modules(source_)) {
-      const bool is_linear = module.kind == ModuleKind::Linear || module.kind == ModuleKind::Head;
-      if (is_linear && !converted_.contains(module.name) && is_dense_float(module.weight->dtype)) {
-        weights.ignored.push_back(module.name);
-      }
-    }
+    const OutputWeights weights{
+        .dtype = *settings_.dtype,
+        .one_scale = plan_.description.modules.front().tensors.back().elements() == 1,
+        .ignored = dense_linears(),
+        .has_dense_experts = has_fused_experts(source_) && std::ranges::none_of(converted_, names_expert)};
     update_model_config(folder, source_, weights);
     write_manifests(folder, settings_, source_, layers_, stopwatch_.seconds());
   }
@@ -72,12 +95,30 @@ class SlideSparseEncoder final : public Encoder {
     return quantized_ ? quantized_->find(module) : nullptr;
   }
 
+  /// compressed-tensors expects codes for every other Linear of the class that loads the model.
+  std::vector<std::string> dense_linears() const {
+    const std::vector<Module> modules = classify_modules(source_);
+    std::vector<std::string> names;
+    for (const Module& module : modules) {
+      const bool is_linear = module.kind == ModuleKind::Linear || module.kind == ModuleKind::Head;
+      if (is_linear && !converted_.contains(module.name) && is_dense_float(module.weight->dtype)) {
+        std::ranges::copy(names_in_memory(source_, module.name), std::back_inserter(names));
+      }
+    }
+    // That class may tie a head to a base model.
+    if (std::ranges::count(modules, ModuleKind::Head, &Module::kind) == 0) names.emplace_back("lm_head");
+    return names;
+  }
+
   void require_convertible(const Module& module) const {
     const Tensor& weight = *module.weight;
     if (module.kind != ModuleKind::Linear && module.kind != ModuleKind::Head) {
       weight.fail(
           fmt::format("is of kind {}, and SlideSparse stores only linear modules", kind_name(module.kind)),
           "leave it out of --include");
+    }
+    if (names_router(module.name) && has_fused_experts(source_)) {
+      weight.fail("is a mixture's router, which loaders read only as floats", "leave it out of --include");
     }
     if (!quantized_) {
       weight.expect_dense_float();
@@ -88,7 +129,7 @@ class SlideSparseEncoder final : public Encoder {
     }
   }
 
-  void add(const Module& module) {
+  void add(const Module& module, std::optional<DType> model_dtype) {
     require_convertible(module);
     converted_.insert(module.name);
     const StoredMatrix* matrix = quantized(module.name);
@@ -99,6 +140,7 @@ class SlideSparseEncoder final : public Encoder {
     if (matrix != nullptr && matrix->stored_scales() != nullptr) {
       tensors.back() = *matrix->stored_scales();
       if (matrix->scale_divides()) tensors.back().dtype = DType::F32;  // to hold the reciprocal
+      if (model_dtype) tensors.back().dtype = *model_dtype;
     }
     plan_.add(module, settings_.scheme(), std::move(tensors));
     plan_.description.modules.back().dense_shape = {layer.rows, layer.columns};
@@ -114,11 +156,32 @@ class SlideSparseEncoder final : public Encoder {
     }
   }
 
+  /// Loaders stack a layer's experts into one tensor, and would lose those that are stored otherwise.
+  void require_experts_alike() const {
+    if (!has_fused_experts(source_)) return;
+    std::map<std::string, bool> converted_by_layer;
+    for (const Module& module : classify_modules(source_)) {
+      if (!names_expert(module.name)) continue;
+      const bool converted = converted_.contains(module.name);
+      const std::string layer = module.name.substr(0, module.name.find(".experts."));
+      if (converted_by_layer.emplace(layer, converted).first->second != converted) {
+        module.weight->fail("would be stored unlike the other experts of " + layer,
+                            "convert all of a layer's experts, or none");
+      }
+    }
+  }
+
   std::vector<std::string> notes(const Recipe& recipe) const {
     std::vector<std::string> notes = Manifest{.settings = settings_}.notes();
     const bool bitnet = is_bitnet_model(source_);
     if (settings_.ternary && !bitnet) {
       notes.emplace_back("Ternary weights ruin a model that was not trained for them.");
+    }
+    const bool prunes_blindly = settings_.mode == "random" || (settings_.mode == "magnitude" &&
+                                                               settings_.pattern.group_size == kWindowSize);
+    if (settings_.prunes() && prunes_blindly) {
+      notes.emplace_back(
+          "Pruning at random, or to 2:4 by magnitude, ruins most models. Use --mode sparsegpt.");
     }
     if (bitnet && quantized_ && !is_dense_float(quantized_->matrices.front().weight().dtype) &&
         settings_.prunes() && settings_.mode == "magnitude") {

@@ -7,6 +7,7 @@
 
 #include "base/json.h"
 #include "checkpoint/modules.h"
+#include "formats/provenance.h"
 #include "formats/slidesparse/codes.h"
 
 namespace bitfold::slidesparse {
@@ -226,8 +227,9 @@ JsonView settings_as_manifest(const Settings& settings, const std::string& origi
 
 void write_manifests(const fs::path& folder, const Settings& settings, const Checkpoint& source,
                      const std::vector<Layer>& layers, double seconds) {
-  Json report = {
-      {"input_dir", source.path().string()}, {"output_dir", "."}, {"config", pattern_json(settings.pattern)}};
+  Json report = {{"input_dir", Provenance(source).model_id},
+                 {"output_dir", "."},
+                 {"config", pattern_json(settings.pattern)}};
   report.update(options_json(settings));
   report["use_real_cusparselt"] = !settings.compress;  // upstream's default, even when nothing is compressed
   report["files"] = files_json(settings, source, layers);

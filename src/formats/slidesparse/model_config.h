@@ -12,7 +12,7 @@ namespace bitfold::slidesparse {
 constexpr std::string_view kBitNet = "bitnet";
 constexpr std::string_view kCompressedTensors = "compressed-tensors";
 
-/// `quantization_config`, if its `quant_method` is this one.
+/// `quantization_config` or its like, if its `quant_method` is this one.
 std::optional<JsonView> quantization_config(const Checkpoint& checkpoint, std::string_view method);
 
 /// Whether the model was trained for ternary weights.
@@ -30,8 +30,9 @@ std::optional<size_t> configured_columns(const Checkpoint& checkpoint, std::stri
 struct OutputWeights {
   DType dtype;
   bool one_scale;
-  /// The linear modules that stay as they were.
+  /// The linear modules that stay as they were, stored or not.
   std::vector<std::string> ignored;
+  bool has_dense_experts = false;
 };
 
 /// Makes the folder's config.json describe the converted weights, as upstream's runtime expects.

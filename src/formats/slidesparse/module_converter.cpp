@@ -8,7 +8,7 @@
 
 #include <fmt/core.h>
 
-#include "base/float16.h"
+#include "base/round_to_dtype.h"
 #include "formats/slidesparse/prune.h"
 #include "formats/slidesparse/slide.h"
 #include "formats/slidesparse/sparsegpt.h"
@@ -112,7 +112,14 @@ class ModuleConverter {
     if (!std::isfinite(peak)) weight_.fail_not_finite(row);
     if (row_scales_.empty()) return;
     const float exact_scale = std::max(peak / largest_code(dtype_), std::numeric_limits<float>::min());
-    const float scale = row_scales_[row] = float{BFloat16::from(exact_scale)};
+    // Small float16 scales are coarse, and one that rounded down would clip the row.
+    const float margin = settings_.scale_dtype == DType::F16 ? 0x1p-24F : 0;
+    const float scale = row_scales_[row] = round_to_dtype(settings_.scale_dtype, exact_scale + margin);
+    if (!std::isfinite(scale)) {
+      weight_.fail(
+          fmt::format("has a row, {}, whose scale {} cannot hold", row, dtype_name(settings_.scale_dtype)),
+          "use a wider --dtype");
+    }
     float* weights = values.data();
 #pragma omp simd
     for (size_t i = 0; i < values.size(); ++i) weights[i] /= scale;
@@ -192,8 +199,8 @@ std::vector<TensorSpec> output_tensors(const Settings& settings, const Layer& la
     tensors.push_back({layer.module + kLanesSuffix, DType::U8, {layer.rows, columns / kWindowSize}});
   }
   if (is_scaled(*settings.dtype)) {
-    tensors.push_back(
-        {layer.module + kScaleSuffix, DType::BF16, settings.ternary ? Shape{1} : Shape{layer.rows, 1}});
+    tensors.push_back({layer.module + kScaleSuffix, settings.scale_dtype,
+                       settings.ternary ? Shape{1} : Shape{layer.rows, 1}});
   }
   return tensors;
 }

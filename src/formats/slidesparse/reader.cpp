@@ -50,6 +50,12 @@ class SlideSparseReader final : public Reader {
     return {device_matrix(operand_of(projection, runtime))};
   }
 
+  double largest_relative_error(const CompressedModule& module) const override {
+    const Tensor* scales = contents_.find(module.name)->stored_scales();
+    const bool is_only_rounded =
+        !contents_.settings.pattern.prunes() && scales != nullptr && scales->elements() > 1;
+    return is_only_rounded ? 0.3 : Reader::largest_relative_error(module);
+  }
   void verify_manifests(const Checkpoint& checkpoint) const override { verify_report(contents_, checkpoint); }
   void verify_module(const CompressedModule& module, const Checkpoint& checkpoint) const override {
     verify_rows(contents_, *contents_.find(module.name), checkpoint);

@@ -108,6 +108,8 @@ Settings choose_settings(const Checkpoint& source, const std::optional<Contents>
   } else {
     choose_rounding(source, recipe, settings);
   }
+  // compressed-tensors decodes weights to their scales' type. Upstream's ternary scales are always BF16.
+  settings.scale_dtype = recipe.dtype.value_or(settings.ternary ? DType::BF16 : main_dtype(source));
   return settings;
 }
 

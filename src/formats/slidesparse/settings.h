@@ -18,6 +18,8 @@ struct Settings {
   bool ternary = false;
   /// Of the output's codes. A manifest may not say.
   std::optional<DType> dtype;
+  /// Of the scales that the conversion makes.
+  DType scale_dtype = DType::BF16;
   bool skip_prune = false;
   bool skip_slide = false;
   bool compress = false;

@@ -107,17 +107,19 @@ Json config_entry(const Layout& layout) {
 
 class VptqEncoder final : public Encoder {
  public:
-  VptqEncoder(const Checkpoint& source, const Recipe& recipe) : source_(source), seed_(recipe.seed) {
+  VptqEncoder(const Checkpoint& source, const Recipe& recipe)
+      : source_(source), seed_(recipe.seed), dtype_(recipe.dtype) {
     plan_.description.method = format().info().name;
     plan_.calibration = Calibration::Hessian;
     plan_.resumable = true;
+    plan_.stores_tied_head = true;
     const Request request = read_request(source, recipe);
     if (request.bits) layouts_ = budgeted_layouts(request.modules, request.settings, *request.bits);
     for (size_t i = 0; i < request.modules.size(); ++i) {
       const Module& module = request.modules[i];
       if (!request.bits) layouts_.push_back(fitted_layout(module, request.settings[i]));
       layouts_[i].has_bias = source.find(module.name + ".bias") != nullptr;
-      plan_.add(module, layouts_[i].scheme(), layouts_[i].tensors(module.name, module.weight->dtype));
+      plan_.add(module, layouts_[i].scheme(), layouts_[i].tensors(module.name, dtype_of(module)));
     }
     add_notes(request);
   }
@@ -127,7 +129,7 @@ class VptqEncoder final : public Encoder {
   ModuleOutcome encode(size_t index, const EncodeContext& context) override {
     const Module& module = plan_.sources[index];
     const QuantizedMatrix matrix = quantize(read_weights(module), *context.statistics, layouts_[index],
-                                            module.weight->dtype, seed_, context.runtime);
+                                            dtype_of(module), seed_, context.runtime);
     if (!std::isfinite(*matrix.outcome.relative_loss)) {
       module.weight->fail("has values too large to quantize", "leave it dense with --exclude");
     }
@@ -152,6 +154,8 @@ class VptqEncoder final : public Encoder {
   }
 
  private:
+  DType dtype_of(const Module& module) const { return dtype_.value_or(module.weight->dtype); }
+
   void add_notes(const Request& request) {
     const auto note_modules = [&](std::string_view text, FunctionRef<bool(size_t)> concerned) {
       std::vector<std::string> names;
@@ -177,6 +181,7 @@ class VptqEncoder final : public Encoder {
 
   const Checkpoint& source_;
   uint64_t seed_;
+  std::optional<DType> dtype_;
   Plan plan_;
   /// One for each of the plan's modules.
   std::vector<Layout> layouts_;

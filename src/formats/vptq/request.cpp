@@ -75,7 +75,8 @@ void overrule(Setting& setting, const Options& options) {
 /// A manifest's settings, for the modules of another checkpoint.
 class Template {
  public:
-  explicit Template(const JsonView& manifest) : origin_(manifest.origin()), config_(*parse_config(manifest)) {
+  Template(const JsonView& manifest, const Checkpoint& source)
+      : origin_(manifest.origin()), config_(*parse_config(manifest)) {
     std::vector<Layout> layouts;
     for (const auto* entries : {&config_.by_name, &config_.shared}) {
       for (const auto& [name, layout] : *entries) {
@@ -88,11 +89,13 @@ class Template {
       }
     }
     common_ = common_setting(layouts);
+    is_same_model_ = config_.shared.empty() && SourceNames(source).is_described_by(listed_modules(manifest));
   }
 
   bool takes(const Module& module) const {
     if (module.kind == ModuleKind::Head) return has_head_;
-    return module.kind == ModuleKind::Linear && (common_ || find(module.name) != nullptr);
+    return module.kind == ModuleKind::Linear &&
+           ((common_ && !is_same_model_) || find(module.name) != nullptr);
   }
 
   Setting setting_for(const Module& module) const {
@@ -132,6 +135,15 @@ class Template {
     return explains_all ? std::optional(setting) : std::nullopt;
   }
 
+  /// Compressed or not.
+  std::vector<std::string> listed_modules(const JsonView& manifest) const {
+    const std::optional<JsonView> block = manifest.find("quantization_config");
+    const std::optional<JsonView> dense = block ? block->find("modules_to_not_convert") : block;
+    std::vector<std::string> names = dense ? dense->strings() : std::vector<std::string>{};
+    for (const auto& entry : config_.by_name) names.push_back(entry.first);
+    return names;
+  }
+
   const Layout* find(const std::string& module) const {
     const auto is_listed = [&](const std::string& name) { return config_.by_name.contains(name); };
     return config_.find(known_spelling(module, is_listed).value_or(module));
@@ -140,6 +152,7 @@ class Template {
   std::string origin_;
   Config config_;
   bool has_head_ = false;
+  bool is_same_model_ = false;
   /// Nothing if the modules differ.
   std::optional<Setting> common_;
 };
@@ -166,7 +179,7 @@ void require_quantizable(const Module& module, const Setting& setting) {
 Request read_request(const Checkpoint& source, const Recipe& recipe) {
   const Options preset = preset_options(recipe.preset);
   std::optional<Template> like;
-  if (recipe.like) like.emplace(*recipe.like).require_all_matched(source);
+  if (recipe.like) like.emplace(*recipe.like, source).require_all_matched(source);
 
   Request request{.modules = select_modules(source, recipe, [&](const Module& module) {
                     return like ? like->takes(module) : module.kind == ModuleKind::Linear;

@@ -1,0 +1,27 @@
+#include "formats/loader_notes.h"
+
+#include <algorithm>
+
+#include <fmt/core.h>
+
+#include "base/strings.h"
+#include "checkpoint/modules.h"
+
+namespace bitfold {
+
+bool Loader::loads(const Checkpoint& source) const {
+  const std::string type = model_type(source);
+  return type.empty() || std::ranges::count(split(model_types, ' '), type) > 0;
+}
+
+void Loader::note_if_untried(const Checkpoint& source, Description& description) const {
+  if (loads(source)) return;
+  note_failure(fmt::format("is not known to load a model of type {} rightly", model_type(source)),
+               description);
+}
+
+void Loader::note_failure(std::string_view cause, Description& description) const {
+  description.notes.push_back(fmt::format("{} {}. Load it with bitfold.torch.load_into.", name, cause));
+}
+
+}  // namespace bitfold
