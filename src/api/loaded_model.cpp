@@ -28,8 +28,9 @@ Evaluation LoadedModel::evaluate(const ScoredText& text, const std::optional<std
                                  Reporter& reporter) {
   const std::vector<Window> windows = text.windows(decoder, folder());
   if (!reference) return bitfold::evaluate(decoder, nullptr, windows, reporter);
-  Decoder other(StoredWeights(locate_model(*reference, Need::Weights, reporter), runtime,
-                              StoredWeights::Role::Reference));
+  const fs::path original = locate_model(*reference, Need::Weights, reporter);
+  require_same_tokenizer(folder(), model_folder(original), windows.front());
+  Decoder other(StoredWeights(original, runtime, StoredWeights::Role::Reference));
   other.config().warn_of_unused_layers(*reference, reporter);
   return bitfold::evaluate(decoder, &other, windows, reporter);
 }

@@ -1,4 +1,5 @@
 target_sources(bitfold PRIVATE
+  audience.cpp
   buffer.cpp
   cgroup.cpp
   digest.cpp
@@ -15,11 +16,13 @@ target_sources(bitfold PRIVATE
   options.cpp
   pasted_json.cpp
   progress.cpp
+  public_name.cpp
   scratch_folder.cpp
   sha256.cpp
   side_file_names.cpp
   staging.cpp
   strings.cpp
+  temporary.cpp
   text_file.cpp
   thread_pool.cpp
   utf8.cpp

@@ -1,5 +1,7 @@
 #include "base/model_file.h"
 
+#include <algorithm>
+
 #include "bitfold/error.h"
 
 namespace bitfold {
@@ -17,6 +19,10 @@ bool has_model_file(const fs::path& path) {
     throw Error(path.string(), "it is not an ordinary file", "check where the model came from");
   }
   return true;
+}
+
+bool is_within(const fs::path& inner, const fs::path& outer) {
+  return std::ranges::mismatch(outer, inner).in1 == outer.end();
 }
 
 void refuse_lfs_pointer(std::string_view contents, std::string_view origin) {

@@ -9,6 +9,9 @@ namespace bitfold {
 /// results.
 bool has_model_file(const fs::path& path);
 
+/// Whether `inner` is `outer` or lies below it, by their spelling alone.
+bool is_within(const fs::path& inner, const fs::path& outer);
+
 /// Throws for what Git leaves in a file's place when it clones without LFS.
 void refuse_lfs_pointer(std::string_view contents, std::string_view origin);
 

@@ -47,13 +47,8 @@ fs::path make_folder() {
 
 }  // namespace
 
-ScratchFolder::ScratchFolder() : lock_(make_folder(), kFolderFlags) {
+ScratchFolder::ScratchFolder() : lock_(make_folder(), kFolderFlags), folder_(lock_.path()) {
   if (lock_.try_lock()) const File marker(*this / kMarker, O_WRONLY | O_CREAT);
-}
-
-ScratchFolder::~ScratchFolder() {
-  std::error_code ignored;
-  fs::remove_all(lock_.path(), ignored);
 }
 
 }  // namespace bitfold

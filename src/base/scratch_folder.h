@@ -1,6 +1,6 @@
 #pragma once
 
-#include "base/file.h"
+#include "base/temporary.h"
 
 namespace bitfold {
 
@@ -11,14 +11,12 @@ namespace bitfold {
 class ScratchFolder {
  public:
   ScratchFolder();
-  ScratchFolder(const ScratchFolder&) = delete;
-  ScratchFolder& operator=(const ScratchFolder&) = delete;
-  ~ScratchFolder();
 
   fs::path operator/(const fs::path& name) const { return lock_.path() / name; }
 
  private:
   File lock_;
+  Temporary folder_;
 };
 
 }  // namespace bitfold

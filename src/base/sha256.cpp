@@ -17,18 +17,21 @@ std::string sha256_of_file(const fs::path& path) {
   return digest.finish();
 }
 
-// Each line is "<digest>  <path>", or "<digest> *<path>".
-Checksums read_checksums(const fs::path& folder) {
+std::string read_checksum_list(const fs::path& folder) {
   constexpr uint64_t kMaxBytes = 4'000'000;
-  Checksums checksums;
   const fs::path list = folder / kChecksumsFile;
-  if (!has_model_file(list)) return checksums;
+  if (!has_model_file(list)) return {};
   if (fs::file_size(list) > kMaxBytes) {
     throw Error(list.string(), "it is larger than " + format_bytes(kMaxBytes),
                 "check where the model came from");
   }
-  const std::string text = read_text(list);
-  for (const std::string_view line : split(text, '\n')) {
+  return read_text(list);
+}
+
+// Each line is "<digest>  <path>", or "<digest> *<path>".
+Checksums parse_checksums(std::string_view list) {
+  Checksums checksums;
+  for (const std::string_view line : split(list, '\n')) {
     if (trim(line).empty() || line.starts_with('#')) continue;
     const std::string_view digest = line.substr(0, line.find(' '));
     std::string_view path = trim(line.substr(digest.size()));
@@ -52,7 +55,9 @@ void expect_checksum(const fs::path& folder, const fs::path& file, std::string_v
     throw Error(path.string(), "it has a checksum, but is missing", kCopyAgain);
   }
   if (sha256_of_file(path) != digest) {
-    throw Error(path.string(), "it does not match its SHA-256 checksum", kCopyAgain);
+    throw Error(
+        path.string(), "it does not match its SHA-256 checksum",
+        fmt::format("{}, or delete {} if you changed the file on purpose", kCopyAgain, kChecksumsFile));
   }
 }
 

@@ -15,8 +15,13 @@ constexpr const char* kChecksumsFile = "SHA256SUMS";
 /// Digests by relative path.
 using Checksums = std::map<std::string, std::string>;
 
-/// What the folder's list says, as sha256sum writes it. Empty if it has no list.
-Checksums read_checksums(const fs::path& folder);
+/// The text of the folder's list. Empty if it has none.
+std::string read_checksum_list(const fs::path& folder);
+/// From lines as sha256sum writes them.
+Checksums parse_checksums(std::string_view list);
+inline Checksums read_checksums(const fs::path& folder) {
+  return parse_checksums(read_checksum_list(folder));
+}
 
 /// Throws unless `file` is in the folder and has this digest.
 void expect_checksum(const fs::path& folder, const fs::path& file, std::string_view digest);

@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#include "base/audience.h"
 #include "bitfold/error.h"
 
 namespace bitfold {
@@ -13,12 +14,14 @@ namespace {
 
 constexpr const char* kDisplacedName = "displaced";
 
-/// Absolute, with links followed and no trailing slash, so that it has a parent and a name.
-fs::path resolve(const fs::path& target) {
-  std::error_code error;
-  const fs::path path = fs::weakly_canonical(fs::absolute(target), error);
-  if (error) throw_file_error(target, "reach", error.value());
+/// So that it has a parent and a name.
+fs::path without_final_slash(const fs::path& target) {
+  const fs::path path = fs::absolute(target);
   return path.has_filename() ? path : path.parent_path();
+}
+
+void move(const fs::path& from, const fs::path& to) {
+  if (std::rename(from.c_str(), to.c_str()) != 0) throw_file_error(to, "replace", errno);
 }
 
 bool is_still_at_its_path(const File& file) {
@@ -28,19 +31,23 @@ bool is_still_at_its_path(const File& file) {
          opened.st_ino == named.st_ino;
 }
 
-File lock_workshop(const fs::path& workshop, const fs::path& target) {
-  std::error_code error;
-  if (fs::is_other(fs::status(target, error))) {  // renaming over /dev/null would replace the device
+/// Also undoes a replacement that a dead writer left half done.
+File lock_workshop(const fs::path& target) {
+  std::error_code ignored;
+  if (fs::is_other(fs::status(target, ignored))) {  // renaming over /dev/null would replace the device
     throw Error(target.string(), "it is a device or a pipe", "name an ordinary file or folder");
   }
-  fs::create_directories(workshop, error);
-  if (error) throw_file_error(target, "create", error.value());
-  File lock(workshop, O_RDONLY | O_DIRECTORY);
+  const auto held = Temporary::hold();
+  const fs::path workshop = hidden_sibling(target, Staging::kPurpose);
+  make_private_folder(workshop);
+  File lock(workshop, O_RDONLY | O_DIRECTORY | O_NOFOLLOW);
   // A lock on a folder that its last writer has just removed would keep nobody out.
   if (!lock.try_lock() || !is_still_at_its_path(lock)) {
     throw Error(target.string(), "another bitfold is writing it",
                 "wait for that one, or choose another name");
   }
+  const fs::path displaced = workshop / kDisplacedName;
+  if (fs::exists(displaced) && !fs::exists(target)) move(displaced, target);
   return lock;
 }
 
@@ -51,45 +58,41 @@ void sync_tree(const fs::path& root) {
   File(root, O_RDONLY).sync();
 }
 
-void move(const fs::path& from, const fs::path& to) {
-  if (std::rename(from.c_str(), to.c_str()) != 0) throw_file_error(to, "replace", errno);
+/// rename() replaces only a file. A folder is swapped with the old one, or takes two steps where the file
+/// system cannot swap.
+void put_in_place(const fs::path& draft, const fs::path& target) {
+  const auto held = Temporary::hold();
+  if (!fs::is_directory(draft) || !fs::exists(target)) return move(draft, target);
+  if (renameat2(AT_FDCWD, draft.c_str(), AT_FDCWD, target.c_str(), RENAME_EXCHANGE) == 0) return;
+  const fs::path displaced = draft.parent_path() / kDisplacedName;
+  move(target, displaced);
+  try {
+    move(draft, target);
+  } catch (const Error&) {
+    move(displaced, target);
+    throw;
+  }
 }
 
 }  // namespace
 
 fs::path hidden_sibling(const fs::path& target, std::string_view purpose) {
-  const fs::path path = resolve(target);
+  const fs::path path = without_final_slash(target);
   return path.parent_path() / ("." + path.filename().string() + "." + std::string(purpose));
 }
 
 Staging::Staging(const fs::path& target)
-    : target_(resolve(target)),
-      workshop_(hidden_sibling(target_, "partial")),
-      draft_(workshop_ / "draft"),
-      lock_(lock_workshop(workshop_, target_)) {
-  const fs::path displaced = workshop_ / kDisplacedName;
-  if (fs::exists(displaced) && !fs::exists(target_)) move(displaced, target_);
-  fs::remove_all(displaced);
+    : target_(without_final_slash(target)),
+      lock_(lock_workshop(target_)),
+      workshop_(lock_.path()),
+      draft_(lock_.path() / "draft") {
+  fs::remove_all(lock_.path() / kDisplacedName);
   fs::remove_all(draft_);
-}
-
-Staging::~Staging() {
-  std::error_code ignored;
-  if (!fs::exists(target_, ignored)) fs::rename(workshop_ / kDisplacedName, target_, ignored);
-  fs::remove_all(workshop_, ignored);
 }
 
 void Staging::commit() {
   sync_tree(draft_);
-  // rename() replaces only a file. A folder is swapped with the old one, or takes two steps where the file
-  // system cannot swap; a crash between those two is undone by the constructor.
-  const bool swap = fs::is_directory(draft_) && fs::exists(target_);
-  if (!swap) {
-    move(draft_, target_);
-  } else if (renameat2(AT_FDCWD, draft_.c_str(), AT_FDCWD, target_.c_str(), RENAME_EXCHANGE) != 0) {
-    move(target_, workshop_ / kDisplacedName);
-    move(draft_, target_);
-  }
+  put_in_place(draft_, target_);
   File(target_.parent_path(), O_RDONLY).sync();
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "base/file.h"
+#include "base/temporary.h"
 
 namespace bitfold {
 
@@ -9,14 +9,14 @@ fs::path hidden_sibling(const fs::path& target, std::string_view purpose);
 
 /// Lets a file or folder appear under its name only when it is whole.
 ///
-/// The work happens in a hidden, locked folder beside the target. A second writer is refused while the lock
-/// is held; the leftovers of one that died are cleared. What was at the target survives until `commit`.
+/// The work happens in a hidden, private, locked folder beside the target. A second writer is refused while
+/// the lock is held; the leftovers of one that died are cleared. What was at the target survives until
+/// `commit`, which replaces it unasked: a path that a user named goes through jobs/destination.h.
 class Staging {
  public:
+  static constexpr std::string_view kPurpose = "partial";
+
   explicit Staging(const fs::path& target);
-  Staging(const Staging&) = delete;
-  Staging& operator=(const Staging&) = delete;
-  ~Staging();
 
   /// Where to create the file or folder. Nothing is there yet.
   const fs::path& path() const { return draft_; }
@@ -26,9 +26,9 @@ class Staging {
 
  private:
   fs::path target_;
-  fs::path workshop_;
-  fs::path draft_;
   File lock_;
+  Temporary workshop_;
+  fs::path draft_;
 };
 
 }  // namespace bitfold

@@ -1,5 +1,7 @@
 target_sources(bitfold PRIVATE
   checkpoint.cpp
+  checksums.cpp
+  custom_code.cpp
   finite.cpp
   loaded_names.cpp
   modules.cpp

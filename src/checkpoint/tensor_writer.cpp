@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cmath>
 #include <stdexcept>
 
 #include <fcntl.h>
@@ -22,6 +23,24 @@ void claim(const File& file, uint64_t size) {
   const bool claimed = fallocate(file.descriptor(), 0, 0, static_cast<off_t>(size)) == 0;
   if (!claimed && (errno == ENOSPC || errno == EDQUOT)) throw_file_error(file.path(), "write", errno);
   file.resize(size);
+}
+
+/// Rounding would make an infinity of a value that is too large.
+void require_in_range(std::span<const float> values, DType dtype, const std::string& tensor) {
+  if (dtype == DType::F32) return;
+  const float limit = dtype == DType::F16 ? 65520.0F : 0x1.FFp127F;  // half a step past the largest
+  const auto overflows = [limit](float value) {
+    return std::abs(value) >= limit && std::abs(value) < INFINITY;
+  };
+  const float* const end = values.data() + values.size();
+  uint32_t any = 0;
+#pragma omp simd reduction(| : any)
+  for (const float* value = values.data(); value < end; ++value) any |= overflows(*value) ? 1 : 0;
+  if (any == 0) return;
+  throw Error(tensor,
+              fmt::format("it holds {:g}, which is too large for {}",
+                          *std::ranges::find_if(values, overflows), torch_dtype_name(dtype)),
+              dtype == DType::F16 ? "use --dtype bf16 or f32" : "use --dtype f32");
 }
 
 void write_index(const fs::path& path, const std::vector<Shard>& shards) {
@@ -99,6 +118,7 @@ void TensorWriter::write_floats(const std::string& tensor, size_t first_element,
                                 std::span<const float> values) const {
   thread_local Buffer<std::byte> buffer;
   const DType dtype = slots_.at(tensor).dtype;
+  require_in_range(values, dtype, tensor);
   const std::span<std::byte> stored = buffer.scratch(values.size() * dtype_size(dtype));
   narrow(dtype, values, stored.data());
   write_bytes(tensor, first_element * dtype_size(dtype), stored);

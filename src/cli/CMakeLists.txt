@@ -13,6 +13,7 @@ add_library(bitfold_commands STATIC
   model_commands.cpp
   program.cpp
   serve_command.cpp
+  signals.cpp
   summary_report.cpp
   table.cpp
   template_variables.cpp

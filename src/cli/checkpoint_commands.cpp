@@ -22,13 +22,12 @@ void run_compress(const Options& options, Console& console, Cohort& cohort) {
   Runtime runtime(runtime_options(options));
   const CompressRequest request =
       compress_request(*options.text("SOURCE"), *options.text("OUT"), options, console, leads);
-  Console::stop_gently_on_interrupt();
   const CompressResult result = compress(request, runtime, console, cohort);
   if (!leads) return;
 
-  const std::string outcome = request.dry_run ? "nothing (dry run)"
-                                              : fmt::format("{} in {}", request.destination.path.string(),
-                                                            format_duration(result.seconds));
+  const std::string outcome =
+      request.dry_run ? "nothing (dry run)"
+                      : fmt::format("{} in {}", request.destination.name(), format_duration(result.seconds));
   print_result(
       options, compression_json(result),
       summary_text(result.summary, {{"source size", format_bytes(result.source_bytes)}, {"wrote", outcome}}));
@@ -49,13 +48,13 @@ void run_export(const Options& options, Console& console) {
   const Destination destination{*options.text("OUT"), options.has("--force")};
   destination.require_vacant();
   const fs::path model = locate_model(*options.text("MODEL"), Need::Weights, console);
-  Console::stop_gently_on_interrupt();
   const ExportResult result = export_dense(model, destination, dtype, runtime, console);
 
   const std::string type = ascii_lower(dtype_name(result.dtype));
-  print_result(options, {{"dtype", type}, {"size_bytes", result.size_bytes}},
-               format_table({{"wrote", fmt::format("{} ({}, {})", destination.path.string(), type,
-                                                   format_bytes(result.size_bytes))}}));
+  std::string text = format_table(
+      {{"wrote", fmt::format("{} ({}, {})", destination.name(), type, format_bytes(result.size_bytes))}});
+  for (const std::string& note : result.notes) text += printable(note) + '\n';
+  print_result(options, {{"dtype", type}, {"size_bytes", result.size_bytes}, {"notes", result.notes}}, text);
 }
 
 }  // namespace
@@ -89,7 +88,7 @@ Command export_command() {
           {{"Options",
             {model_argument("MODEL"),
              out_argument(),
-             {"--dtype", "TYPE", "bf16, f16 or f32 (default: the model's own)"},
+             {"--dtype", "TYPE", "bf16, f16 or f32 for every float tensor (default: each keeps its own)"},
              force_option()}},
            machine_options()},
           run_export};

@@ -6,12 +6,12 @@
 
 #include "api/requests.h"
 #include "base/json.h"
-#include "base/staging.h"
 #include "base/strings.h"
 #include "bitfold/error.h"
 #include "cli/command.h"
 #include "cli/compare_report.h"
 #include "jobs/locate.h"
+#include "jobs/output_file.h"
 
 namespace bitfold::cli {
 namespace {
@@ -62,24 +62,8 @@ Candidate parse_candidate(const std::string& text, const Options& shared) {
   return candidate;
 }
 
-/// Checked before the work, which may take hours.
-void require_replaceable(const fs::path& page, const CompareRequest& request) {
-  if (!fs::exists(page)) return;
-  std::vector<fs::path> inputs = Checkpoint(request.source).weight_files();
-  inputs.push_back(request.text.file);
-  if (request.calibration.file) inputs.push_back(*request.calibration.file);
-  const auto is_page = [&](const fs::path& input) {
-    return fs::exists(input) && fs::equivalent(input, page);
-  };
-  if (fs::is_directory(page) || std::ranges::any_of(inputs, is_page)) {
-    throw Error(page.string(), "it is a folder, or one of the inputs", "choose another name for the page");
-  }
-}
-
 void run_compare(const Options& options, Console& console) {
-  CompareRequest request{.text = scored_text(options),
-                         .calibration = calibration_request(options),
-                         .seed = static_cast<uint64_t>(options.integer("--seed", 0).value_or(0))};
+  CompareRequest request{.text = scored_text(options), .calibration = calibration_request(options)};
   std::vector<std::string> methods = options.list("--method");
   if (methods.empty()) methods = {kUsualMethods.begin(), kUsualMethods.end()};
   for (const std::string& method : methods) request.candidates.push_back(parse_candidate(method, options));
@@ -87,18 +71,19 @@ void run_compare(const Options& options, Console& console) {
   const std::string model = *options.text("SOURCE");
   request.source = locate_model(model, Need::Weights, console);
 
-  Console::stop_gently_on_interrupt();
-  std::optional<Staging> page;
+  std::optional<OutputFile> page;
   if (const auto path = options.text("--html")) {
-    require_replaceable(*path, request);
-    page.emplace(*path);
+    std::vector<fs::path> texts = {request.text.file};
+    if (request.calibration.file) texts.push_back(*request.calibration.file);
+    page.emplace(Destination(*path, options.has("--force")), Checkpoint(request.source), texts,
+                 CompareReport::is_page);
   }
   const CompareResult result = compare(request, machine, console);
 
   const CompareReport report{model, request, result};
   print_result(options, report.json(), report.text());
   if (page) {
-    File(page->path(), O_WRONLY | O_CREAT).write_at(0, std::as_bytes(std::span<const char>(report.html())));
+    File(page->draft(), O_WRONLY | O_CREAT).write_at(0, std::as_bytes(std::span<const char>(report.html())));
     page->commit();
   }
   if (std::ranges::count(result.rows, "", &CompareRow::failure) == 1) {
@@ -117,7 +102,8 @@ Command compare_command() {
            "A row, with any options of its own inside quotes: 'quanto:qint4 --rounding gptq' (default: eight "
            "usual choices)",
        .repeatable = true},
-      {"--html", "FILE", "Also write a self-contained page with charts"}};
+      {"--html", "FILE", "Also write a self-contained page with charts"},
+      {"--force", "", "Replace that FILE even if it is not an earlier page"}};
   for (const auto& more : {scored_text_options(), calibration_options(), recipe_options()}) {
     std::ranges::copy(more, std::back_inserter(options));
   }

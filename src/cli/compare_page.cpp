@@ -1,6 +1,9 @@
+#include <algorithm>
+
 #include <fmt/core.h>
 
 #include "base/function_ref.h"
+#include "base/public_name.h"
 #include "cli/compare_chart.h"
 #include "cli/compare_report.h"
 #include "jobs/compare_layers.h"
@@ -111,9 +114,15 @@ std::string section(std::string_view title, std::string_view caption, const Char
 
 }  // namespace
 
+bool CompareReport::is_page(const fs::path& file) {
+  const std::span<const std::byte> opening = std::as_bytes(std::span(kHead.substr(0, kHead.find("--paper"))));
+  const MappedFile page(file);
+  return std::ranges::mismatch(opening, page.bytes()).in1 == opening.end();
+}
+
 std::string CompareReport::html() const {
   std::string page = fmt::format("{0}<title>{1}: methods compared</title>\n<h1>{1}</h1>\n{2}", kHead,
-                                 escape_html(model), table_html(table()));
+                                 escape_html(public_name(model)), table_html(table()));
   for (const std::string& caption : captions()) page += "<p>" + escape_html(caption) + "</p>\n";
 
   const auto megabytes = [](const Measures& measures) {

@@ -17,8 +17,10 @@ struct CompareReport {
 
   Json json() const;
   std::string text() const;
-  /// One page that loads nothing, and has no script.
+  /// One page that loads nothing, has no script, and names no local path.
   std::string html() const;
+  /// Whether the file starts as such a page does.
+  static bool is_page(const fs::path& file);
 
   /// A heading, and then each row. One that failed has two cells.
   std::vector<TableRow> table() const;

@@ -1,8 +1,6 @@
 #include "cli/console.h"
 
-#include <atomic>
 #include <cerrno>
-#include <csignal>
 #include <cstdio>
 #include <utility>
 
@@ -17,13 +15,6 @@ namespace {
 
 constexpr const char* kClearLine = "\r\x1b[K";
 constexpr double kLogInterval = 10;  // seconds between lines where stderr is a file
-
-std::atomic<int> pending_signal = 0;
-
-void remember_signal(int signal) {
-  pending_signal = signal;
-  std::signal(signal, SIG_DFL);
-}
 
 std::string describe(const ProgressUpdate& update) {
   const double percent =
@@ -58,14 +49,7 @@ void Console::inform(std::string_view message) {
   std::fputs((printable(message) + '\n').c_str(), stderr);
 }
 
-void Console::stop_gently_on_interrupt() {
-  for (const int signal : {SIGINT, SIGTERM}) {
-    if (std::signal(signal, remember_signal) == SIG_IGN) std::signal(signal, SIG_IGN);
-  }
-}
-
 void Console::on_progress(const ProgressUpdate& update) {
-  if (pending_signal != 0) throw Interrupted{pending_signal};
   if (quiet_) return;
   if (is_terminal_) {
     std::fputs((kClearLine + describe(update)).c_str(), stderr);

@@ -6,7 +6,7 @@
 
 namespace bitfold::cli {
 
-/// Thrown to unwind after Ctrl-C or SIGTERM.
+/// Thrown to unwind after Ctrl-C.
 struct Interrupted {
   int signal;
 };
@@ -21,10 +21,6 @@ class Console final : public Reporter {
 
   /// Flushes at once, and throws if the result cannot be written.
   static void print(std::string_view result);
-
-  /// From now on, an interrupt ends the work at its next progress report, so that partial files are removed.
-  /// A second interrupt ends the program at once.
-  static void stop_gently_on_interrupt();
 
   void on_progress(const ProgressUpdate& update) override;
   void on_activity_end() noexcept override;

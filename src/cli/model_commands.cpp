@@ -1,5 +1,4 @@
 // `run` and `forward`: a model's output, as text or as numbers.
-#include <algorithm>
 
 #include <fmt/core.h>
 #include <unistd.h>
@@ -14,6 +13,7 @@
 #include "cli/table.h"
 #include "jobs/forward.h"
 #include "jobs/generate.h"
+#include "jobs/output_file.h"
 
 namespace bitfold::cli {
 namespace {
@@ -86,21 +86,19 @@ void run_forward(const Options& options, Console& console) {
     throw UsageError("forward", "it needs exactly one input", "give --tokens or -p");
   }
   std::vector<Token> tokens = options.has("--tokens") ? parse_tokens(options) : std::vector<Token>{};
+  const Destination destination(*options.text("--output"), options.has("--force"));
   LoadedModel model(options, console);
   if (const auto prompt = options.text("--prompt")) {
     tokens = Tokenizer(model.folder()).encode(*prompt, Tokenizer::Specials::Add, "the prompt");
   }
   if (tokens.empty()) options.fail("--prompt", "it has no tokens", "give some text");
 
-  const fs::path path = *options.text("--output");
-  const auto is_output = [&](const fs::path& file) { return fs::exists(path) && fs::equivalent(file, path); };
-  if (std::ranges::any_of(Checkpoint(model.path).weight_files(), is_output)) {
-    throw Error(path.string(), "it holds the model's own weights", "choose another name");
-  }
-  const TensorSpec output = save_forward(model.decoder, tokens, path);
+  OutputFile file(destination, Checkpoint(model.path), {}, is_saved_forward);
+  const TensorSpec output = save_forward(model.decoder, tokens, file.draft());
+  file.commit();
   print_result(options, {{"tensor", output.name}, {"shape", output.shape}},
                format_table({{"wrote", fmt::format("{} {} to {}", output.name, format_shape(output.shape),
-                                                   path.string())}}));
+                                                   destination.name())}}));
 }
 
 }  // namespace
@@ -127,7 +125,8 @@ Command forward_command() {
               .value = "FILE",
               .help = "The safetensors file to write",
               .required = true,
-              .short_name = 'o'}}},
+              .short_name = 'o'},
+             {"--force", "", "Replace FILE even if it is not an earlier output"}}},
            inference_options()},
           run_forward};
 }

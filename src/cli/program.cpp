@@ -1,16 +1,15 @@
 #include "cli/program.h"
 
-#include <csignal>
 #include <cstdio>
 #include <new>
 
 #include <CLI/CLI.hpp>
-#include <unistd.h>
 
 #include "base/strings.h"
 #include "bitfold/error.h"
 #include "bitfold/version.h"
 #include "cli/command.h"
+#include "cli/signals.h"
 
 namespace bitfold::cli {
 namespace {
@@ -21,15 +20,6 @@ constexpr int kWrongCall = 2;
 int complain(std::string_view message, int status) {
   std::fputs(("bitfold: " + printable(message) + '\n').c_str(), stderr);
   return status;
-}
-
-/// How a mapped file reports that it can no longer be read.
-void on_bus_error(int /*signal*/) {
-  constexpr std::string_view kMessage =
-      "bitfold: a weights file: it was cut short while in use, or its disk failed; check it, then try "
-      "again\n";
-  [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, kMessage.data(), kMessage.size());
-  _exit(kFailure);
 }
 
 void declare(CLI::App& parser, const OptionSpec& spec, const std::string& group) {
@@ -98,13 +88,11 @@ int dispatch(int argc, char** argv, Cohort& cohort) {
 }  // namespace
 
 int run_program(int argc, char** argv, Cohort& cohort) {
-  std::signal(SIGXFSZ, SIG_IGN);  // a file-size limit should be an error like a full disk, not a death
-  std::signal(SIGBUS, on_bus_error);
+  handle_signals();
   try {
     return dispatch(argc, argv, cohort);
   } catch (const Interrupted& interrupt) {
-    std::raise(interrupt.signal);  // so that a calling shell sees how the program ended
-    return kFailure;
+    die_of(interrupt.signal);
   } catch (const UsageError& error) {
     return complain(error.what(), kWrongCall);
   } catch (const fs::filesystem_error& error) {

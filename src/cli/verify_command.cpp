@@ -5,6 +5,7 @@
 #include "api/reports.h"
 #include "api/requests.h"
 #include "base/json.h"
+#include "base/strings.h"
 #include "bitfold/error.h"
 #include "cli/command.h"
 #include "cli/table.h"
@@ -35,7 +36,7 @@ std::string verification_text(const Verification& result) {
     text += fmt::format("ok: {}; {} compressed modules, {} tensors and {} checksums were checked\n",
                         *result.method, result.module_count, result.tensor_count, result.checksum_count);
   }
-  for (const std::string& note : result.notes) text += note + '\n';
+  for (const std::string& note : result.notes) text += printable(note) + '\n';
   return text;
 }
 

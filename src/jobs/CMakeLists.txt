@@ -18,10 +18,16 @@ target_sources(bitfold PRIVATE
   locate.cpp
   module_store.cpp
   outcomes.cpp
+  output_file.cpp
+  output_folder.cpp
   output_layout.cpp
   records.cpp
   saved_statistics.cpp
   stored_weights.cpp
+  text_overlap.cpp
   verify.cpp
+  verify_files.cpp
   verify_inventory.cpp
-  verify_source.cpp)
+  verify_source.cpp
+  verify_source_files.cpp
+  weight_distance.cpp)

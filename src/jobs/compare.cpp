@@ -1,14 +1,18 @@
 #include "jobs/compare.h"
 
 #include <algorithm>
+#include <map>
 
 #include <fmt/core.h>
 
+#include "base/file_watch.h"
+#include "base/public_name.h"
 #include "base/scratch_folder.h"
 #include "jobs/compare_layers.h"
 #include "jobs/compress.h"
 #include "jobs/saved_statistics.h"
 #include "jobs/stored_weights.h"
+#include "jobs/text_overlap.h"
 
 namespace bitfold {
 namespace {
@@ -64,65 +68,90 @@ class Contest {
 
   CompareResult run() {
     std::vector<CompareRow> rows(request_.candidates.size());
-    std::vector<Calibration> needs(rows.size(), Calibration::None);
-    std::set<std::string> calibrated_modules;
+    std::vector<SharedCalibration*> needs(rows.size());
     for (size_t i = 0; i < rows.size(); ++i) {
       rows[i].name = request_.candidates[i].name;
-      attempt(rows[i], [&] { needs[i] = plan(request_.candidates[i], calibrated_modules); });
+      attempt(rows[i], [&] { needs[i] = plan(request_.candidates[i]); });
     }
-    const std::vector<Window> text = calibrated_modules.empty() ? std::vector<Window>{} : unscored_text();
+    for (auto& [seed, calibration] : calibrations_) gather_text(calibration, seed);
     result_.rows = {measure_source()};
 
     for (size_t i = 0; i < rows.size(); ++i) {
-      const bool calibrated = needs[i] != Calibration::None;
       attempt(rows[i], [&] {
-        if (calibrated && !statistics_) calibrate_once(text, std::ranges::max(needs), calibrated_modules);
-        rows[i].measures = measure(request_.candidates[i], calibrated);
+        if (needs[i] != nullptr) calibrate_once(*needs[i]);
+        rows[i].measures = measure(request_.candidates[i], needs[i]);
       });
       fs::remove_all(scratch_ / kRowFolder);
       result_.rows.push_back(rows[i]);
     }
     mark_unbeaten(result_.rows);
+    source_watch_.require_in_place();
     return result_;
   }
 
  private:
   static constexpr const char* kRowFolder = "row";
 
+  /// For the rows that `compress` would calibrate on the same text.
+  struct SharedCalibration {
+    Calibration kind = Calibration::None;
+    std::set<std::string> modules;
+    std::vector<Window> text;
+    std::optional<SavedStatistics> statistics;
+    fs::path file;
+    double seconds = 0;
+  };
+
   /// A failure ends the row, and not the run. An interrupt is no std::exception, so it passes.
   void attempt(CompareRow& row, FunctionRef<void()> work) {
     if (!row.failure.empty()) return;
     try {
       return work();
+    } catch (const FileChanged&) {
+      throw;
     } catch (const std::bad_alloc&) {
       row.failure = "out of memory";
     } catch (const std::exception& error) {
-      row.failure = error.what();
+      std::vector<fs::path> paths = {scratch_ / "", request_.source, source_.checkpoint().folder()};
+      if (request_.calibration.file) paths.push_back(*request_.calibration.file);
+      row.failure = without_paths(error.what(), paths);  // it goes on the page
     }
     reporter_.warn(fmt::format("{} failed: {}", row.name, row.failure));
   }
 
-  /// Adds the modules that need statistics to `modules`.
-  Calibration plan(const Candidate& candidate, std::set<std::string>& modules) const {
+  /// Null for a row that needs no calibration.
+  SharedCalibration* plan(const Candidate& candidate) {
     const std::unique_ptr<Encoder> encoder = candidate.format->plan(source_.checkpoint(), candidate.recipe);
     const Plan& plan = encoder->plan();
-    if (plan.calibration == Calibration::None) return plan.calibration;
-    for (const Module& module : plan.sources) modules.insert(module.name);
-    return plan.calibration;
+    if (plan.calibration == Calibration::None) return nullptr;
+    SharedCalibration& shared = calibrations_[request_.calibration.file ? 0 : candidate.recipe.seed];
+    shared.kind = std::max(shared.kind, plan.calibration);
+    for (const Module& module : plan.sources) shared.modules.insert(module.name);
+    return &shared;
   }
 
-  std::vector<Window> unscored_text() {
+  void gather_text(SharedCalibration& shared, uint64_t seed) {
     const Stopwatch stopwatch;
-    std::vector<Window> text = calibration_text(source_, request_.calibration, request_.seed, reporter_);
-    for (const Window& window : text) result_.calibration_tokens += window.size();
-    result_.calibration_seconds = stopwatch.seconds();
-    return text;
+    shared.text = calibration_text(source_, request_.calibration, seed, reporter_);
+    shared.file = scratch_ / fmt::format("statistics {}", seed);
+    shared.seconds = stopwatch.seconds();
+    result_.calibration_tokens = 0;
+    for (const Window& window : shared.text) result_.calibration_tokens += window.size();
+
+    const std::optional<fs::path>& file = request_.calibration.file;
+    if (file && repeats_scored_text(shared.text, windows_,
+                                    Tokenizer(source_.checkpoint().folder()).prefix().size())) {
+      throw Error(file->string(), "it repeats the text that is scored, and calibrating on that would flatter",
+                  "calibrate on another text, or cut this one in two");
+    }
   }
 
-  void calibrate_once(std::span<const Window> text, Calibration kind, const std::set<std::string>& modules) {
+  void calibrate_once(SharedCalibration& shared) {
+    if (shared.statistics) return;
     const Stopwatch stopwatch;
-    statistics_.emplace(source_, text, kind, modules, scratch_ / "statistics", reporter_);
-    result_.calibration_seconds += stopwatch.seconds();
+    shared.statistics.emplace(source_, shared.text, shared.kind, shared.modules, shared.file, reporter_);
+    shared.seconds += stopwatch.seconds();
+    result_.calibration_seconds = shared.seconds;
   }
 
   CompareRow measure_source() {
@@ -139,18 +168,19 @@ class Contest {
                      .speeds = benchmark(reference_, result_.benchmark, reporter)}};
   }
 
-  Measures measure(const Candidate& candidate, bool calibrated) {
+  Measures measure(const Candidate& candidate, const SharedCalibration* calibration) {
+    const bool calibrated = calibration != nullptr;
     RowReporter reporter(reporter_, candidate.name);
     const fs::path folder = scratch_ / kRowFolder / "checkpoint";
     CompressRequest request{request_.source, {folder}, candidate.format, candidate.recipe};
     if (calibrated) {
       request.calibration = {request_.calibration.file, result_.calibration_tokens};
-      request.statistics = &*statistics_;
+      request.statistics = &*calibration->statistics;
     }
     const CompressResult written = compress(request, host_, reporter);
     Measures measures{.size_bytes = *written.summary.size_bytes,
                       .bits_per_weight = bits_of(written.summary),
-                      .compress_seconds = written.seconds + (calibrated ? result_.calibration_seconds : 0),
+                      .compress_seconds = written.seconds + (calibrated ? calibration->seconds : 0),
                       .calibrated = calibrated,
                       .layer_errors = layers_->errors(StoredWeights(folder, host_), reporter),
                       .notes = written.summary.compressed.notes};
@@ -173,12 +203,15 @@ class Contest {
   std::optional<Runtime> device_;
   Runtime& runner_;
   StoredWeights source_;
+  /// Each row opens the source again.
+  FileWatch source_watch_{source_.checkpoint().weight_files()};
   Decoder reference_;
   std::vector<Window> windows_;
   CompareResult result_;
   std::optional<ReferenceOutputs> outputs_;
   std::optional<LayerProbe> layers_;
-  std::optional<SavedStatistics> statistics_;
+  /// By the seed of their text.
+  std::map<uint64_t, SharedCalibration> calibrations_;
 };
 
 }  // namespace

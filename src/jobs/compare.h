@@ -23,8 +23,6 @@ struct CompareRequest {
   std::vector<Candidate> candidates;
   ScoredText text;
   CalibrationRequest calibration;
-  /// For calibration text that the model writes itself.
-  uint64_t seed = 0;
 };
 
 struct Measures {

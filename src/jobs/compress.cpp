@@ -6,17 +6,19 @@
 
 #include <fmt/core.h>
 
+#include "base/digest.h"
 #include "base/json.h"
 #include "base/sha256.h"
-#include "base/staging.h"
 #include "base/strings.h"
 #include "bitfold/error.h"
 #include "bitfold/version.h"
-#include "checkpoint/side_files.h"
+#include "checkpoint/checksums.h"
+#include "checkpoint/safetensors.h"
 #include "formats/registry.h"
 #include "jobs/calibrate.h"
 #include "jobs/module_store.h"
 #include "jobs/outcomes.h"
+#include "jobs/output_folder.h"
 #include "jobs/output_layout.h"
 #include "jobs/saved_statistics.h"
 #include "jobs/stored_weights.h"
@@ -36,26 +38,31 @@ std::unique_ptr<Encoder> make_encoder(const Checkpoint& source, const CompressRe
   return request.format->plan(source, request.recipe);
 }
 
-/// Everything that the output's bytes depend on.
-std::string identity_of(const CompressRequest& request, const Checkpoint& source, const Runtime& runtime) {
+/// A digest of all that the modules' bytes depend on: of contents, and never of names or dates.
+std::string key_of(const CompressRequest& request, const Checkpoint& source, const Plan& plan,
+                   const std::vector<Window>& text, Isa isa) {
   const Recipe& recipe = request.recipe;
-  Json identity = {
-      {"program", {version(), isa_name(runtime.isa)}},
+  Json job = {
+      {"program", {version(), isa_name(isa)}},
       {"recipe", {request.format->info().name, recipe.preset, recipe.seed, recipe.include, recipe.exclude}},
       {"dtype", recipe.dtype ? dtype_name(*recipe.dtype) : ""},
       {"like", recipe.like ? recipe.like->value() : Json()},
       {"config", source.config() ? source.config()->value() : Json()},
-      {"calibration",
-       {request.calibration.tokens,
-        request.calibration.file ? sha256_of_file(*request.calibration.file) : ""}}};
-  for (const std::string& name : recipe.options.names()) {
-    identity["options"][name] = recipe.options.list(name);
+      {"text", text}};
+  for (const std::string& name : recipe.options.names()) job["options"][name] = recipe.options.list(name);
+  for (const fs::path& file : source.weight_files()) job["weights"].push_back(sha256_of_file(file));
+  for (const CompressedModule& module : plan.description.modules) {
+    job["modules"].push_back(lay_out_safetensors(module.tensors).header.substr(sizeof(uint64_t)));
   }
-  for (const fs::path& file : source.weight_files()) {
-    identity["weights"][fs::canonical(file).string()] = {
-        fs::file_size(file), fs::last_write_time(file).time_since_epoch().count()};
-  }
-  return dump_json(identity);
+  Digest digest(Digest::Kind::Sha256);
+  digest.add(std::as_bytes(std::span<const char>(dump_json(job, -1))));
+  return digest.finish();
+}
+
+OutputFolder::Inputs inputs_of(const CompressRequest& request) {
+  OutputFolder::Inputs inputs{.calibration = request.calibration.file};
+  if (request.recipe.like) inputs.manifest = request.recipe.like->origin();
+  return inputs;
 }
 
 class Compression {
@@ -65,6 +72,7 @@ class Compression {
         runtime_(runtime),
         reporter_(reporter),
         source_(request.source),
+        output_(request.destination, source_, inputs_of(request)),
         encoder_(make_encoder(source_, request)),
         plan_(encoder_->plan()),
         layout_(source_, plan_, request.recipe.dtype, request.dry_run),
@@ -76,32 +84,35 @@ class Compression {
       }
       return;
     }
-    if (request.dry_run) return;
     dense_model_.emplace(request.source, runtime);
     require_calibratable(*dense_model_, names_of(all_modules()));
   }
 
-  void lead(Cohort& cohort) {
-    const Destination& destination = request_.destination;
-    destination.require_usable(source_);
-    Staging staging(destination.path);
-    const ModuleStore store(destination.path, plan_.description);
-    if (plan_.resumable) store.adopt(identity_of(request_, source_, runtime_));
-    destination.require_room(
-        source_, total_file_bytes(layout_.shards) + (plan_.resumable ? store.missing_bytes() : 0));
-    fill(store, cohort);
+  /// Makes the checks of `lead` that need no weight's value.
+  void rehearse() const { require_usable_output(plan_.resumable ? store_for("unknown").missing_bytes() : 0); }
 
-    fs::create_directory(staging.path());
-    copy_side_files(source_, staging.path(), format_side_files());
-    write_tensors(store, TensorWriter(staging.path(), layout_.shards, layout_.stem));
-    layout_.amend_config(staging.path());
-    encoder_->finish(staging.path());
-    destination.require_vacant();
-    staging.commit();
-    store.remove();
+  void lead(Cohort& cohort) {
+    require_usable_output(0);
+    require_intact_weights(source_, reporter_);
+    const fs::path& folder = output_.begin();
+    prepare();
+    if (store_) {
+      require_usable_output(store_->missing_bytes());
+      store_->create();
+      fill_store(cohort);
+    }
+    write_tensors(TensorWriter(folder, layout_.shards, layout_.stem));
+    layout_.amend_config(folder);
+    encoder_->finish(folder);
+    output_.commit(reporter_);
+    ModuleStore::remove_all(request_.destination.path());
   }
 
-  void follow(Cohort& cohort) { fill(ModuleStore(request_.destination.path, plan_.description), cohort); }
+  void follow(Cohort& cohort) {
+    if (!plan_.resumable) return;
+    prepare();
+    fill_store(cohort);
+  }
 
   CompressResult result(double seconds) const {
     Description description = plan_.description;
@@ -109,10 +120,11 @@ class Compression {
       const CalibrationRequest& text = request_.calibration;
       description.notes.push_back(fmt::format(
           "Calibration: {} tokens {}.", format_count(calibration_tokens_.value_or(text.tokens)),
-          text.file ? "of " + text.file->string()
+          text.file ? "of " + text.file->filename().string()
                     : fmt::format("sampled from the model itself, with seed {}", request_.recipe.seed)));
     }
     add_outcomes(outcomes_, description);
+    if (const auto note = output_.side_files().note()) description.notes.push_back(*note);
     return {{description, layout_.dense_modules(), total_file_bytes(layout_.shards)},
             source_.weight_file_bytes(),
             seconds};
@@ -133,27 +145,42 @@ class Compression {
     return names;
   }
 
-  /// Encodes this process's share of what the store lacks. A quick method skips the store.
-  void fill(const ModuleStore& store, Cohort& cohort) {
-    if (!plan_.resumable) return;
+  void require_usable_output(uint64_t store_bytes) const {
+    output_.require_usable(total_file_bytes(layout_.shards) + store_bytes);
+  }
+
+  ModuleStore store_for(const std::string& key) const {
+    return {request_.destination.path(), key, plan_.description};
+  }
+
+  /// Reads or samples the calibration text, and then knows a slow method's store.
+  void prepare() {
+    if (dense_model_ && request_.statistics == nullptr) {
+      text_ = calibration_text(*dense_model_, request_.calibration, request_.recipe.seed, reporter_);
+      calibration_tokens_ = 0;
+      for (const Window& window : text_) *calibration_tokens_ += window.size();
+    }
+    if (plan_.resumable) store_.emplace(store_for(key_of(request_, source_, plan_, text_, runtime_.isa)));
+  }
+
+  /// Encodes this process's share of what the store lacks.
+  void fill_store(Cohort& cohort) {
     cohort.meet();
-    if (cohort.rank() > 0 && !store.belongs_to(identity_of(request_, source_, runtime_))) {
-      throw Error(
-          request_.destination.path.string(),
+    if (!store_->exists()) {
+      request_.destination.fail(
           fmt::format("process {} does not see the job that process 0 began there", cohort.rank()),
           "put SOURCE and OUT on a file system that all share, and give all the same options and --isa");
     }
     Modules missing = all_modules();
-    std::erase_if(missing, [&](size_t module) { return store.has(module); });
+    std::erase_if(missing, [&](size_t module) { return store_->has(module); });
     if (cohort.rank() == 0 && missing.size() < plan_.sources.size()) {
       reporter_.inform(fmt::format("resuming: {} of {} modules are already done",
                                    plan_.sources.size() - missing.size(), plan_.sources.size()));
     }
     cohort.meet();
     encode(share_of(missing, cohort), [&](size_t module, const InputStatistics* statistics) {
-      return store.save(module, [&](const TensorWriter& writer) {
-        return encoder_->encode(module, {writer, runtime_, statistics});
-      });
+      return store_->save(module,
+                          [&](const TensorWriter& writer) { return encode(module, writer, statistics); });
     });
     cohort.meet();
   }
@@ -170,27 +197,26 @@ class Compression {
     return share;
   }
 
-  void write_tensors(const ModuleStore& store, const TensorWriter& writer) {
-    if (plan_.resumable) {
-      for (const size_t module : all_modules()) outcomes_[module] = store.copy_to(module, writer);
+  void write_tensors(const TensorWriter& writer) {
+    if (store_) {
+      for (const size_t module : all_modules()) outcomes_[module] = store_->copy_to(module, writer);
     } else {
       encode(all_modules(), [&](size_t module, const InputStatistics* statistics) {
-        return encoder_->encode(module, {writer, runtime_, statistics});
+        return encode(module, writer, statistics);
       });
     }
     copy_tensors(layout_.kept, writer, runtime_.pool, reporter_);
   }
 
+  ModuleOutcome encode(size_t module, const TensorWriter& writer, const InputStatistics* statistics) {
+    ModuleOutcome outcome = encoder_->encode(module, {writer, runtime_, statistics});
+    output_.require_same_source();
+    return outcome;
+  }
+
   void encode(const Modules& modules,
               FunctionRef<ModuleOutcome(size_t module, const InputStatistics*)> encode_one) {
     if (modules.empty()) return;
-    std::vector<Window> text;
-    if (dense_model_ && request_.statistics == nullptr) {
-      text = calibration_text(*dense_model_, request_.calibration, request_.recipe.seed, reporter_);
-      calibration_tokens_ = 0;
-      for (const Window& window : text) *calibration_tokens_ += window.size();
-    }
-
     uint64_t weights = 0;
     for (const size_t module : modules) weights += plan_.sources[module].weight->elements();
     Progress progress(reporter_, "compressing", weights);
@@ -216,18 +242,22 @@ class Compression {
     if (request_.statistics != nullptr) {
       return request_.statistics->replay(plan_.calibration, names_of(modules), consume);
     }
-    calibrate(*dense_model_, text, plan_.calibration, names_of(modules), progress, consume);
+    calibrate(*dense_model_, text_, plan_.calibration, names_of(modules), progress, consume);
   }
 
   const CompressRequest& request_;
   Runtime& runtime_;
   Reporter& reporter_;
   Checkpoint source_;
+  OutputFolder output_;
   std::unique_ptr<Encoder> encoder_;
   const Plan& plan_;
   OutputLayout layout_;
   std::optional<StoredWeights> dense_model_;
+  std::vector<Window> text_;
   std::optional<size_t> calibration_tokens_;
+  /// A quick method has none.
+  std::optional<ModuleStore> store_;
   std::vector<ModuleOutcome> outcomes_;
 };
 
@@ -239,7 +269,11 @@ CompressResult compress(const CompressRequest& request, Runtime& runtime, Report
     throw UsageError("--device cuda", "compression runs only on the CPU", "use --device cpu");
   const Stopwatch stopwatch;
   Compression compression(request, runtime, reporter);
-  if (!request.dry_run) cohort.rank() == 0 ? compression.lead(cohort) : compression.follow(cohort);
+  if (request.dry_run) {
+    compression.rehearse();
+  } else {
+    cohort.rank() == 0 ? compression.lead(cohort) : compression.follow(cohort);
+  }
   return compression.result(stopwatch.seconds());
 }
 

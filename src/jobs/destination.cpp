@@ -1,57 +1,81 @@
 #include "jobs/destination.h"
 
-#include <algorithm>
+#include <cerrno>
 
 #include <fmt/core.h>
+#include <unistd.h>
 
+#include "base/model_file.h"
+#include "base/staging.h"
 #include "base/strings.h"
 #include "bitfold/error.h"
-#include "checkpoint/side_files.h"
 
 namespace bitfold {
 namespace {
 
-fs::path resolved(const fs::path& path) {
-  return (fs::weakly_canonical(fs::absolute(path)) / "").parent_path();
+/// Links are followed only as far as a path exists, so dropping "absent/.." can uncover more of them.
+fs::path resolved(const fs::path& name) {
+  std::error_code error;
+  fs::path path = fs::weakly_canonical(fs::absolute(name), error);
+  if (!error) path = fs::weakly_canonical(path, error);
+  if (error) throw_file_error(name, "reach", error.value());
+  return path.has_filename() ? path : path.parent_path();
 }
 
-bool is_within(const fs::path& inner, const fs::path& outer) {
-  const fs::path prefix = resolved(outer);
-  return std::ranges::mismatch(prefix, resolved(inner)).in1 == prefix.end();
+uint64_t bytes_below(const fs::path& folder) {
+  uint64_t bytes = 0;
+  std::error_code ignored;
+  for (fs::recursive_directory_iterator entry(folder, ignored), end; entry != end; entry.increment(ignored)) {
+    if (const uint64_t size = entry->file_size(ignored); !ignored) bytes += size;
+  }
+  return bytes;
 }
 
 }  // namespace
 
+Destination::Destination(const fs::path& name, bool force) : name_(name), force_(force) {
+  if (name.empty()) throw UsageError("the output's name", "it is empty", "name what to create");
+  path_ = resolved(name);
+}
+
+bool Destination::exists() const { return fs::exists(fs::symlink_status(path_)); }
+
 void Destination::require_vacant() const {
-  if (path.empty()) throw UsageError("OUT", "it is empty", "name a folder to create");
-  if (!replace && fs::exists(path)) {
-    throw Error(path.string(), "it already exists", "choose another name, or add --force to replace it");
-  }
+  if (!force_ && exists()) fail("it already exists", "choose another name, or add --force to replace it");
 }
 
-void Destination::require_usable(const Checkpoint& source) const {
-  require_vacant();
-  const auto holds = [&](const fs::path& inner) { return is_within(inner, path); };
-  if (holds(source.path()) || is_within(path, source.path()) ||
-      std::ranges::any_of(source.weight_files(), holds)) {
-    throw Error(path.string(), "it overlaps the source, which is never written to",
-                "choose a folder outside " + source.path().string());
+void Destination::require_writable(std::span<const fs::path> inputs) const {
+  for (const fs::path& input : inputs) {
+    std::error_code ignored;
+    if (!fs::is_regular_file(input, ignored)) continue;
+    // The second test is for an input that is a link, whose own place counts too.
+    if (is_within(resolved(input), path_) || is_within(resolved(fs::absolute(input).parent_path()), path_) ||
+        fs::equivalent(input, path_, ignored)) {
+      fail(fmt::format("writing it would replace {}, which is an input", input.string()),
+           "choose another name");
+    }
   }
-  if (holds(fs::current_path())) {
-    throw Error(path.string(), "replacing it would delete the current folder", "name a new folder");
-  }
+  if (fs::is_symlink(path_)) fail("it is a link to nothing", "remove the link, or choose another name");
+  if (fs::is_other(path_)) fail("it is a device or a pipe", "name an ordinary file or folder");
+  if (!fs::is_directory(foothold())) throw_file_error(name_, "create", ENOTDIR);
+  if (access(foothold().c_str(), W_OK | X_OK) != 0) throw_file_error(name_, "create", errno);
+  if (exists() && access(path_.c_str(), W_OK) != 0) throw_file_error(name_, "replace", errno);
 }
 
-void Destination::require_room(const Checkpoint& source, uint64_t weight_bytes) const {
-  constexpr uint64_t kRoomForManifests = 1'000'000;
-  const uint64_t bytes = weight_bytes + side_file_bytes(source) + kRoomForManifests;
-  const uint64_t available = fs::space(resolved(path).parent_path()).available;
-  if (available < bytes) {
-    throw Error(
-        path.string(),
-        fmt::format("it needs {}, but its disk has {} free", format_bytes(bytes), format_bytes(available)),
-        "free some space, or choose another disk");
-  }
+void Destination::require_room(uint64_t bytes) const {
+  const uint64_t available =
+      fs::space(foothold()).available + bytes_below(hidden_sibling(path_, Staging::kPurpose));
+  if (available >= bytes) return;
+  fail(fmt::format("it needs {}, but its disk has {} free", format_bytes(bytes), format_bytes(available)),
+       "free some space, or choose another disk");
+}
+
+void Destination::fail(std::string_view cause, std::string_view fix) const { throw Error(name_, cause, fix); }
+
+fs::path Destination::foothold() const {
+  fs::path folder = path_.parent_path();
+  while (!fs::exists(fs::symlink_status(folder))) folder = folder.parent_path();
+  return folder;
 }
 
 }  // namespace bitfold

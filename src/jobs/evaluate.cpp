@@ -169,6 +169,24 @@ std::vector<Window> ScoredText::windows(const Decoder& model, const fs::path& fo
   return read_windows(file, Tokenizer(folder), context_for(model), max_tokens.value_or(SIZE_MAX));
 }
 
+void require_same_tokenizer(const fs::path& model, const fs::path& reference, const Window& sample) {
+  if (!fs::exists(reference / "tokenizer.json")) return;
+  const Tokenizer ours(model);
+  const Tokenizer theirs(reference);
+  bool same = ours.prefix() == theirs.prefix();
+  const auto shared = static_cast<Token>(std::min(ours.vocabulary_size(), theirs.vocabulary_size()));
+  for (Token token = 0; same && token < shared; ++token)
+    same = ours.bytes_of(token) == theirs.bytes_of(token);
+
+  TextStream stream(ours, /*continues_text=*/true);
+  std::string text;
+  for (const Token token : sample) text += stream.push(token);
+  if (same && ours.encode(text, Tokenizer::Specials::Omit) == theirs.encode(text, Tokenizer::Specials::Omit))
+    return;
+  throw Error(reference.string(), "its tokenizer is not the model's, so their predictions cannot be compared",
+              "give --reference the model that this one was made from");
+}
+
 Evaluation evaluate(Decoder& model, Decoder* reference, std::span<const Window> windows, Reporter& reporter) {
   std::optional<Reading> reading;
   if (reference != nullptr) reading.emplace(*reference);

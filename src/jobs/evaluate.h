@@ -36,6 +36,9 @@ struct Evaluation {
   std::optional<Comparison> comparison;
 };
 
+/// Throws unless the tokenizers in two folders have the same tokens, and cut the text of `sample` alike.
+void require_same_tokenizer(const fs::path& model, const fs::path& reference, const Window& sample);
+
 /// `reference` may be null.
 Evaluation evaluate(Decoder& model, Decoder* reference, std::span<const Window> windows, Reporter& reporter);
 

@@ -4,31 +4,35 @@
 #include <map>
 
 #include "base/json.h"
-#include "base/staging.h"
-#include "checkpoint/side_files.h"
+#include "checkpoint/checksums.h"
 #include "formats/registry.h"
+#include "jobs/output_folder.h"
 #include "jobs/output_layout.h"
 #include "kernels/linear_algebra.h"
 
 namespace bitfold {
 namespace {
 
-/// The type that holds most of the dense values.
-DType own_dtype(const std::vector<const Tensor*>& kept) {
-  std::map<DType, size_t> elements = {{DType::BF16, 0}};
+/// The type that holds most of the dense values; where there are none, most of the scales.
+DType own_dtype(const Checkpoint& checkpoint, const std::vector<const Tensor*>& kept) {
+  std::map<DType, std::pair<size_t, size_t>> elements = {{DType::BF16, {}}};
   for (const Tensor* tensor : kept) {
-    if (is_dense_float(tensor->dtype)) elements[tensor->dtype] += tensor->elements();
+    if (is_dense_float(tensor->dtype)) elements[tensor->dtype].first += tensor->elements();
+  }
+  for (const Tensor& tensor : checkpoint.tensors()) {
+    if (is_dense_float(tensor.dtype)) elements[tensor.dtype].second += tensor.elements();
   }
   return std::ranges::max_element(elements, {}, [](const auto& entry) { return entry.second; })->first;
 }
 
-std::vector<Shard> plan_shards(const std::vector<const Tensor*>& kept,
+std::vector<Shard> plan_shards(const std::vector<const Tensor*>& kept, std::optional<DType> kept_dtype,
                                const std::vector<CompressedModule>& modules, DType dtype,
                                const std::string& stem) {
   std::vector<std::vector<TensorSpec>> groups;
   groups.reserve(kept.size() + modules.size());
   for (const Tensor* tensor : kept) {
-    groups.push_back({{tensor->name, is_dense_float(tensor->dtype) ? dtype : tensor->dtype, tensor->shape}});
+    const bool is_cast = kept_dtype && is_dense_float(tensor->dtype);
+    groups.push_back({{tensor->name, is_cast ? *kept_dtype : tensor->dtype, tensor->shape}});
   }
   for (const CompressedModule& module : modules) {
     groups.push_back({{module.name + ".weight", dtype, module.dense_shape}});
@@ -52,16 +56,14 @@ void write_decoded(const Reader& reader, const CompressedModule& module, const T
   });
 }
 
-Json dense_config(Json config, DType dtype) {
-  config.erase("quantization_config");
-  config.erase("quant_config");
-  if (config.contains("text_config") && config["text_config"].is_object()) {
-    config["text_config"] = dense_config(config["text_config"], dtype);
-  }
+void make_dense(Json& config, std::optional<DType> dtype) {
+  for (const char* key : {"quantization_config", "quant_config", "compression_config"}) config.erase(key);
   for (const char* key : {"dtype", "torch_dtype"}) {
-    if (config.contains(key)) config[key] = torch_dtype_name(dtype);
+    if (dtype && config.contains(key)) config[key] = torch_dtype_name(*dtype);
   }
-  return config;
+  for (auto member = config.begin(); member != config.end(); ++member) {
+    if (member.key().ends_with("_config") && member->is_object()) make_dense(*member, dtype);
+  }
 }
 
 }  // namespace
@@ -73,20 +75,21 @@ ExportResult export_dense(const fs::path& model, const Destination& destination,
   const std::vector<CompressedModule> modules =
       reader ? reader->description().modules : std::vector<CompressedModule>{};
   const std::vector<const Tensor*> kept = tensors_outside(checkpoint, modules);
-  if (!dtype) dtype = own_dtype(kept);
-  const std::vector<Shard> shards = plan_shards(kept, modules, *dtype, checkpoint.weights_stem());
+  const DType decoded = dtype.value_or(own_dtype(checkpoint, kept));
+  const std::vector<Shard> shards = plan_shards(kept, dtype, modules, decoded, checkpoint.weights_stem());
   const uint64_t bytes = total_file_bytes(shards);
 
-  destination.require_usable(checkpoint);
-  Staging staging(destination.path);
-  destination.require_room(checkpoint, bytes);
-  fs::create_directory(staging.path());
-  copy_side_files(checkpoint, staging.path(), format_side_files());
+  OutputFolder output(destination, checkpoint, {});
+  output.require_usable(bytes);
+  require_intact_weights(checkpoint, reporter);
+  const fs::path& folder = output.begin();
   if (checkpoint.config()) {
-    write_json(staging.path() / "config.json", dense_config(checkpoint.config()->value(), *dtype));
+    Json config = JsonView::read(folder / "config.json").value();
+    make_dense(config, reader ? decoded : dtype);
+    write_json(folder / "config.json", config);
   }
 
-  const TensorWriter writer(staging.path(), shards, checkpoint.weights_stem());
+  const TensorWriter writer(folder, shards, checkpoint.weights_stem());
   copy_tensors(kept, writer, runtime.pool, reporter);
   Progress progress(reporter, "decoding", modules.size());
   for (const CompressedModule& module : modules) {
@@ -94,9 +97,10 @@ ExportResult export_dense(const fs::path& model, const Destination& destination,
     for (const TensorSpec& tensor : module.tensors) checkpoint.at(tensor.name).release();
     progress.advance();
   }
-  destination.require_vacant();
-  staging.commit();
-  return {*dtype, bytes};
+  output.commit(reporter);
+  ExportResult result{decoded, bytes};
+  if (const auto note = output.side_files().note()) result.notes.push_back(*note);
+  return result;
 }
 
 }  // namespace bitfold

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <optional>
+#include <vector>
 
+#include "base/dtype.h"
 #include "base/progress.h"
 #include "jobs/destination.h"
 #include "kernels/runtime.h"
@@ -9,11 +11,14 @@
 namespace bitfold {
 
 struct ExportResult {
+  /// Of the weights that were decoded, or else of most.
   DType dtype;
   uint64_t size_bytes;
+  std::vector<std::string> notes;
 };
 
-/// Writes a plain dense checkpoint. Every float tensor takes `dtype`, which defaults to the model's own.
+/// Writes a plain dense checkpoint. With `dtype`, every float tensor takes it. Without, each keeps its own,
+/// and decoded weights take the model's.
 ExportResult export_dense(const fs::path& model, const Destination& destination, std::optional<DType> dtype,
                           Runtime& runtime, Reporter& reporter);
 

@@ -16,5 +16,7 @@ void for_each_output(Decoder& decoder, std::span<const Token> tokens,
 /// Writes them as float32 `logits` or `hidden_states`, and returns that tensor's description. The file also
 /// holds the `input_ids`.
 TensorSpec save_forward(Decoder& decoder, std::span<const Token> tokens, const fs::path& path);
+/// Whether the file has just the header that `save_forward` writes.
+bool is_saved_forward(const fs::path& path);
 
 }  // namespace bitfold

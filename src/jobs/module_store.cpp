@@ -1,28 +1,26 @@
 #include "jobs/module_store.h"
 
+#include "base/audience.h"
 #include "base/json.h"
 #include "base/staging.h"
 #include "checkpoint/safetensors.h"
 
 namespace bitfold {
+namespace {
 
-ModuleStore::ModuleStore(const fs::path& output, const Description& description)
-    : folder_(hidden_sibling(output, "resume")), description_(description) {}
+fs::path stores_of(const fs::path& output) { return hidden_sibling(output, "resume"); }
 
-void ModuleStore::adopt(const std::string& identity) const {
-  if (belongs_to(identity)) return;
-  remove();
-  write_text(identity_path(), identity);
+}  // namespace
+
+ModuleStore::ModuleStore(const fs::path& output, const std::string& key, const Description& description)
+    : folder_(stores_of(output) / key), description_(description) {}
+
+void ModuleStore::create() const {
+  make_private_folder(folder_.parent_path());
+  make_private_folder(folder_);
 }
 
-bool ModuleStore::belongs_to(const std::string& identity) const {
-  return fs::exists(identity_path()) && read_text(identity_path(), LineEnds::AsStored) == identity;
-}
-
-void ModuleStore::remove() const {
-  fs::remove(identity_path());  // first, so that a store that is half gone is never adopted
-  fs::remove_all(folder_);
-}
+void ModuleStore::remove_all(const fs::path& output) { fs::remove_all(stores_of(output)); }
 
 uint64_t ModuleStore::missing_bytes() const {
   uint64_t bytes = 0;

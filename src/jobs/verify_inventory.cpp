@@ -132,9 +132,12 @@ void refuse_extras(const Suspect& suspect, bool all_claimed) {
 
 }  // namespace
 
-bool verify_inventory(const Suspect& suspect, Runtime& runtime) {
+bool verify_inventory(const Suspect& suspect, Runtime& runtime, std::vector<std::string>& notes) {
   suspect.problems.passes([&] { expect_indexed(suspect.checkpoint); });
-  const std::optional<DecoderConfig> config = known_architecture(suspect.checkpoint);
+  std::optional<DecoderConfig> config;
+  if (suspect.checkpoint.config()) {
+    passes_or_is_unsupported(suspect.problems, notes, [&] { config.emplace(suspect.checkpoint); });
+  }
   if (config) {
     size_t vocabulary = 0;
     suspect.problems.passes([&] { vocabulary = suspect.checkpoint.config()->count_or("vocab_size", 0); });

@@ -1,13 +1,12 @@
+// A checkpoint's tensors against its source's. A compressed module may be as far off as its scheme can take
+// it. All else must be a copy.
 #include <algorithm>
 #include <cmath>
-#include <functional>
 #include <map>
 
 #include <fmt/core.h>
 
-#include "base/arithmetic.h"
 #include "bitfold/error.h"
-#include "checkpoint/modules.h"
 #include "formats/module_names.h"
 #include "formats/registry.h"
 #include "jobs/verify_steps.h"
@@ -15,108 +14,86 @@
 namespace bitfold {
 namespace {
 
-constexpr std::string_view kOtherSourceFix = "check that --source is the model that this one was made from";
-
 /// Unrelated weights of one size are 1.41 apart. The coarsest methods come to about 0.8.
 constexpr double kUnrelatedError = 1.2;
 
-/// A matrix, however it is stored.
-struct Rows {
-  Shape shape;
-  std::function<void(size_t first, Floats rows)> read;
-};
-
-Rows rows_of(const Reader& reader, const CompressedModule& module) {
-  return {{module.out_features(), module.in_features()},
-          [&](size_t first, Floats rows) { reader.decode(module, first, rows); }};
-}
-
-Rows rows_of(const Module& module) {
-  return {{module.out_features(), module.in_features()}, [module](size_t first, Floats rows) {
-            module.read_outputs(first, {rows.data, rows.rows * rows.columns});
-          }};
-}
-
-/// Its elements in order, as a matrix of any shape.
-Rows rows_of(Tensor tensor, const Shape& shape) {
-  tensor.shape = shape;
-  return {shape, [tensor](size_t first, Floats rows) {
-            tensor.read_rows(first, {rows.data, rows.rows * rows.columns});
-          }};
-}
-
-double relative_error(const Rows& actual, const Rows& expected, ThreadPool& pool) {
-  struct Squares {
-    double error = 0;
-    double size = 0;
-  };
-  std::vector<Squares> parts(ceil_div(actual.shape[0], kDecodedRowsPerTask));
-  pool.for_each_run(actual.shape[0], kDecodedRowsPerTask, [&](size_t first, size_t count) {
-    thread_local Matrix ours;
-    thread_local Matrix theirs;
-    ours.reshape(count, actual.shape[1]);
-    theirs.reshape(count, actual.shape[1]);
-    actual.read(first, ours);
-    expected.read(first, theirs);
-    Squares part;
-    const float* next = ours.values().data();
-    for (const double wanted : theirs.values()) {
-      const double gap = *next++ - wanted;
-      part = {part.error + gap * gap, part.size + wanted * wanted};
-    }
-    parts[first / kDecodedRowsPerTask] = part;
-  });
-  Squares total;
-  for (const Squares& part : parts) total = {total.error + part.error, total.size + part.size};
-  return total.error == 0 ? 0 : std::sqrt(total.error / (total.size == 0 ? total.error : total.size));
+/// Tools leave these behind, or drop them, as a matter of course.
+bool is_incidental(const Tensor& tensor) {
+  return tensor.elements() == 0 || tensor.name.ends_with(".inv_freq") ||
+         tensor.name.ends_with(".position_ids");
 }
 
 class SourceCheck {
  public:
   SourceCheck(const Suspect& suspect, const Checkpoint& source, ThreadPool& pool)
       : suspect_(suspect), source_(source), source_reader_(open_reader(source)), pool_(pool) {
-    for (const Module& module : classify_modules(source)) originals_[module.name] = rows_of(module);
+    for (const Module& module : classify_modules(source)) originals_.emplace(module.name, module);
     if (!source_reader_) return;
     for (const CompressedModule& module : source_reader_->description().modules) {
-      originals_[module.name] = rows_of(*source_reader_, module);
+      originals_.insert_or_assign(module.name, Rows(*source_reader_, module));
       for (const TensorSpec& tensor : module.tensors) quantized_in_source_.insert(tensor.name);
     }
   }
 
-  void check(const CompressedModule& module) {
-    const auto name =
-        known_spelling(module.name, [&](const std::string& text) { return originals_.contains(text); });
+  void check_compressed(const CompressedModule& module) {
+    for (const TensorSpec& tensor : module.tensors) explained_.insert(tensor.name);
+    const std::optional<std::string> name = original_name(module.name);
     if (!name) fail(module.name, "is not in the source");
     if (suspect_.is_faulty(module.name)) return;
-    const Rows actual = rows_of(*suspect_.reader, module);
+    const Rows actual(*suspect_.reader, module);
     const Tensor* weight = source_.find(*name + ".weight");
     // A format that records no shapes shows a module as rows of one group.
     const bool regrouped = weight != nullptr && actual.shape != originals_.at(*name).shape &&
                            weight->elements() == module.weight_count() &&
                            weight->columns() % actual.shape[1] == 0;
-    measure(module.name, actual, regrouped ? rows_of(*weight, actual.shape) : originals_.at(*name));
+    const WeightDistance distance =
+        measure(module.name, actual, regrouped ? Rows(*weight, actual.shape) : originals_.at(*name));
     for (const TensorSpec& tensor : module.tensors) suspect_.checkpoint.at(tensor.name).release();
     if (weight != nullptr) weight->release();
+
+    errors_.push_back({module.name, distance.relative_error});
+    if (distance.relative_error > kUnrelatedError) {
+      fail(module.name,
+           fmt::format("is unrelated to the source's (relative error {:.2f})", distance.relative_error));
+    }
+    if (distance.lost_row) {
+      fail(module.name, fmt::format("has nothing of the source's weights at row {}", *distance.lost_row));
+    }
   }
 
   /// Of the source's, which should have been copied unless it was compressed.
-  void check(const Tensor& original) {
+  void check_kept(const Tensor& original) {
     if (quantized_in_source_.contains(original.name)) return;
     const Checkpoint& checkpoint = suspect_.checkpoint;
     const std::string name = known_spelling(original.name, [&](const std::string& text) {
                                return checkpoint.find(text) != nullptr || is_accounted_for(text);
                              }).value_or(original.name);
     if (is_accounted_for(name)) return;
-    if (name == "lm_head.weight" && checkpoint.find(name) == nullptr) return;  // tied, or a bare decoder
-    const Tensor* copy = &checkpoint.at(name);
-    if (copy->shape != original.shape) fail_shape(copy->name, copy->shape, original.shape);
-    if (is_dense_float(copy->dtype) && is_dense_float(original.dtype) &&
-        !std::ranges::equal(copy->bytes(), original.bytes())) {
-      const Shape shape = {original.rows(), original.columns()};
-      measure(copy->name, rows_of(*copy, shape), rows_of(original, shape));
+    if (checkpoint.find(name) == nullptr && may_be_left_out(original)) return;
+    const Tensor& copy = checkpoint.at(name);
+    explained_.insert(name);
+    if (copy.shape != original.shape) fail_shape(name, copy.shape, original.shape);
+    if (copy.dtype != original.dtype || !std::ranges::equal(copy.bytes(), original.bytes())) {
+      if (!is_dense_float(copy.dtype) || !is_dense_float(original.dtype))
+        fail(name, "differs from the source's");
+      expect_copy(name, Rows(copy), Rows(original));
     }
-    copy->release();
+    copy.release();
     original.release();
+  }
+
+  /// Of the checkpoint's, once the two checks above have claimed theirs.
+  void check_added(const Tensor& tensor) {
+    const std::string module = tensor.name.substr(0, tensor.name.rfind('.'));
+    if (explained_.contains(tensor.name) || is_accounted_for(module + ".weight") || is_incidental(tensor))
+      return;
+    if (const CompressedModule* decoded = source_reader_ ? source_reader_->find(module) : nullptr;
+        decoded != nullptr && tensor.name == module + ".weight" && is_dense_float(tensor.dtype)) {
+      const Module dense{module, decoded->transposed ? ModuleKind::Conv1D : ModuleKind::Linear, &tensor};
+      return expect_copy(tensor.name, Rows(dense), Rows(*source_reader_, *decoded));
+    }
+    // A scalar is a setting of the format's, such as the scale of a norm's output.
+    if (!tensor.shape.empty() && !has_twin(tensor, source_)) fail(tensor.name, "is not in the source");
   }
 
   std::vector<WeightError> ranking() {
@@ -127,20 +104,53 @@ class SourceCheck {
   }
 
  private:
+  std::optional<std::string> original_name(const std::string& module) const {
+    return known_spelling(module, [&](const std::string& text) { return originals_.contains(text); });
+  }
+
   /// Whether it is the weight of a module that is compressed, or already known to be at fault.
   bool is_accounted_for(std::string_view tensor) const {
     const std::optional<std::string> module = module_of_weight(tensor);
     return module && (suspect_.is_faulty(*module) || suspect_.find_compressed(*module) != nullptr);
   }
 
-  void measure(const std::string& name, const Rows& actual, const Rows& expected) {
+  /// A tied weight is stored once, and a bare decoder has no head.
+  bool may_be_left_out(const Tensor& original) {
+    const bool is_bare = suspect_.checkpoint.find("embed_tokens.weight") != nullptr;
+    return is_incidental(original) || (is_bare && original.name == "lm_head.weight") ||
+           (is_tieable(original.name) && has_twin(original, suspect_.checkpoint));
+  }
+
+  static bool is_tieable(std::string_view tensor) {
+    const std::string_view module = tensor.substr(0, tensor.rfind('.'));
+    return names_head(module) || module.ends_with("embed_tokens") || module.ends_with("shared");
+  }
+
+  /// Whether `other` has the same values under any name.
+  bool has_twin(const Tensor& tensor, const Checkpoint& other) {
+    return is_dense_float(tensor.dtype) && std::ranges::any_of(other.tensors(), [&](const Tensor& twin) {
+             if (twin.shape != tensor.shape || !is_dense_float(twin.dtype)) return false;
+             const bool is_ours = &other == &source_;
+             return distance_between(Rows(is_ours ? tensor : twin), Rows(is_ours ? twin : tensor), pool_)
+                 .is_copy;
+           });
+  }
+
+  void expect_copy(const std::string& name, const Rows& actual, const Rows& expected) {
+    const WeightDistance distance = measure(name, actual, expected);
+    if (distance.relative_error > 0) errors_.push_back({name, distance.relative_error});
+    if (distance.is_copy) return;
+    fail(name, fmt::format("is not compressed, and yet differs from the source's (relative error {:.2g})",
+                           distance.relative_error));
+  }
+
+  WeightDistance measure(const std::string& name, const Rows& actual, const Rows& expected) {
     if (actual.shape != expected.shape) fail_shape(name, actual.shape, expected.shape);
-    const double error = relative_error(actual, expected, pool_);
-    if (!std::isfinite(error)) fail(name, "cannot be compared, since it or the source's is not finite");
-    errors_.push_back({name, error});
-    if (error > kUnrelatedError) {
-      fail(name, fmt::format("is unrelated to the source's (relative error {:.2f})", error));
-    }
+    WeightDistance distance = distance_between(actual, expected, pool_);
+    if (std::isfinite(distance.relative_error)) return distance;
+    if (!distance.is_copy) fail(name, "cannot be compared, since it or the source's is not finite");
+    distance.relative_error = 0;  // a mask, with the same infinities
+    return distance;
   }
 
   [[noreturn]] void fail_shape(std::string_view name, const Shape& actual, const Shape& expected) const {
@@ -158,6 +168,7 @@ class SourceCheck {
   ThreadPool& pool_;
   std::map<std::string, Rows> originals_;
   std::set<std::string_view> quantized_in_source_;
+  std::set<std::string> explained_;
   std::vector<WeightError> errors_;
 };
 
@@ -166,16 +177,18 @@ class SourceCheck {
 std::vector<WeightError> verify_against(const Suspect& suspect, const Checkpoint& source, ThreadPool& pool,
                                         Reporter& reporter) {
   SourceCheck comparison(suspect, source, pool);
+  const std::vector<Tensor>& tensors = suspect.checkpoint.tensors();
   Progress progress(reporter, "comparing with the source",
-                    suspect.modules().size() + source.tensors().size());
-  const auto check_each = [&](const auto& items) {
+                    suspect.modules().size() + source.tensors().size() + tensors.size());
+  const auto check_each = [&](const auto& items, auto check) {
     for (const auto& item : items) {
-      suspect.problems.passes([&] { comparison.check(item); });
+      suspect.problems.passes([&] { (comparison.*check)(item); });
       progress.advance();
     }
   };
-  check_each(suspect.modules());
-  check_each(source.tensors());
+  check_each(suspect.modules(), &SourceCheck::check_compressed);
+  check_each(source.tensors(), &SourceCheck::check_kept);
+  check_each(tensors, &SourceCheck::check_added);
   return comparison.ranking();
 }
 

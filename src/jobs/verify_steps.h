@@ -5,10 +5,11 @@
 #include "checkpoint/problems.h"
 #include "formats/reader.h"
 #include "jobs/verify.h"
+#include "jobs/weight_distance.h"
 
 namespace bitfold {
 
-constexpr size_t kDecodedRowsPerTask = 64;
+constexpr std::string_view kOtherSourceFix = "check that --source is the model that this one was made from";
 
 /// A checkpoint under verification.
 struct Suspect {
@@ -30,15 +31,28 @@ struct Suspect {
   }
 };
 
+/// What `load` finds unsupported is a note, and not a problem.
+void passes_or_is_unsupported(Problems& problems, std::vector<std::string>& notes, FunctionRef<void()> load);
+
+/// Those of SHA256SUMS, and the Hub's.
+void verify_checksums(const fs::path& path, Problems& problems, Verification& result, Reporter& reporter);
+
+/// Finds side files that are lost or do not parse. For a model that `runs`, it also loads the tokenizer and
+/// the chat template.
+void verify_side_files(const Suspect& suspect, bool runs, std::vector<std::string>& notes);
+void verify_side_files_against(const Suspect& suspect, const Checkpoint& source,
+                               std::vector<std::string>& notes);
+
 /// Finds missing, misshapen and extra tensors. Returns false if bitfold does not know the architecture, and
 /// so which dense tensors to expect.
-bool verify_inventory(const Suspect& suspect, Runtime& runtime);
+bool verify_inventory(const Suspect& suspect, Runtime& runtime, std::vector<std::string>& notes);
 
 /// Throws unless a dense model has the tensors that its config calls for. That is not known of a lone file,
 /// of custom code, or of an architecture that bitfold does not run.
 void require_complete(const Checkpoint& dense, Runtime& runtime);
 
-/// Finds what the source has and the checkpoint lacks, and measures how far their weights are apart.
+/// Finds each difference in the tensors that compression does not explain, and measures how far they are
+/// apart.
 std::vector<WeightError> verify_against(const Suspect& suspect, const Checkpoint& source, ThreadPool& pool,
                                         Reporter& reporter);
 

@@ -6,6 +6,7 @@
 #include "formats/registry.h"
 #include "jobs/compress.h"
 #include "jobs/stored_weights.h"
+#include "jobs/text_overlap.h"
 #include "support/errors.h"
 #include "support/models.h"
 #include "support/temp_folder.h"
@@ -77,6 +78,39 @@ TEST_F(Compare, EachRowIsWhatCompressAndEvalWouldGive) {
     EXPECT_EQ(measures.calibrated, row > 1);
     EXPECT_EQ(result.rows[0].measures->perplexity, expected.comparison->reference_perplexity);
   }
+}
+
+TEST_F(Compare, ARowWithASeedOfItsOwnCalibratesOnItsOwnText) {
+  request.calibration.file.reset();
+  for (const uint64_t seed : {0, 5}) add("slidesparse", {.options = {{"--mode", "wanda"}}, .seed = seed});
+  const CompareResult both = compare(request, {.threads = 1}, Reporter::silent());
+  EXPECT_NE(both.rows[1].measures->kl, both.rows[2].measures->kl);
+
+  const Candidate& seeded = request.candidates[1];
+  compress({request.source, {folder / "out"}, seeded.format, seeded.recipe, request.calibration}, runtime,
+           Reporter::silent());
+  Decoder model(StoredWeights(folder / "out", runtime));
+  const std::vector<Window> windows = request.text.windows(model, request.source);
+  EXPECT_EQ(both.rows[2].measures->perplexity,
+            evaluate(model, nullptr, windows, Reporter::silent()).perplexity);
+}
+
+TEST_F(Compare, CalibrationNeverSeesTheScoredTokens) {
+  const std::string text = random_letters(2000, 2);
+  const Tokenizer tokenizer(request.source);
+  const auto repeats = [&](const std::string& scored) {
+    write_text(request.text.file, scored);
+    return repeats_scored_text(read_windows(*request.calibration.file, tokenizer, 200, SIZE_MAX),
+                               read_windows(request.text.file, tokenizer, 50, SIZE_MAX), 1);
+  };
+  EXPECT_TRUE(repeats(text.substr(777, 40)));
+  EXPECT_TRUE(repeats(random_letters(9000, 3) + text.substr(300, 400)));
+  EXPECT_FALSE(repeats(random_letters(300, 3) + text.substr(300, 60)));
+
+  request.text.file = *request.calibration.file;
+  add("slidesparse", {.options = {{"--mode", "wanda"}}});
+  EXPECT_THAT([&] { compare(request, {.threads = 1}, Reporter::silent()); }, fails_with("repeats the text"));
+  EXPECT_TRUE(fs::is_empty(scratch));
 }
 
 TEST_F(Compare, AnInterruptIsNoFailedRowAndLeavesNothing) {

@@ -2,10 +2,12 @@
 #include <cmath>
 #include <thread>
 
+#include "base/json.h"
 #include "formats/registry.h"
 #include "jobs/calibrate.h"
 #include "jobs/compress.h"
 #include "jobs/evaluate.h"
+#include "jobs/export.h"
 #include "jobs/generate.h"
 #include "jobs/stored_weights.h"
 #include "kernels/linear_algebra.h"
@@ -151,6 +153,29 @@ TEST_F(Jobs, TheSourceIsNeverWrittenTo) {
   EXPECT_NO_THROW(compressing_to(folder / "source-qint8")());
 }
 
+TEST_F(Jobs, AnExportKeepsEachTypeUnlessAskedAndWritesNoInfinity) {
+  write_random_tensors(output, {{"up.weight", DType::BF16, {8, 8}}, {"router.bias", DType::F32, {8}}});
+  overwrite_value(output, "router.bias", 3, 70'000.25F);
+  const auto export_as = [&](std::optional<DType> dtype) {
+    export_dense(output, {folder / "dense", true}, dtype, runtime, Reporter::silent());
+    return Checkpoint(folder / "dense").at("router.bias").floats()[3];
+  };
+  EXPECT_EQ(export_as({}), 70'000.25F);
+  EXPECT_EQ(export_as(DType::BF16), 70'144);
+  EXPECT_THAT([&] { export_as(DType::F16); }, fails_with("router.bias", "too large for float16"));
+}
+
+TEST_F(Jobs, AReferenceMustHaveTheModelsTokenizer) {
+  fs::copy(source, output);
+  EXPECT_NO_THROW(require_same_tokenizer(source, output, {'a', 'b'}));
+  Json tokenizer = JsonView::read(source / "tokenizer.json").value();
+  Json& vocabulary = tokenizer["model"]["vocab"];
+  std::swap(vocabulary.front(), *std::next(vocabulary.begin()));
+  write_json(output / "tokenizer.json", tokenizer);
+  EXPECT_THAT([&] { require_same_tokenizer(source, output, {'a', 'b'}); },
+              fails_with("its tokenizer is not"));
+}
+
 /// quanto, posing as a slow, calibrated method that is cut off after some modules.
 class SlowFormat final : public Format {
  public:
@@ -224,6 +249,25 @@ TEST_F(LongJobs, StartAfreshWhenTheRequestChanges) {
   EXPECT_THROW(run(SlowFormat(9), output, /*seed=*/1), Error);
   const SlowFormat rerun;
   expect_same_as_one_run(run(rerun, output));
+  EXPECT_EQ(rerun.encoded(), 14);
+}
+
+TEST_F(LongJobs, AreKnownByTheirContentsAndOutliveOtherRequests) {
+  EXPECT_THROW(run(SlowFormat(9), output), Error);
+  EXPECT_THROW(run(SlowFormat(2), output, /*seed=*/1), Error);
+  fs::last_write_time(source / "model.safetensors", fs::file_time_type{});
+  const SlowFormat rerun;
+  run(rerun, output);
+  EXPECT_EQ(rerun.encoded(), 5);
+}
+
+TEST_F(LongJobs, StartAfreshWhenAWeightChangesInSecret) {
+  EXPECT_THROW(run(SlowFormat(9), output), Error);
+  const auto written = fs::last_write_time(source / "model.safetensors");
+  overwrite_value(source, "model.norm.weight", 0, 2);
+  fs::last_write_time(source / "model.safetensors", written);
+  const SlowFormat rerun;
+  run(rerun, output);
   EXPECT_EQ(rerun.encoded(), 14);
 }
 

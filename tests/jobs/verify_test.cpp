@@ -12,6 +12,7 @@
 #include "formats/registry.h"
 #include "formats/vptq/layout.h"
 #include "jobs/compress.h"
+#include "jobs/export.h"
 #include "support/errors.h"
 #include "support/models.h"
 #include "support/temp_folder.h"
@@ -43,6 +44,13 @@ class Tensors {
   }
 
   void add(const TensorSpec& spec) { all_[spec.name] = {spec, std::vector<std::byte>(spec.byte_size())}; }
+  void scale(const std::string& name, float factor) {
+    auto& [spec, bytes] = all_.at(name);
+    std::vector<float> values(spec.elements());
+    widen(spec.dtype, bytes.data(), values);
+    for (float& value : values) value *= factor;
+    narrow(spec.dtype, values, bytes.data());
+  }
   void remove(const std::string& name) { ASSERT_EQ(all_.erase(name), 1) << name; }
   /// Doubles the last axis.
   void misshape(const std::string& name) {
@@ -82,8 +90,8 @@ class Verify : public testing::Test {
 
   /// Leaves a sound checkpoint in `model`.
   Tensors compressed(const std::string& method, const Recipe& recipe = {}) {
-    compress({source, {model, true}, &format_named(method), recipe, {.tokens = 128}}, runtime,
-             Reporter::silent());
+    fs::remove_all(model);
+    compress({source, {model}, &format_named(method), recipe, {.tokens = 128}}, runtime, Reporter::silent());
     EXPECT_THAT(problems(), IsEmpty());
     return Tensors(model);
   }
@@ -102,7 +110,9 @@ class Verify : public testing::Test {
     return verify(model, original, runtime, Reporter::silent());
   }
   std::vector<std::string> problems() { return verified().problems; }
+  /// As if another tool had written them: with no checksums to give the damage away.
   std::vector<std::string> problems(const Tensors& damaged) {
+    fs::remove(model / kChecksumsFile);
     damaged.save(model);
     return problems();
   }
@@ -162,6 +172,7 @@ TEST_F(Verify, ADenseModelIsHeldToItsConfig) {
   EXPECT_THAT(problems(tensors),
               UnorderedElementsAre(says("0.input_layernorm", "missing"), says("0.post_attention", "missing"),
                                    says("o_proj", "has shape"), says("layers.2", "extra"),
+                                   says("o_proj", "all zeros"), says("layers.2", "all zeros"),
                                    says("lm_head", "infinity")));
 }
 
@@ -209,12 +220,70 @@ TEST_F(Verify, TheSourceRanksLayersAndShowsWhatAnUnknownModelLacks) {
   tensors.remove("model.norm.weight");
   tensors.add({projection(1, "k") + ".weight", DType::BF16, {40, 72}});
   tensors.put_float(projection(0, "q") + ".weight", 1);
-  EXPECT_THAT(problems(tensors), IsEmpty());
+  EXPECT_THAT(problems(tensors), UnorderedElementsAre(says("k_proj", "all zeros")));
   const Verification result = verified(source);
-  EXPECT_THAT(result.problems, UnorderedElementsAre(says("model.norm.weight", "missing")));
+  EXPECT_THAT(result.problems, UnorderedElementsAre(says("model.norm.weight", "missing"),
+                                                    says("k_proj", "differs"), says("q_proj", "differs")));
   ASSERT_EQ(result.errors.size(), 2);
   EXPECT_EQ(result.errors[0].name, projection(1, "k") + ".weight");
   EXPECT_DOUBLE_EQ(result.errors[0].relative_error, 1);
+}
+
+TEST_P(VerifyEveryFormat, ZerosAreAProblemUnlessTheSourceHasThem) {
+  Tensors tensors(source);
+  tensors.scale(projection(1, "o") + ".weight", 0);
+  tensors.scale("model.norm.weight", 0);
+  tensors.save(source);
+  compress({source, {model}, GetParam(), {}, {.tokens = 128}}, runtime, Reporter::silent());
+  EXPECT_THAT(problems(), UnorderedElementsAre(says("o_proj", "all zeros"), says("model.norm", "all zeros")));
+  EXPECT_THAT(verified(source).problems, IsEmpty());
+}
+
+TEST_F(Verify, TheSourceShowsWhatCompressionDoesNotExplain) {
+  Tensors tensors = compressed("quanto");
+  tensors.put(projection(0, "q") + ".weight._data", 5 * 72, std::vector<int8_t>(72));
+  tensors.scale(projection(0, "k") + ".weight._scale", 0.5F);
+  tensors.put_float("model.norm.weight", 2);
+  tensors.add({projection(0, "v") + ".bias", DType::BF16, {40}});
+  EXPECT_THAT(problems(tensors), IsEmpty());
+  EXPECT_THAT(verified(source).problems,
+              UnorderedElementsAre(says("q_proj", "row 5"), says("k_proj", "relative error 0.50"),
+                                   says("model.norm", "differs"), says("v_proj.bias", "not in the source")));
+}
+
+TEST_F(Verify, AnExportIsACopyOfWhatItDecoded) {
+  compressed("quanto");
+  export_dense(model, {folder / "dense"}, DType::F16, runtime, Reporter::silent());
+  EXPECT_THAT(verify(folder / "dense", model, runtime, Reporter::silent()).problems, IsEmpty());
+}
+
+TEST_F(Verify, SideFilesThatAreBrokenOrLostAreProblems) {
+  compressed("quanto");
+  write_text(model / "chat_template.jinja", "{% for message in messages %}");
+  edit_json("tokenizer.json", [](Json& json) { json["model"]["vocab"] = 1; });
+  edit_json("config.json", [](Json& json) { json["hidden_size"] = "wide"; });
+  EXPECT_THAT(problems(), UnorderedElementsAre(says("config.json", "hidden_size")));
+  edit_json("config.json", [](Json& json) { json["hidden_size"] = 72; });
+  EXPECT_THAT(problems(), UnorderedElementsAre(says("tokenizer.json"), says("chat_template.jinja")));
+  fs::remove(model / "tokenizer.json");
+  EXPECT_THAT(problems(), UnorderedElementsAre(says("tokenizer.json", "missing")));
+}
+
+TEST_F(Verify, WhatBitfoldCannotRunIsNoDamage) {
+  dense();
+  edit_json("config.json", [](Json& json) { json["hidden_act"] = "mish"; });
+  EXPECT_THAT(problems(), IsEmpty());
+  EXPECT_THAT(verified().notes, testing::Contains(says("mish")));
+}
+
+TEST_F(Verify, AConfigIsComparedWithTheSourcesByWhatItMeans) {
+  compressed("quanto");
+  edit_json("config.json", [](Json& json) { json["mlp_bias"] = false; });
+  EXPECT_THAT(verified(source).problems, UnorderedElementsAre(says("config.json", "mlp_bias")));
+  fs::remove(model / kChecksumsFile);  // another tool may spell out defaults
+  EXPECT_THAT(verified(source).problems, IsEmpty());
+  edit_json("config.json", [](Json& json) { json["rope_scaling"] = {{"type", "linear"}, {"factor", 2}}; });
+  EXPECT_THAT(verified(source).problems, UnorderedElementsAre(says("config.json")));
 }
 
 TEST_F(Verify, OrbitQuantWithTheWrongSeedShowsOnlyAgainstItsSource) {
@@ -249,7 +318,8 @@ TEST_F(Verify, AnArtifactHasChecksums) {
   write_text(model / kChecksumsFile, read_text(model / kChecksumsFile) + "00  ../source/config.json\n");
   const auto changed = says("model.safetensors", "SHA-256");
   const auto gone = says("prompts.json", "missing");
-  EXPECT_THAT(problems(tensors), UnorderedElementsAre(changed, gone, says("../source", "not a file inside")));
+  tensors.save(model);
+  EXPECT_THAT(problems(), UnorderedElementsAre(changed, gone, says("../source", "not a file inside")));
   fs::remove(model / kChecksumsFile);
   EXPECT_THAT(problems(), UnorderedElementsAre(changed, gone, says("needs its SHA256SUMS")));
 }

@@ -1,0 +1,59 @@
+#include "cli/signals.h"
+
+#include <atomic>
+#include <csignal>
+#include <string_view>
+#include <thread>
+
+#include <semaphore.h>
+#include <unistd.h>
+
+#include "base/temporary.h"
+
+namespace bitfold::cli {
+namespace {
+
+// A handler may do next to nothing, so it only wakes a thread that can.
+std::atomic<int> received_signal = 0;
+sem_t signal_arrived;
+
+void on_stop_signal(int signal) {
+  std::signal(signal, SIG_DFL);  // a second one does not wait for the files
+  received_signal = signal;
+  sem_post(&signal_arrived);
+}
+
+void await_stop_signal() {
+  while (sem_wait(&signal_arrived) != 0) continue;
+  die_of(received_signal);
+}
+
+void on_bus_error(int /*signal*/) {
+  constexpr std::string_view kMessage =
+      "bitfold: a weights file: it was cut short while in use, or its disk failed; check it, then try "
+      "again\n";
+  [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, kMessage.data(), kMessage.size());
+  _exit(1);
+}
+
+}  // namespace
+
+void handle_signals() {
+  std::signal(SIGXFSZ, SIG_IGN);
+  std::signal(SIGBUS, on_bus_error);
+  sem_init(&signal_arrived, 0, 0);
+  std::thread(await_stop_signal).detach();
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
+    // One that is ignored, as under nohup, stays so.
+    if (std::signal(signal, on_stop_signal) == SIG_IGN) std::signal(signal, SIG_IGN);
+  }
+}
+
+void die_of(int signal) {
+  Temporary::abandon_all();
+  std::signal(signal, SIG_DFL);
+  std::raise(signal);
+  _exit(128 + signal);  // a container's first process is deaf to signals that it does not handle
+}
+
+}  // namespace bitfold::cli
