@@ -9,8 +9,8 @@ PARSERS ?= safetensors quanto orbitquant slidesparse vptq tokenizer template
 THREADED_TESTS := Thread|Api|Hub|Jobs|Compare|Decoder|Scheduler
 CXX_FILES = $(shell find bench examples include python src tests -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: build mpi module wheel demo test gpu-check conformance interop lint format
-.PHONY: check-all check-install check-avx512 check-neon check-sanitize check-threads fuzz
+.PHONY: build mpi module wheel demo test gpu-check conformance interop quality lint format
+.PHONY: check-all check-install check-real-models check-avx512 check-neon check-sanitize check-threads fuzz
 .PHONY: bench bench-quanto bench-orbitquant clean configure sanitized everything python
 .NOTPARALLEL:
 
@@ -56,7 +56,11 @@ conformance: everything module
 
 ## Against the upstream packages, on a real model.
 interop: mpi everything module
-	$(VENV)/bin/pytest -q tests/interop tests/robustness
+	$(VENV)/bin/pytest -q tests/interop tests/robustness tests/releases
+
+## A few recipes of each method on a real model, against their recorded KL.
+quality: build python
+	$(VENV)/bin/pytest -q tests/quality
 
 lint: module
 	@tools/install-packages.sh lint
@@ -96,6 +100,10 @@ check-neon: python
 check-install: python
 	$(VENV)/bin/pytest -q tests/install
 
+## Each format's own tool on real models that are not Llamas.
+check-real-models: everything module
+	$(VENV)/bin/pytest -q tests/real_models
+
 ## The C++ tests under AddressSanitizer and UndefinedBehaviorSanitizer.
 check-sanitize: sanitized
 	cmake --build build-sanitize
@@ -111,8 +119,9 @@ check-threads: python
 	ctest --test-dir build-threads -j $(JOBS) --output-on-failure -R '$(THREADED_TESTS)'
 	BITFOLD_PROGRAM=build-threads/bitfold $(VENV)/bin/pytest -q tests/interop/test_server_*.py -k "not soak and not real"
 
-## What takes too long for CI: installations, emulated instruction sets and sanitizers.
-check-all: test conformance interop lint check-install check-avx512 check-neon check-sanitize check-threads
+## What takes too long for CI: installations, more real models, emulated instruction sets and sanitizers.
+check-all: test conformance interop quality lint check-install check-real-models
+check-all: check-avx512 check-neon check-sanitize check-threads
 
 ## libFuzzer on each parser, for SECONDS each. Corpora and findings are kept in the cache.
 fuzz: sanitized

@@ -33,7 +33,8 @@ def sketch(tensor):
 
 
 def assert_same_tensors(ours, theirs):
-    assert sorted(ours) == sorted(theirs)
+    """But for the empty weights that make a loader raise if it does not know the format."""
+    assert sorted(name for name in ours if name in theirs or ours[name].numel() > 0) == sorted(theirs)
     for name, expected in theirs.items():
         assert (ours[name].dtype, ours[name].shape) == (expected.dtype, expected.shape), name
         assert torch.equal(ours[name].flatten().view(torch.uint8), expected.flatten().view(torch.uint8)), name

@@ -58,6 +58,16 @@ GenerationSettings own_generation(const fs::path& folder, const Tokenizer& token
                                                    : default_generation(folder, &tokenizer);
 }
 
+OptionSpec special_tokens_option() {
+  return {"--special-tokens-in-messages", "",
+          "Read a special token that a message spells as that token, which lets it forge a turn"};
+}
+
+SpecialTokensInMessages special_tokens_in_messages(const Options& options) {
+  return options.has(special_tokens_option().name) ? SpecialTokensInMessages::AsTokens
+                                                   : SpecialTokensInMessages::AsText;
+}
+
 OptionGroup sampling_options() {
   return {"Sampling (defaults: the model's generation_config.json, or else greedy)",
           {{"--temperature", "T", "0 always takes the most likely token"},

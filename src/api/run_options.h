@@ -4,6 +4,7 @@
 #include "base/options.h"
 #include "jobs/generation_settings.h"
 #include "kernels/runtime.h"
+#include "text/chat_template.h"
 
 namespace bitfold {
 
@@ -30,7 +31,12 @@ OptionSpec max_tokens_option(std::string help = "The most tokens to generate (de
 OptionSpec ignore_generation_config_option();
 GenerationSettings own_generation(const fs::path& folder, const Tokenizer& tokenizer, const Options& options);
 
-/// That option, `--temperature`, `--top-k`, `--top-p`, `--min-p`, `--repetition-penalty` and `--seed`.
+/// `--special-tokens-in-messages`.
+OptionSpec special_tokens_option();
+SpecialTokensInMessages special_tokens_in_messages(const Options& options);
+
+/// `--ignore-generation-config`, `--temperature`, `--top-k`, `--top-p`, `--min-p`, `--repetition-penalty` and
+/// `--seed`.
 OptionGroup sampling_options();
 /// `settings`, overruled by those options and by `--max-tokens`. Without `--seed`, the seed is random.
 GenerationSettings with_overrides(GenerationSettings settings, const Options& options,

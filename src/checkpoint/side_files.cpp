@@ -61,6 +61,8 @@ bool stays_in_model(const fs::path& file, const Checkpoint& source) {
   return std::ranges::any_of(homes, [&](const fs::path& home) {
     const fs::path inside = target.lexically_relative(home);
     if (inside == file || is_side_file(inside) || is_within(target, home / ".git/annex/objects")) return true;
+    if (home.filename() == "blobs" && target.parent_path() == home)
+      return true;  // the cache may be mounted anywhere
     for (fs::path above = home; above.has_relative_path(); above = above.parent_path()) {
       if (!above.filename().string().starts_with("models--")) continue;
       return is_within(target, above / "blobs") || is_within(target, above.parent_path() / "blobs");

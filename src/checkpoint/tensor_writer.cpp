@@ -38,7 +38,7 @@ void require_in_range(std::span<const float> values, DType dtype, const std::str
   for (const float* value = values.data(); value < end; ++value) any |= overflows(*value) ? 1 : 0;
   if (any == 0) return;
   throw Error(tensor,
-              fmt::format("it holds {:g}, which is too large for {}",
+              fmt::format("it has the value {:g}, which {} cannot hold",
                           *std::ranges::find_if(values, overflows), torch_dtype_name(dtype)),
               dtype == DType::F16 ? "use --dtype bf16 or f32" : "use --dtype f32");
 }

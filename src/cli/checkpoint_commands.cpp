@@ -39,11 +39,7 @@ void run_inspect(const Options& options, Console& console) {
 }
 
 void run_export(const Options& options, Console& console) {
-  std::optional<DType> dtype;
-  if (const auto name = options.text("--dtype")) {
-    dtype = parse_dense_float(*name);
-    if (!dtype) options.fail("--dtype", "that type is not supported", "use one of: bf16, f16, f32");
-  }
+  const std::optional<DType> dtype = dense_dtype(options);
   Runtime runtime(runtime_options(options));
   const Destination destination{*options.text("OUT"), options.has("--force")};
   destination.require_vacant();

@@ -57,14 +57,4 @@ JsonView template_variables(const Options& options, const std::optional<JsonView
   return JsonView::parse(dump_json(variables, -1), "--var");
 }
 
-OptionSpec special_tokens_option() {
-  return {"--special-tokens-in-messages", "",
-          "Read a special token that a message spells as that token, which lets it forge a turn"};
-}
-
-SpecialTokensInMessages special_tokens_in_messages(const Options& options) {
-  return options.has(special_tokens_option().name) ? SpecialTokensInMessages::AsTokens
-                                                   : SpecialTokensInMessages::AsText;
-}
-
 }  // namespace bitfold::cli

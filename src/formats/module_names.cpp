@@ -78,6 +78,9 @@ std::string stack_of(std::string_view module) {
 
 void require_matched(std::vector<std::string> unmatched, const std::string& manifest,
                      const Checkpoint& source) {
+  // A manifest may list one module under several names.
+  const std::set<std::string> listed(unmatched.begin(), unmatched.end());
+  std::erase_if(unmatched, [&](const std::string& name) { return listed.contains("model." + name); });
   if (unmatched.empty()) return;
   std::ranges::sort(unmatched, precedes_in_model);
   throw Error(manifest,

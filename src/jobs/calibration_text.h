@@ -15,7 +15,6 @@ struct CalibrationRequest {
   std::optional<fs::path> file;
   size_t tokens = kDefaultTokens;
 };
-};
 
 /// At most `request.tokens` tokens: windows spread evenly over the file, or sampled from the model with
 /// `seed`.

@@ -89,7 +89,10 @@ class Compression {
   }
 
   /// Makes the checks of `lead` that need no weight's value.
-  void rehearse() const { require_usable_output(plan_.resumable ? store_for("unknown").missing_bytes() : 0); }
+  void rehearse() const {
+    require_usable_output(plan_.resumable ? store_for("unknown").missing_bytes() : 0);
+    if (dense_model_) require_calibration_text(*dense_model_, request_.calibration);
+  }
 
   void lead(Cohort& cohort) {
     require_usable_output(0);

@@ -5,6 +5,7 @@
 
 #include "base/json.h"
 #include "checkpoint/checksums.h"
+#include "formats/config_keys.h"
 #include "formats/registry.h"
 #include "jobs/output_folder.h"
 #include "jobs/output_layout.h"
@@ -56,16 +57,6 @@ void write_decoded(const Reader& reader, const CompressedModule& module, const T
   });
 }
 
-void make_dense(Json& config, std::optional<DType> dtype) {
-  for (const char* key : {"quantization_config", "quant_config", "compression_config"}) config.erase(key);
-  for (const char* key : {"dtype", "torch_dtype"}) {
-    if (dtype && config.contains(key)) config[key] = torch_dtype_name(*dtype);
-  }
-  for (auto member = config.begin(); member != config.end(); ++member) {
-    if (member.key().ends_with("_config") && member->is_object()) make_dense(*member, dtype);
-  }
-}
-
 }  // namespace
 
 ExportResult export_dense(const fs::path& model, const Destination& destination, std::optional<DType> dtype,
@@ -83,11 +74,10 @@ ExportResult export_dense(const fs::path& model, const Destination& destination,
   output.require_usable(bytes);
   require_intact_weights(checkpoint, reporter);
   const fs::path& folder = output.begin();
-  if (checkpoint.config()) {
-    Json config = JsonView::read(folder / "config.json").value();
-    make_dense(config, reader ? decoded : dtype);
-    write_json(folder / "config.json", config);
-  }
+  edit_config(folder, [&](Json& config) {
+    erase_quantization(config);
+    if (reader || dtype) set_dtype(config, decoded);
+  });
 
   const TensorWriter writer(folder, shards, checkpoint.weights_stem());
   copy_tensors(kept, writer, runtime.pool, reporter);

@@ -7,15 +7,13 @@
 #include <fmt/core.h>
 
 #include "bitfold/error.h"
+#include "checkpoint/loaded_names.h"
 #include "formats/module_names.h"
 #include "formats/registry.h"
 #include "jobs/verify_steps.h"
 
 namespace bitfold {
 namespace {
-
-/// Unrelated weights of one size are 1.41 apart. The coarsest methods come to about 0.8.
-constexpr double kUnrelatedError = 1.2;
 
 /// Tools leave these behind, or drop them, as a matter of course.
 bool is_incidental(const Tensor& tensor) {
@@ -26,7 +24,11 @@ bool is_incidental(const Tensor& tensor) {
 class SourceCheck {
  public:
   SourceCheck(const Suspect& suspect, const Checkpoint& source, ThreadPool& pool)
-      : suspect_(suspect), source_(source), source_reader_(open_reader(source)), pool_(pool) {
+      : suspect_(suspect),
+        source_(source),
+        source_names_(source),
+        source_reader_(open_reader(source)),
+        pool_(pool) {
     for (const Module& module : classify_modules(source)) originals_.emplace(module.name, module);
     if (!source_reader_) return;
     for (const CompressedModule& module : source_reader_->description().modules) {
@@ -52,9 +54,10 @@ class SourceCheck {
     if (weight != nullptr) weight->release();
 
     errors_.push_back({module.name, distance.relative_error});
-    if (distance.relative_error > kUnrelatedError) {
+    if (distance.relative_error > suspect_.reader->largest_relative_error(module)) {
       fail(module.name,
-           fmt::format("is unrelated to the source's (relative error {:.2f})", distance.relative_error));
+           fmt::format("is further from the source's than its rounding explains (relative error {:.2f})",
+                       distance.relative_error));
     }
     if (distance.lost_row) {
       fail(module.name, fmt::format("has nothing of the source's weights at row {}", *distance.lost_row));
@@ -65,9 +68,7 @@ class SourceCheck {
   void check_kept(const Tensor& original) {
     if (quantized_in_source_.contains(original.name)) return;
     const Checkpoint& checkpoint = suspect_.checkpoint;
-    const std::string name = known_spelling(original.name, [&](const std::string& text) {
-                               return checkpoint.find(text) != nullptr || is_accounted_for(text);
-                             }).value_or(original.name);
+    const std::string name = stored_name(original);
     if (is_accounted_for(name)) return;
     if (checkpoint.find(name) == nullptr && may_be_left_out(original)) return;
     const Tensor& copy = checkpoint.at(name);
@@ -85,8 +86,7 @@ class SourceCheck {
   /// Of the checkpoint's, once the two checks above have claimed theirs.
   void check_added(const Tensor& tensor) {
     const std::string module = tensor.name.substr(0, tensor.name.rfind('.'));
-    if (explained_.contains(tensor.name) || is_accounted_for(module + ".weight") || is_incidental(tensor))
-      return;
+    if (explained_.contains(tensor.name) || suspect_.is_faulty(module) || is_incidental(tensor)) return;
     if (const CompressedModule* decoded = source_reader_ ? source_reader_->find(module) : nullptr;
         decoded != nullptr && tensor.name == module + ".weight" && is_dense_float(tensor.dtype)) {
       const Module dense{module, decoded->transposed ? ModuleKind::Conv1D : ModuleKind::Linear, &tensor};
@@ -105,7 +105,19 @@ class SourceCheck {
 
  private:
   std::optional<std::string> original_name(const std::string& module) const {
-    return known_spelling(module, [&](const std::string& text) { return originals_.contains(text); });
+    return known_spelling(source_names_.find(module).value_or(module),
+                          [&](const std::string& text) { return originals_.contains(text); });
+  }
+
+  /// A format may store a tensor under the name that transformers gives it in memory.
+  std::string stored_name(const Tensor& original) const {
+    for (const std::string& name : {original.name, loaded_name(source_, original.name)}) {
+      const auto stored = known_spelling(name, [&](const std::string& text) {
+        return suspect_.checkpoint.find(text) != nullptr || is_accounted_for(text);
+      });
+      if (stored) return *stored;
+    }
+    return original.name;
   }
 
   /// Whether it is the weight of a module that is compressed, or already known to be at fault.
@@ -164,6 +176,7 @@ class SourceCheck {
 
   const Suspect& suspect_;
   const Checkpoint& source_;
+  SourceNames source_names_;
   std::unique_ptr<Reader> source_reader_;
   ThreadPool& pool_;
   std::map<std::string, Rows> originals_;

@@ -45,10 +45,11 @@ AddedTokens::AddedTokens(const TokenizerDefinition& definition, const Vocabulary
     token.special |= named.contains(token.content);
     add(token, vocabulary);
   }
+  const auto known = by_content_;  // of two new declarations of one token, the later counts
   for (const AddedToken& token : declared) {
     if (definition.implementation.resets_flags) {
       add({token.content}, vocabulary);
-    } else if (!by_content_.contains(token.content)) {
+    } else if (!known.contains(token.content)) {
       add(token, vocabulary);
     }
   }

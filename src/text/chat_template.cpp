@@ -110,7 +110,11 @@ Json checked_messages(const JsonView& messages) {
 constexpr std::string_view kEndOfContent = "END_OF_FINAL_MESSAGE ";
 
 void cut_at_end_of_content(std::string& prompt, const JsonView& last_message) {
-  const size_t end = prompt.rfind(trim(kEndOfContent));
+  const size_t end = prompt.find(trim(kEndOfContent));
+  if (end != prompt.rfind(trim(kEndOfContent))) {
+    last_message.fail("is written more than once by the template, so it cannot be continued",
+                      "leave out continue_final_message");
+  }
   if (end == prompt.npos) {
     last_message.fail("cannot be continued, since the template leaves its content out",
                       "leave out continue_final_message");

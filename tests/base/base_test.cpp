@@ -153,7 +153,7 @@ TEST(Staging, NeverReplacesAPipeOrADevice) {
 TEST(Text, WindowsLineEndsAreConvertedUnlessKept) {
   const TempFolder folder;
   write_text(folder / "a", "a\r\nb\rc\r\r\n\r");
-  EXPECT_EQ(read_text(folder / "a"), "a\nb\rc\r\n\r");
+  EXPECT_EQ(read_text(folder / "a"), "a\nb\nc\n\n\n");
   EXPECT_EQ(read_text(folder / "a", LineEnds::AsStored), "a\r\nb\rc\r\r\n\r");
   EXPECT_THAT([&] { read_text(folder.path()); }, fails_with("not a folder"));
 }

@@ -177,14 +177,12 @@ TEST_F(CheckpointTest, ClassifiesModulesInModelOrder) {
 TEST_F(CheckpointTest, ALoneFileTakesOnlyAModelsOwnSideFiles) {
   write_tiny_model(folder.path());
   write_text(folder / "diary.txt", "");
-  const TempFolder from_file;
-  const TempFolder from_folder;
-  copy_side_files(Checkpoint(folder / "model.safetensors"), from_file.path(), {});
-  copy_side_files(Checkpoint(folder.path()), from_folder.path(), {"config.json"});
-  EXPECT_TRUE(fs::exists(from_file / "tokenizer.json"));
-  EXPECT_FALSE(fs::exists(from_file / "diary.txt"));
-  EXPECT_TRUE(fs::exists(from_folder / "diary.txt"));
-  EXPECT_FALSE(fs::exists(from_folder / "config.json"));
+  write_text(folder / "LICENSE", "");
+  const SideFiles of_file(Checkpoint(folder / "model.safetensors"), {}, std::nullopt);
+  const SideFiles of_folder(Checkpoint(folder.path()), {}, std::nullopt);
+  EXPECT_THAT(of_file.copied(), testing::UnorderedElementsAre("config.json", "tokenizer.json"));
+  EXPECT_THAT(of_folder.copied(), testing::UnorderedElementsAre("LICENSE", "config.json", "tokenizer.json"));
+  EXPECT_EQ(of_folder.note(), "Left out of the output: diary.txt.");
 }
 
 }  // namespace

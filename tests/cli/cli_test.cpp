@@ -135,8 +135,9 @@ TEST_F(Cli, VerifyListsProblemsAndThenFails) {
   const Call damaged = call("verify small --json");
   EXPECT_EQ(damaged.status, 1);
   EXPECT_FALSE(JsonView::parse(damaged.out, "").at("ok").boolean());
-  EXPECT_EQ(JsonView::parse(damaged.out, "").at("problems").strings().size(), 2);
-  EXPECT_THAT(call("verify small").out, AllOf(HasSubstr("model.norm.weight"), HasSubstr("row_norms")));
+  EXPECT_EQ(JsonView::parse(damaged.out, "").at("problems").strings().size(), 3);
+  EXPECT_THAT(call("verify small").out,
+              AllOf(HasSubstr("model.norm.weight"), HasSubstr("row_norms"), HasSubstr("SHA256SUMS")));
   expect_failure(1, "verify small/orbitquant_manifest.json", "bitfold inspect");
 }
 
@@ -164,7 +165,7 @@ TEST_F(Cli, CompareTakesOptionsInARowAndKeepsNamesAsText) {
 
   expect_failure(2, "compare model --text text.txt --method 'quanto --L 4'", "not an option of quanto");
   expect_failure(2, "compare model --text text.txt --method 'quanto --weights'", "no value");
-  expect_failure(1, "compare model --text text.txt --html text.txt", "one of the inputs");
+  expect_failure(1, "compare model --text text.txt --html text.txt", "which is an input");
 }
 
 TEST_F(Cli, HelpAndInfo) {
@@ -198,7 +199,7 @@ TEST_F(Cli, FailuresExitWithOne) {
   expect_failure(1, "eval model --text absent.txt", "absent.txt");
   expect_failure(1, "eval model --text text.txt --context 9000", "700");
   expect_failure(1, "forward model --tokens 99999999999 -o a", "out of range");
-  expect_failure(1, "forward model --tokens 1 -o model/model.safetensors", "own weights");
+  expect_failure(1, "forward model --tokens 1 -o model/model.safetensors", "which is an input");
 }
 
 TEST_F(Cli, NothingFallsBackFromCudaToTheCpu) {

@@ -1,9 +1,11 @@
 """The defining manifests, and two of them as copied from a web page, as descriptions and as recipes."""
 
 import json
+import shutil
 from typing import NamedTuple
 
 import pytest
+from tiny import Tiny
 
 
 class Expected(NamedTuple):
@@ -70,6 +72,11 @@ def test_settings_by_module_need_matching_names(bitfold, shared, tmp_path, model
     entries = vary(manifest)
     path = tmp_path / "manifest.json"
     command = ["compress", source(shared, model), tmp_path / "out", "--like", path, "--dry-run"]
+    if name.startswith("vptq"):  # with no head, it needs a text to calibrate on, and so a tokenizer
+        command[1] = shutil.copytree(command[1], tmp_path / "source")
+        shutil.copy(Tiny(tmp_path / "tiny").folder / "tokenizer.json", command[1])
+        (tmp_path / "text").write_text("0 1 2 3")
+        command += ["--calibration", tmp_path / "text"]
 
     path.write_text(json.dumps(manifest))
     complaint = bitfold(*command, status=1).stderr

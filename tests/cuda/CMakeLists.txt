@@ -38,3 +38,16 @@ else()
     COMMAND ${CMAKE_COMMAND} -E false
     VERBATIM)
 endif()
+
+if(TARGET bitfold_cuda_device AND TARGET bitfold-stand-in-tests)
+  # The program is linked to the stand-in, so that is what dlopen finds under the real library's name.
+  add_library(bitfold_stand_in_cusparselt SHARED stand_in/cusparselt.cpp)
+  set_target_properties(bitfold_stand_in_cusparselt PROPERTIES OUTPUT_NAME cusparseLt SOVERSION 0)
+  add_executable(bitfold-sparse-gemm-tests sparse_gemm_test.cpp stand_in/gpu.cpp stand_in/threads.cpp
+                                           ${PROJECT_SOURCE_DIR}/src/cuda/nvidia/sparse_gemm.cpp)
+  target_include_directories(bitfold-sparse-gemm-tests PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+  target_include_directories(bitfold-sparse-gemm-tests SYSTEM PRIVATE ${BITFOLD_CUDA_INCLUDE})
+  target_link_libraries(bitfold-sparse-gemm-tests PRIVATE bitfold bitfold_stand_in_cusparselt GTest::gtest_main)
+  target_link_options(bitfold-sparse-gemm-tests PRIVATE ${sanitize} LINKER:--no-as-needed)
+  gtest_discover_tests(bitfold-sparse-gemm-tests DISCOVERY_MODE PRE_TEST)
+endif()

@@ -103,9 +103,10 @@ TEST_P(CudaProduct, FollowsTheExactPathOnAwkwardShapes) {
   for (const auto& [rows, columns] :
        {std::pair<size_t, size_t>{3, 75}, {53, 160}, {21, 192}, {7, 320}, {5, 8320}}) {
     const fs::path source = folder / std::to_string(columns);
-    write_random_tensors(source, {{"layers.0.mlp.gate_proj.weight", DType::BF16, {rows, columns}},
-                                  {"layers.0.mlp.up_proj.weight", DType::BF16, {2, columns}},
-                                  {"layers.0.mlp.up_proj.bias", DType::BF16, {2}}});
+    const DType dtype = columns % 128 == 0 ? DType::F16 : DType::BF16;  // or qint4 would leave them dense
+    write_random_tensors(source, {{"layers.0.mlp.gate_proj.weight", dtype, {rows, columns}},
+                                  {"layers.0.mlp.up_proj.weight", dtype, {2, columns}},
+                                  {"layers.0.mlp.up_proj.bias", dtype, {2}}});
     expect_same_product(compressed(source),
                         {columns, {{"layers.0.mlp.gate_proj", rows}, {"layers.0.mlp.up_proj", 2}}},
                         GetParam().tolerance, every_path, GetParam().activation_bits);

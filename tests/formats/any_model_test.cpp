@@ -210,7 +210,7 @@ TEST_F(AnyModel, NoQuantizedSourcePassesForDense) {
   edit_config(w8a8,
               [](Json& config) { config["quantization_config"]["transform_config"] = {{"groups", 1}}; });
   EXPECT_THAT(exporting(w8a8), fails_with("transform_config"));
-  edit_config(w8a8, erase_quantization);
+  edit_config(w8a8, [](Json& config) { erase_quantization(config); });
   EXPECT_THAT(exporting(w8a8), fails_with("_proj.weight", "I8 codes"));
 
   const TensorSpec dense{"a.weight", DType::F32, {8, 8}};

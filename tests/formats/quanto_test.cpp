@@ -181,7 +181,8 @@ TEST_F(QuantoTest, AQuantizedHeadIsUntiedAndAPartlyDenseGroupRuns) {
   EXPECT_FALSE(Checkpoint(output).config()->at("tie_word_embeddings").boolean());
   const std::vector<Token> tokens = random_tokens(12);
   EXPECT_LT(relative_l2(run_model(output, tokens), run_model(source, tokens)), 0.03);
-  EXPECT_EQ(compress_with({.like = read_manifest(output)}).back(), "lm_head");
+  fs::rename(output, folder / "first");
+  EXPECT_EQ(compress_with({.like = read_manifest(folder / "first")}).back(), "lm_head");
 }
 
 TEST_F(QuantoTest, OpensWithEitherMapOrNone) {

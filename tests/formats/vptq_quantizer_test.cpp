@@ -139,11 +139,13 @@ class VptqPlanning : public testing::Test {
  protected:
   VptqPlanning() { write_sparse_model(source, shape); }
 
-  Description planned(const Recipe& recipe, const fs::path& model = {}) {
+  Description planned(const Recipe& recipe, const fs::path& model = {},
+                      const CalibrationRequest& calibration = {}) {
     return compress({.source = model.empty() ? source : model,
                      .destination = {folder / "output"},
                      .format = &format_named("vptq"),
                      .recipe = recipe,
+                     .calibration = calibration,
                      .dry_run = true},
                     runtime, Reporter::silent())
         .summary.compressed;
@@ -217,8 +219,12 @@ TEST_F(VptqPlanning, AManifestOfSeveralSettingsNeedsItsNames) {
   shape.bare = true;
   write_sparse_model(folder / "bare", shape);
   const JsonView mixed = manifest({{"layers.0.mlp.up_proj", 256}, {"model.layers.2.mlp.up_proj", 1024}});
+  test::write_tiny_model(folder / "tiny");
+  fs::copy(folder / "tiny/tokenizer.json", folder / "bare");
+  write_text(folder / "text", "A model with no head is calibrated on a file.");
   for (const fs::path& model : {source, folder / "bare"}) {
-    const Description plan = planned({.like = mixed}, model);
+    const Description plan =
+        planned({.like = mixed}, model, {model == source ? std::nullopt : std::optional(folder / "text")});
     ASSERT_EQ(plan.modules.size(), 2);
     EXPECT_THAT(plan.modules[0].scheme, HasSubstr("k256"));
     EXPECT_THAT(plan.modules[1].scheme, HasSubstr("k1024"));

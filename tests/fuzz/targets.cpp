@@ -148,6 +148,7 @@ class CheckpointTarget final : public FileTarget {
     const Summary summary = inspect(manifest);
     summary.compressed.bits_per_weight();
     compress({.source = source_,
+              .destination = {folder / "planned"},
               .format = &format_named(summary.compressed.method),
               .recipe = {.like = read_manifest(manifest)},
               .dry_run = true},

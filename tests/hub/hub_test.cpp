@@ -305,6 +305,7 @@ TEST_F(Hub, NamesFromTheServerStayInTheirFolder) {
   EXPECT_THAT(files_in(cache.path()), IsEmpty());
 
   behave();
+  shard();
   hub.files[kIndex] = R"({"weight_map": {"x": "../x.safetensors"}})";
   EXPECT_THAT(fetching(), fails_with(kIndex, "outside the folder"));
 }

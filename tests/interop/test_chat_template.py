@@ -116,7 +116,7 @@ def test_a_served_message_adds_no_special_token(bitfold, compare, folder, style,
     assert backend.decode(served["ids"], skip_special_tokens=False) == plain["text"]
 
 
-@pytest.mark.parametrize("style", STYLES)
+@pytest.mark.parametrize("style", [style for style in STYLES if style != "others"])  # it repeats a message
 def test_continuing_the_final_message(compare, folder, style):
     (folder / "chat_template.jinja").write_text(STYLES[style])
     options = {"continue_final_message": True, "add_generation_prompt": False}

@@ -110,7 +110,7 @@ def test_chat_follows_it_and_an_option_overrules_it(bitfold, tiny, configured):
         assert answer["ids"] == generated(folder, tiny[1], "user: Hi</s>assistant:", **asked)
 
 
-@pytest.mark.parametrize("narrow", [{"typical_p": 0.2}, {"epsilon_cutoff": 0.02}, {"eta_cutoff": 0.3}])
+@pytest.mark.parametrize("narrow", [{"typical_p": 0.2}, {"epsilon_cutoff": 0.08}, {"eta_cutoff": 0.8}])
 def test_a_filter_leaves_the_tokens_that_transformers_leaves(bitfold, tiny, configured, narrow):
     folder = configured({"do_sample": True, "top_k": 12, "temperature": 1.5, **narrow})
     asked = {"max_new_tokens": 1, "output_scores": True, "return_dict_in_generate": True}

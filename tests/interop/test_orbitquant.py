@@ -26,6 +26,7 @@ def load_upstream(folder):
     model, report = AutoModelForCausalLM.from_pretrained(
         folder, dtype=torch.float32, output_loading_info=True
     )
+    assert all(load_weights(folder)[name].numel() == 0 for name in report.pop("unexpected_keys"))
     assert not any(report.values())
     return model
 

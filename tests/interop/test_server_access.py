@@ -129,7 +129,7 @@ def test_no_error_tells_a_path(bitfold, private, ending):
 def test_weights_that_change_stop_the_server(bitfold, private):
     with serving(bitfold, private) as server:
         assert server.complete().choices
-        with open(private / "model.safetensors", "ab") as file:
+        with (private / "model.safetensors").open("ab") as file:
             file.write(b" ")
         assert "changed" in message_of(server.complete)
         assert server.process.wait(120) == 1

@@ -147,7 +147,9 @@ def test_ends_at_an_end_token_or_the_context(server):
 def test_a_completion_scores_its_end_token(server, tiny):
     (choice,) = server.complete([5, 6], echo=True, logprobs=0, max_tokens=1, logit_bias={END: 100}).choices
     assert choice.logprobs.tokens[2:] == ["</s>"]
-    assert choice.logprobs.token_logprobs[2] == pytest.approx(logprobs_of(tiny[1], [5, 6])[1, END], abs=1e-3)
+    assert choice.logprobs.token_logprobs[2] == pytest.approx(
+        float(logprobs_of(tiny[1], [5, 6])[1, END]), abs=1e-3
+    )
 
 
 @pytest.mark.parametrize(("stop", "count"), [("</s>", 1), ("</s></s>", 2), ("</s>a", 5), ("s", 5)])
@@ -165,7 +167,9 @@ def test_a_request_sets_the_repetition_penalty(server, tiny):
 
 
 def test_the_template_sees_the_reasoning_effort(server):
-    lengths = [server.chat(max_tokens=1, reasoning_effort=effort).usage.prompt_tokens for effort in (None, "low")]
+    lengths = [
+        server.chat(max_tokens=1, reasoning_effort=effort).usage.prompt_tokens for effort in (None, "low")
+    ]
     assert lengths[1] == lengths[0] + len("low")
 
 

@@ -148,10 +148,10 @@ def test_slow_senders_and_readers_are_cut_off(serve):
 
 
 def test_a_reader_that_stalls_holds_no_one_up(serve):
-    with serve("--client-timeout", 1000, *LONG_CONTEXT) as server:
-        with send(server, post({"stream": True, "n": 8, "logprobs": 20, **FOREVER})):
-            wait_until(lambda: server.load() == (1, 8))
-            assert server.complete().choices
+    request = post({"stream": True, "n": 8, "logprobs": 20, **FOREVER})
+    with serve("--client-timeout", 1000, *LONG_CONTEXT) as server, send(server, request):
+        wait_until(lambda: server.load() == (1, 8))
+        assert server.complete().choices
 
 
 def is_listening(server):
@@ -176,7 +176,10 @@ def test_a_signal_cuts_every_request_short(serve, which):
 
 
 def test_a_shutdown_timeout_lets_requests_finish(serve):
-    with serve("--slots", 1, "--shutdown-timeout", 1000, *LONG_CONTEXT) as server, ThreadPoolExecutor() as pool:
+    with (
+        serve("--slots", 1, "--shutdown-timeout", 1000, *LONG_CONTEXT) as server,
+        ThreadPoolExecutor() as pool,
+    ):
         idle = server.connect()
         blocker = server.complete(stream=True, extra_body=FOREVER)
         asked = {"max_tokens": 50, "extra_body": {"ignore_eos": True}}

@@ -115,7 +115,7 @@ TEST_F(Corpus, PackedDataIsNamed) {
 }
 
 TEST_F(Corpus, CalibrationCanBeCheckedAhead) {
-  Runtime runtime({});
+  Runtime runtime;
   const StoredWeights weights(model, runtime);
   EXPECT_NO_THROW(require_calibration_text(weights, {}));
   write_text(folder / "data", R"({"prompt": "a"})");

@@ -162,7 +162,7 @@ TEST_F(Jobs, AnExportKeepsEachTypeUnlessAskedAndWritesNoInfinity) {
   };
   EXPECT_EQ(export_as({}), 70'000.25F);
   EXPECT_EQ(export_as(DType::BF16), 70'144);
-  EXPECT_THAT([&] { export_as(DType::F16); }, fails_with("router.bias", "too large for float16"));
+  EXPECT_THAT([&] { export_as(DType::F16); }, fails_with("router.bias", "float16 cannot hold"));
 }
 
 TEST_F(Jobs, AReferenceMustHaveTheModelsTokenizer) {

@@ -57,6 +57,7 @@ class Tensors {
     TensorSpec spec = all_.at(name).spec;
     spec.shape.back() *= 2;
     add(spec);
+    std::ranges::fill(all_.at(name).bytes, std::byte{1});
   }
   template <class T>
   void put(const std::string& name, size_t first, const std::vector<T>& values) {
@@ -172,8 +173,7 @@ TEST_F(Verify, ADenseModelIsHeldToItsConfig) {
   EXPECT_THAT(problems(tensors),
               UnorderedElementsAre(says("0.input_layernorm", "missing"), says("0.post_attention", "missing"),
                                    says("o_proj", "has shape"), says("layers.2", "extra"),
-                                   says("o_proj", "all zeros"), says("layers.2", "all zeros"),
-                                   says("lm_head", "infinity")));
+                                   says("layers.2", "all zeros"), says("lm_head", "infinity")));
 }
 
 TEST_F(Verify, EveryFloatTypeIsScannedToItsLastElement) {
@@ -293,7 +293,7 @@ TEST_F(Verify, OrbitQuantWithTheWrongSeedShowsOnlyAgainstItsSource) {
   fs::remove(model / "orbitquant_manifest.json");
   EXPECT_THAT(problems(), IsEmpty());
   EXPECT_THAT(verified(source).problems,
-              testing::AllOf(testing::SizeIs(14), testing::Each(says("unrelated"))));
+              testing::AllOf(testing::SizeIs(14), testing::Each(says("further from"))));
 }
 
 TEST_F(Verify, OrbitQuantWidthsAndNormsWithAndWithoutAManifest) {
@@ -399,6 +399,7 @@ TEST_F(Verify, VptqIndicesAndPermutations) {
     tensors.add(spec);
   }
   tensors.put<int64_t>("proj.perm", 0, {3, 1, 0, 2});
+  tensors.put_float("proj.weight_bias", 1);
   tensors.put<uint16_t>("proj.indices", 0, {0x7FFF});  // an index, although it reads as a NaN
   write_text(model / "config.json", R"({"quant_config": {"proj": {"in_features": 4, "out_features": 8,
     "vector_lens": [-1, 4], "num_centroids": [-1, 32768], "num_res_centroids": [-1, -1], "group_num": 1,

@@ -29,7 +29,7 @@ PASTED_AS = {
 def results(bitfold, model, output, method="quanto"):
     calibration = ["--calibration-tokens", 64] if method.startswith("vptq") else []
     bitfold("compress", model, output, "--method", method, *calibration)
-    assert bitfold.json("verify", output)["ok"]
+    assert bitfold.json("verify", output, "--source", model)["ok"]
     weights = load_weights(output)
     return {
         "weights": {

@@ -193,7 +193,8 @@ def test_files(bitfold, name, tmp_path):
     for command in commands:
         rest = [tmp_path / "out", "--method", "quanto"] if command == COMPRESS else ["-p", "a" * 100 + "b"]
         message = refusal(bitfold, command, tiny.folder, *rest)
-        assert str(tiny.folder / file) in message
+        # A server's client may meet a runaway pattern, and is told no path.
+        assert (file if name == "runaway_pattern" else str(tiny.folder / file)) in message
         assert cause in message
     assert not list(tmp_path.glob("*out*"))
 
@@ -222,7 +223,7 @@ def test_every_way_to_logits_refuses_a_nan(bitfold, tmp_path):
 def test_side_files_that_never_end(bitfold, name, tmp_path):
     out = tmp_path / "out"
     bitfold("compress", Tiny(tmp_path / "model").folder, out, "--method", "quanto")
-    for usual in out.glob("q*map.json"):
+    for usual in [*out.glob("q*map.json"), out / "SHA256SUMS"]:
         usual.unlink()
     os.mkfifo(out / name)
     assert f"{name}: it is not an ordinary file" in bitfold("verify", out, status=1).stdout
