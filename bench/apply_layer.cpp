@@ -3,7 +3,7 @@
 
 #include <fmt/core.h>
 
-#include "checkpoint/tensor_writer.h"
+#include "containers/safetensors/tensor_writer.h"
 #include "jobs/stored_weights.h"
 
 namespace bitfold {

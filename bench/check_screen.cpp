@@ -7,7 +7,7 @@
 
 #include <fmt/core.h>
 
-#include "jobs/corpus.h"
+#include "jobs/corpus/corpus.h"
 #include "jobs/stored_weights.h"
 #include "model/decoder.h"
 

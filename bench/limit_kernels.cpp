@@ -1,6 +1,6 @@
 #include "limit_kernels.h"
 
-#include "kernels/prefetch.h"
+#include "backends/cpu/kernels/prefetch.h"
 #include "simd/vec.h"
 
 namespace bitfold::BITFOLD_ISA {

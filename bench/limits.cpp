@@ -6,8 +6,8 @@
 
 #include <fmt/core.h>
 
+#include "backends/runtime.h"
 #include "base/stopwatch.h"
-#include "kernels/runtime.h"
 #include "limit_kernels.h"
 
 namespace bitfold {

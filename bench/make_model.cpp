@@ -4,7 +4,7 @@
 
 #include <fmt/core.h>
 
-#include "base/staging.h"
+#include "base/os/staging.h"
 #include "base/strings.h"
 #include "bitfold/error.h"
 #include "random_model.h"

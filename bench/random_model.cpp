@@ -3,10 +3,10 @@
 #include <cmath>
 #include <map>
 
-#include "base/json.h"
+#include "base/json/json.h"
 #include "base/strings.h"
 #include "base/thread_pool.h"
-#include "checkpoint/tensor_writer.h"
+#include "containers/safetensors/tensor_writer.h"
 
 namespace bitfold {
 namespace {

@@ -11,10 +11,10 @@
 
 #include <fmt/core.h>
 
-#include "checkpoint/checkpoint.h"
+#include "backends/cpu/kernels/float_kernels.h"
+#include "containers/checkpoint.h"
 #include "formats/error_feedback.h"
 #include "formats/vptq/quantizer.h"
-#include "kernels/float_kernels.h"
 
 namespace bitfold::vptq {
 namespace {

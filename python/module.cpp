@@ -107,7 +107,7 @@ int run_program(const std::vector<nb::bytes>& arguments) {
   std::vector<char*> argv(words.size() + 1);
   for (size_t i = 0; i < words.size(); ++i) argv[i] = words[i].data();
   const nb::gil_scoped_release released;
-  return cli::run_program(static_cast<int>(words.size()), argv.data(), Cohort::alone());
+  return cli::run_program(static_cast<int>(words.size()), argv.data(), Communicator::alone());
 }
 
 void bind_jobs(nb::module_& module) {

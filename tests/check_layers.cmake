@@ -1,4 +1,4 @@
-# Fails if a layer includes one that src/CMakeLists.txt lists after it, or if the model includes a format.
+# Fails if a layer includes one that src/CMakeLists.txt lists after it, or if system calls stray from base/os/.
 cmake_minimum_required(VERSION 3.25)
 
 file(STRINGS ${SOURCES}/CMakeLists.txt layers REGEX "^add_subdirectory")
@@ -11,9 +11,15 @@ foreach(layer IN LISTS layers)
     file(STRINGS ${file} includes REGEX "^#include \"")
     list(TRANSFORM includes REPLACE "#include \"([a-z]*)/.*" "\\1")
     foreach(included IN LISTS includes)
-      if(NOT included IN_LIST allowed OR (layer STREQUAL model AND included STREQUAL formats))
+      if(NOT included IN_LIST allowed)
         message(SEND_ERROR "${file} may not include from ${included}/")
       endif()
     endforeach()
+
+    # The CUDA back end links nothing of bitfold, so it loads NVIDIA's libraries itself.
+    file(STRINGS ${file} system REGEX "^#include <(sys/.*|linux/.*|unistd|fcntl|dlfcn|poll|pwd|sched)\\.h>")
+    if(system AND NOT file MATCHES "/base/os/|/cuda/nvidia/")
+      message(SEND_ERROR "${file} has ${system}, which belongs in base/os/")
+    endif()
   endforeach()
 endforeach()

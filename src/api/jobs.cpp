@@ -4,7 +4,7 @@
 #include "api/loaded_model.h"
 #include "api/reports.h"
 #include "api/requests.h"
-#include "base/json.h"
+#include "base/json/json.h"
 #include "jobs/locate.h"
 
 namespace bitfold {

@@ -6,11 +6,11 @@
 #include <fmt/core.h>
 
 #include "api/flags.h"
+#include "backends/cpu/linear_algebra.h"
 #include "bitfold/error.h"
+#include "jobs/compress/output_layout.h"
 #include "jobs/locate.h"
-#include "jobs/output_layout.h"
 #include "jobs/stored_weights.h"
-#include "kernels/linear_algebra.h"
 
 namespace bitfold {
 

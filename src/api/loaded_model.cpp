@@ -2,9 +2,9 @@
 
 #include <fmt/core.h>
 
+#include "backends/cuda/host/device_backend.h"
 #include "jobs/locate.h"
 #include "jobs/stored_weights.h"
-#include "kernels/device_backend.h"
 
 namespace bitfold {
 

@@ -1,6 +1,6 @@
 #include "api/reports.h"
 
-#include "base/json.h"
+#include "base/json/json.h"
 
 namespace bitfold {
 namespace {

@@ -1,9 +1,9 @@
 // Results as JSON: what `--json` prints, and the public API returns.
 #pragma once
 
-#include "jobs/compress.h"
+#include "jobs/compress/compress.h"
 #include "jobs/evaluate.h"
-#include "jobs/verify.h"
+#include "jobs/verify/verify.h"
 
 namespace bitfold {
 

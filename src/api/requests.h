@@ -2,9 +2,9 @@
 #pragma once
 
 #include "api/run_options.h"
-#include "jobs/compress.h"
+#include "jobs/compress/compress.h"
 #include "jobs/evaluate.h"
-#include "jobs/verify.h"
+#include "jobs/verify/verify.h"
 
 namespace bitfold {
 

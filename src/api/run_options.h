@@ -1,9 +1,9 @@
 // The options that say where and how a model runs.
 #pragma once
 
+#include "backends/runtime.h"
 #include "base/options.h"
 #include "jobs/generation_settings.h"
-#include "kernels/runtime.h"
 #include "text/chat_template.h"
 
 namespace bitfold {

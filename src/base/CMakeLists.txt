@@ -1,34 +1,39 @@
 target_sources(bitfold PRIVATE
-  audience.cpp
-  buffer.cpp
-  cgroup.cpp
-  digest.cpp
   dtype.cpp
   error.cpp
-  file.cpp
-  file_watch.cpp
-  json.cpp
-  json_limits.cpp
-  json_parser.cpp
-  json_records.cpp
-  json_view.cpp
-  model_file.cpp
+  float8.cpp
   options.cpp
-  pasted_json.cpp
   progress.cpp
-  public_name.cpp
-  scratch_folder.cpp
-  sha256.cpp
-  side_file_names.cpp
-  staging.cpp
   strings.cpp
-  temporary.cpp
-  text_file.cpp
+  table.cpp
   thread_pool.cpp
   utf8.cpp
   version.cpp
   weight_buffer.cpp
-  weight_files.cpp)
-target_link_libraries(bitfold PRIVATE OpenSSL::Crypto)
+  files/digest.cpp
+  files/model_file.cpp
+  files/public_name.cpp
+  files/sha256.cpp
+  files/side_file_names.cpp
+  files/text_file.cpp
+  files/weight_files.cpp
+  json/json.cpp
+  json/json_limits.cpp
+  json/json_parser.cpp
+  json/json_records.cpp
+  json/json_view.cpp
+  json/pasted_json.cpp
+  os/audience.cpp
+  os/cgroup.cpp
+  os/file.cpp
+  os/file_watch.cpp
+  os/memory.cpp
+  os/process.cpp
+  os/scratch_folder.cpp
+  os/shared_library.cpp
+  os/staging.cpp
+  os/temporary.cpp
+  os/terminal.cpp)
+target_link_libraries(bitfold PRIVATE OpenSSL::Crypto ${CMAKE_DL_LIBS})
 set_source_files_properties(version.cpp TARGET_DIRECTORY bitfold
   PROPERTIES COMPILE_DEFINITIONS BITFOLD_VERSION="${PROJECT_VERSION}")

@@ -8,10 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include <sched.h>
-
 #include "base/arithmetic.h"
-#include "base/cgroup.h"
 
 namespace bitfold {
 namespace {
@@ -32,14 +29,6 @@ void relax(unsigned& spins) {
 }
 
 }  // namespace
-
-size_t available_cores() {
-  cpu_set_t allowed;
-  const size_t cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0
-                           ? CPU_COUNT(&allowed)
-                           : std::thread::hardware_concurrency();
-  return std::max<size_t>(1, std::min(cores, cgroup_cores("/").value_or(cores)));
-}
 
 // Each thread starts on its own contiguous share of the indices, which keeps its memory reads sequential, and
 // then helps with the others'. A loop waits only for workers that joined it, never for one that is

@@ -4,11 +4,9 @@
 #include <memory>
 
 #include "base/function_ref.h"
+#include "base/os/process.h"
 
 namespace bitfold {
-
-/// The cores that this process may use: its affinity mask, capped by its cgroup's CPU quota.
-size_t available_cores();
 
 /// Fork and join, for loops as short as a microsecond. Workers spin briefly between loops, then sleep.
 ///

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "base/json_view.h"
+#include "base/json/json_view.h"
 #include "bitfold/error.h"
 
 namespace bitfold {

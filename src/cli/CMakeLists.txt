@@ -3,22 +3,18 @@ add_library(bitfold_commands STATIC
   chat_input.cpp
   checkpoint_commands.cpp
   command.cpp
-  compare_chart.cpp
   compare_command.cpp
-  compare_page.cpp
-  compare_report.cpp
   console.cpp
   info_command.cpp
   measuring_commands.cpp
   model_commands.cpp
   program.cpp
   serve_command.cpp
-  signals.cpp
   summary_report.cpp
-  table.cpp
   template_variables.cpp
   tokenize_command.cpp
-  verify_command.cpp)
+  verify_command.cpp
+  ../base/os/signals.cpp)
 target_link_libraries(bitfold_commands PUBLIC bitfold PRIVATE bitfold_server CLI11::CLI11)
 # Parsing arguments takes no time, but optimising the parser does.
 set_source_files_properties(program.cpp PROPERTIES COMPILE_OPTIONS -O0)

@@ -1,7 +1,7 @@
 #include <fmt/core.h>
 
 #include "api/loaded_model.h"
-#include "base/json.h"
+#include "base/json/json.h"
 #include "base/stopwatch.h"
 #include "base/strings.h"
 #include "bitfold/error.h"

@@ -3,15 +3,14 @@
 #include <optional>
 #include <string>
 
+#include "base/os/signals.h"
+
 namespace bitfold::cli {
 
 /// The user's side of a chat: messages from standard input, and Ctrl-C, which it catches while it lives.
 class ChatInput {
  public:
   ChatInput();
-  ChatInput(const ChatInput&) = delete;
-  ChatInput& operator=(const ChatInput&) = delete;
-  ~ChatInput();
 
   bool is_terminal() const { return is_terminal_; }
 
@@ -20,7 +19,7 @@ class ChatInput {
   std::optional<std::string> next_message();
 
   /// Whether Ctrl-C has been pressed since the last message.
-  static bool interrupted();
+  static bool interrupted() { return InterruptTrap::is_pending(); }
 
  private:
   enum class Event { Line, Interrupt, End };
@@ -29,7 +28,8 @@ class ChatInput {
   void prompt(const char* text) const;
 
   bool is_terminal_;
-  void (*previous_handler_)(int);
+  /// A file of messages never waits at a prompt, so it needs another way out.
+  InterruptTrap interrupts_;
   std::string unread_;
   bool ended_ = false;
 };

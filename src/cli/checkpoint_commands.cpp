@@ -3,12 +3,12 @@
 
 #include "api/reports.h"
 #include "api/requests.h"
-#include "base/json.h"
+#include "base/json/json.h"
 #include "base/strings.h"
 #include "bitfold/error.h"
 #include "cli/command.h"
 #include "cli/summary_report.h"
-#include "jobs/compress.h"
+#include "jobs/compress/compress.h"
 #include "jobs/export.h"
 #include "jobs/locate.h"
 
@@ -17,12 +17,12 @@ namespace {
 
 OptionSpec out_argument() { return {.name = "OUT", .help = "The folder to create", .required = true}; }
 
-void run_compress(const Options& options, Console& console, Cohort& cohort) {
-  const bool leads = cohort.rank() == 0;
+void run_compress(const Options& options, Console& console, Communicator& ranks) {
+  const bool leads = ranks.rank() == 0;
   Runtime runtime(runtime_options(options));
   const CompressRequest request =
       compress_request(*options.text("SOURCE"), *options.text("OUT"), options, console, leads);
-  const CompressResult result = compress(request, runtime, console, cohort);
+  const CompressResult result = compress(request, runtime, console, ranks);
   if (!leads) return;
 
   const std::string outcome =
@@ -55,14 +55,14 @@ void run_export(const Options& options, Console& console) {
 
 }  // namespace
 
-Command compress_command(Cohort& cohort) {
+Command compress_command(Communicator& ranks) {
   std::vector<OptionGroup> groups = compress_options();
   groups.insert(groups.begin(), {"Options", {model_argument("SOURCE"), out_argument()}});
   return {"compress",
           "Compress a checkpoint",
           "bitfold compress HuggingFaceTB/SmolLM2-135M-Instruct smol-qint8 --method quanto",
           groups,
-          [&cohort](const Options& options, Console& console) { run_compress(options, console, cohort); },
+          [&ranks](const Options& options, Console& console) { run_compress(options, console, ranks); },
           /*shared=*/true};
 }
 

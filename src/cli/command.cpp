@@ -1,6 +1,6 @@
 #include "cli/command.h"
 
-#include "base/json.h"
+#include "base/json/json.h"
 
 namespace bitfold::cli {
 

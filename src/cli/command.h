@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "api/run_options.h"
-#include "base/json_view.h"
+#include "base/json/json_view.h"
 #include "cli/console.h"
-#include "jobs/cohort.h"
+#include "jobs/compress/communicator.h"
 
 namespace bitfold::cli {
 
@@ -19,11 +19,11 @@ struct Command {
   std::string example;
   std::vector<OptionGroup> groups;
   std::function<void(const Options& options, Console& console)> run;
-  /// Whether every process of a cohort runs it, and not the leader alone.
+  /// Whether every rank runs it, and not the leader alone.
   bool shared = false;
 };
 
-Command compress_command(Cohort& cohort);
+Command compress_command(Communicator& ranks);
 Command inspect_command();
 Command verify_command();
 Command export_command();

@@ -1,17 +1,16 @@
 #include <algorithm>
 #include <array>
 
-#include <fcntl.h>
 #include <fmt/core.h>
 
 #include "api/requests.h"
-#include "base/json.h"
+#include "base/json/json.h"
 #include "base/strings.h"
 #include "bitfold/error.h"
 #include "cli/command.h"
-#include "cli/compare_report.h"
+#include "jobs/compare/compare_report.h"
 #include "jobs/locate.h"
-#include "jobs/output_file.h"
+#include "jobs/output/output_file.h"
 
 namespace bitfold::cli {
 namespace {
@@ -83,7 +82,7 @@ void run_compare(const Options& options, Console& console) {
   const CompareReport report{model, request, result};
   print_result(options, report.json(), report.text());
   if (page) {
-    File(page->draft(), O_WRONLY | O_CREAT).write_at(0, std::as_bytes(std::span<const char>(report.html())));
+    File(page->draft(), File::Mode::Write).write_at(0, std::as_bytes(std::span<const char>(report.html())));
     page->commit();
   }
   if (std::ranges::count(result.rows, "", &CompareRow::failure) == 1) {

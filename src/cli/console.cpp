@@ -5,9 +5,9 @@
 #include <utility>
 
 #include <fmt/core.h>
-#include <unistd.h>
 
-#include "base/file.h"
+#include "base/os/file.h"
+#include "base/os/terminal.h"
 #include "base/strings.h"
 
 namespace bitfold::cli {
@@ -35,7 +35,7 @@ std::string printable_lines(std::string_view text) {
   return safe + printable(text);
 }
 
-Console::Console(bool quiet) : quiet_(quiet), is_terminal_(isatty(STDERR_FILENO) != 0) {}
+Console::Console(bool quiet) : quiet_(quiet), is_terminal_(is_terminal(stderr)) {}
 
 void Console::print(std::string_view result) {
   if (std::fwrite(result.data(), 1, result.size(), stdout) != result.size() || std::fflush(stdout) != 0) {

@@ -1,13 +1,13 @@
 #include <fmt/core.h>
 
-#include "base/json.h"
+#include "backends/cuda/host/cuda_loader.h"
+#include "base/json/json.h"
 #include "base/strings.h"
+#include "base/table.h"
 #include "bitfold/error.h"
 #include "bitfold/version.h"
 #include "cli/command.h"
-#include "cli/table.h"
 #include "formats/registry.h"
-#include "kernels/cuda_loader.h"
 
 namespace bitfold::cli {
 namespace {

@@ -1,3 +1,5 @@
 #include "cli/program.h"
 
-int main(int argc, char** argv) { return bitfold::cli::run_program(argc, argv, bitfold::Cohort::alone()); }
+int main(int argc, char** argv) {
+  return bitfold::cli::run_program(argc, argv, bitfold::Communicator::alone());
+}

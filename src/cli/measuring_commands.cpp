@@ -4,13 +4,13 @@
 #include "api/loaded_model.h"
 #include "api/reports.h"
 #include "api/requests.h"
-#include "base/json.h"
+#include "backends/cuda/host/device_backend.h"
+#include "base/json/json.h"
 #include "base/strings.h"
+#include "base/table.h"
 #include "cli/command.h"
-#include "cli/table.h"
 #include "jobs/benchmark.h"
 #include "jobs/evaluate.h"
-#include "kernels/device_backend.h"
 
 namespace bitfold::cli {
 namespace {

@@ -1,19 +1,19 @@
 // `run` and `forward`: a model's output, as text or as numbers.
 
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include "api/loaded_model.h"
 #include "api/requests.h"
-#include "base/json.h"
+#include "base/json/json.h"
+#include "base/os/terminal.h"
 #include "base/strings.h"
+#include "base/table.h"
 #include "bitfold/error.h"
-#include "checkpoint/checkpoint.h"
 #include "cli/command.h"
-#include "cli/table.h"
+#include "containers/checkpoint.h"
 #include "jobs/forward.h"
 #include "jobs/generate.h"
-#include "jobs/output_file.h"
+#include "jobs/output/output_file.h"
 
 namespace bitfold::cli {
 namespace {
@@ -38,7 +38,7 @@ void run_generate(const Options& options, Console& console) {
   TextStream stream(tokenizer, /*continues_text=*/true);
   std::vector<Token> ids;
   std::string text;
-  const bool to_terminal = isatty(STDOUT_FILENO) != 0;
+  const bool to_terminal = is_terminal(stdout);
   const auto show = [&](const std::string& piece) {
     text += piece;
     if (!options.has("--json")) Console::print(to_terminal ? printable_lines(piece) : piece);

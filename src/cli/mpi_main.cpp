@@ -1,5 +1,5 @@
 // bitfold-mpi: the same commands, with `compress` shared among the ranks. Modules travel through the file
-// system, so MPI carries only the ranks' numbers, their meetings and the news of a failure.
+// system, so MPI carries only the ranks' numbers, barriers and the news of a failure.
 #include <chrono>
 #include <thread>
 
@@ -10,7 +10,7 @@
 namespace bitfold::cli {
 namespace {
 
-class MpiWorld final : public Cohort {
+class MpiWorld final : public Communicator {
  public:
   MpiWorld() {
     MPI_Comm_size(MPI_COMM_WORLD, &size_);
@@ -21,7 +21,7 @@ class MpiWorld final : public Cohort {
   size_t rank() const override { return rank_; }
 
   /// MPI_Barrier would spin, on a core that a slower rank could use.
-  void meet() override {
+  void barrier() override {
     MPI_Request barrier = MPI_REQUEST_NULL;
     MPI_Ibarrier(MPI_COMM_WORLD, &barrier);
     for (int done = 0; MPI_Test(&barrier, &done, MPI_STATUS_IGNORE) == MPI_SUCCESS && done == 0;) {
@@ -44,7 +44,7 @@ int main(int argc, char** argv) {
   const int status = bitfold::cli::run_program(argc, argv, world);
   // The others would wait for this rank for ever. What they have finished is kept for the next run.
   if (status != 0) MPI_Abort(MPI_COMM_WORLD, status);
-  world.meet();
+  world.barrier();
   MPI_Finalize();
   return status;
 }

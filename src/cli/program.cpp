@@ -5,11 +5,11 @@
 
 #include <CLI/CLI.hpp>
 
+#include "base/os/signals.h"
 #include "base/strings.h"
 #include "bitfold/error.h"
 #include "bitfold/version.h"
 #include "cli/command.h"
-#include "cli/signals.h"
 
 namespace bitfold::cli {
 namespace {
@@ -52,12 +52,12 @@ Options given_options(const CLI::App& parser) {
   return options;
 }
 
-int dispatch(int argc, char** argv, Cohort& cohort) {
-  const bool leads = cohort.rank() == 0;
+int dispatch(int argc, char** argv, Communicator& ranks) {
+  const bool leads = ranks.rank() == 0;
   const std::vector<Command> commands = {
-      compress_command(cohort), inspect_command(),  verify_command(), run_command(),   chat_command(),
-      forward_command(),        tokenize_command(), eval_command(),   bench_command(), compare_command(),
-      export_command(),         serve_command(),    info_command()};
+      compress_command(ranks), inspect_command(),  verify_command(), run_command(),   chat_command(),
+      forward_command(),       tokenize_command(), eval_command(),   bench_command(), compare_command(),
+      export_command(),        serve_command(),    info_command()};
   CLI::App program("Compress Hugging Face checkpoints, and run them fast.", "bitfold");
   program.set_version_flag("--version", "bitfold " + std::string(version()));
   program.get_formatter()->column_width(34);
@@ -87,10 +87,10 @@ int dispatch(int argc, char** argv, Cohort& cohort) {
 
 }  // namespace
 
-int run_program(int argc, char** argv, Cohort& cohort) {
+int run_program(int argc, char** argv, Communicator& ranks) {
   handle_signals();
   try {
-    return dispatch(argc, argv, cohort);
+    return dispatch(argc, argv, ranks);
   } catch (const Interrupted& interrupt) {
     die_of(interrupt.signal);
   } catch (const UsageError& error) {

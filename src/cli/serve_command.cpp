@@ -2,10 +2,10 @@
 #include <cstdlib>
 
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include "api/loaded_model.h"
-#include "base/public_name.h"
+#include "base/files/public_name.h"
+#include "base/os/signals.h"
 #include "base/strings.h"
 #include "bitfold/error.h"
 #include "cli/command.h"
@@ -92,7 +92,7 @@ void run_serve(const Options& options, Console& console) {
                                      printable(model.name), http.url(), model.context));
   });
   if (api.is_broken()) std::rethrow_exception(api.breakdown());
-  _exit(0);  // a step of a large model can take many seconds, and nobody is left to want its result
+  exit_at_once(0);  // a step of a large model can take many seconds, and nobody is left to want its result
 }
 
 }  // namespace

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "cli/table.h"
+#include "base/table.h"
 #include "jobs/inspect.h"
 
 namespace bitfold::cli {

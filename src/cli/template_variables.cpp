@@ -1,6 +1,6 @@
 #include "cli/template_variables.h"
 
-#include "base/json.h"
+#include "base/json/json.h"
 #include "bitfold/error.h"
 
 namespace bitfold::cli {

@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "base/json_view.h"
+#include "base/json/json_view.h"
 #include "base/options.h"
 
 namespace bitfold::cli {

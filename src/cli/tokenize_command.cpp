@@ -1,10 +1,10 @@
-#include "base/json.h"
-#include "base/pasted_json.h"
+#include "base/json/json.h"
+#include "base/json/pasted_json.h"
 #include "base/strings.h"
 #include "bitfold/error.h"
-#include "checkpoint/checkpoint.h"
 #include "cli/command.h"
 #include "cli/template_variables.h"
+#include "containers/checkpoint.h"
 #include "jobs/locate.h"
 #include "text/chat_template.h"
 

@@ -4,11 +4,11 @@
 
 #include "api/reports.h"
 #include "api/requests.h"
-#include "base/json.h"
+#include "base/json/json.h"
 #include "base/strings.h"
+#include "base/table.h"
 #include "bitfold/error.h"
 #include "cli/command.h"
-#include "cli/table.h"
 
 namespace bitfold::cli {
 namespace {

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "base/function_ref.h"
-#include "checkpoint/checkpoint.h"
+#include "containers/checkpoint.h"
 
 namespace bitfold {
 

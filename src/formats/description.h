@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "checkpoint/tensor.h"
+#include "containers/tensor.h"
 
 namespace bitfold {
 

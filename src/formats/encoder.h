@@ -5,11 +5,11 @@
 #include <string>
 #include <vector>
 
+#include "backends/runtime.h"
 #include "base/matrix.h"
-#include "checkpoint/modules.h"
-#include "checkpoint/tensor_writer.h"
+#include "containers/modules.h"
+#include "containers/safetensors/tensor_writer.h"
 #include "formats/description.h"
-#include "kernels/runtime.h"
 
 namespace bitfold {
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "backends/cpu/linear_algebra.h"
 #include "formats/hessian.h"
-#include "kernels/linear_algebra.h"
 
 namespace bitfold {
 namespace {

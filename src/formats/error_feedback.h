@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
+#include "backends/runtime.h"
 #include "base/function_ref.h"
 #include "base/matrix.h"
-#include "kernels/runtime.h"
 
 namespace bitfold {
 

@@ -6,8 +6,8 @@
 
 #include <fmt/core.h>
 
+#include "backends/cpu/linear_algebra.h"
 #include "bitfold/error.h"
-#include "kernels/linear_algebra.h"
 
 namespace bitfold {
 namespace {

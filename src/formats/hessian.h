@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "backends/runtime.h"
 #include "base/matrix.h"
-#include "kernels/runtime.h"
 
 namespace bitfold {
 

@@ -5,7 +5,7 @@
 #include <fmt/core.h>
 
 #include "base/strings.h"
-#include "checkpoint/modules.h"
+#include "containers/modules.h"
 
 namespace bitfold {
 

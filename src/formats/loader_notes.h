@@ -4,7 +4,7 @@
 
 #include <string_view>
 
-#include "checkpoint/checkpoint.h"
+#include "containers/checkpoint.h"
 #include "formats/description.h"
 
 namespace bitfold {

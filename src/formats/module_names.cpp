@@ -7,8 +7,8 @@
 
 #include "base/strings.h"
 #include "bitfold/error.h"
-#include "checkpoint/loaded_names.h"
-#include "checkpoint/modules.h"
+#include "containers/loaded_names.h"
+#include "containers/modules.h"
 
 namespace bitfold {
 namespace {

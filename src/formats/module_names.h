@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/function_ref.h"
-#include "checkpoint/checkpoint.h"
+#include "containers/checkpoint.h"
 #include "formats/description.h"
 
 namespace bitfold {

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "checkpoint/checkpoint.h"
+#include "containers/checkpoint.h"
 
 namespace bitfold {
 

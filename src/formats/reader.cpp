@@ -1,8 +1,8 @@
 #include "formats/reader.h"
 
+#include "backends/cpu/products/dense_linear.h"
+#include "backends/cuda/host/device_matrix.h"
 #include "bitfold/error.h"
-#include "kernels/dense_linear.h"
-#include "kernels/device_matrix.h"
 
 namespace bitfold {
 

@@ -5,10 +5,10 @@
 #include <span>
 #include <vector>
 
-#include "base/json_view.h"
+#include "backends/linear.h"
+#include "backends/runtime.h"
+#include "base/json/json_view.h"
 #include "formats/description.h"
-#include "kernels/linear.h"
-#include "kernels/runtime.h"
 
 namespace bitfold {
 
@@ -21,7 +21,7 @@ struct Projection {
 };
 
 /// An opened checkpoint of some format. Opening checks names, types and shapes, and reads no tensor's data.
-/// It checks each module inside `Checkpoint::passes`, so that `verify` can go on to the next.
+/// It checks each module inside `Checkpoint::check`, so that `verify` can go on to the next.
 class Reader {
  public:
   virtual ~Reader() = default;

@@ -47,8 +47,11 @@ std::vector<Module> select_modules(const Checkpoint& source, const Recipe& recip
     for (const Module* module : matches_of(modules, "--exclude", pattern, source)) chosen.erase(module);
   }
   if (chosen.empty()) {
+    const bool only_conv1d =
+        recipe.exclude.empty() && std::ranges::count(modules, ModuleKind::Conv1D, &Module::kind) > 0;
     throw Error(source.path().string(), "none of its modules would be compressed",
-                "choose some with --include, from the names that `bitfold inspect` lists");
+                only_conv1d ? "its layers are Conv1D modules, which only --method orbitquant stores"
+                            : "choose some with --include, from the names that `bitfold inspect` lists");
   }
 
   std::vector<Module> selection;

@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "base/function_ref.h"
-#include "base/json_view.h"
+#include "base/json/json_view.h"
 #include "base/options.h"
-#include "checkpoint/modules.h"
+#include "containers/modules.h"
 
 namespace bitfold {
 

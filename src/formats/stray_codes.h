@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "checkpoint/checkpoint.h"
+#include "containers/checkpoint.h"
 #include "formats/description.h"
 
 namespace bitfold {

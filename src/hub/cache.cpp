@@ -5,9 +5,6 @@
 #include <chrono>
 #include <thread>
 
-#include <fcntl.h>
-#include <unistd.h>
-
 #include "base/strings.h"
 #include "bitfold/error.h"
 
@@ -29,8 +26,7 @@ bool can_write_in(const fs::path& folder) {
   std::error_code error;
   fs::path nearest = fs::absolute(folder, error);
   while (!fs::exists(nearest, error) && nearest.has_relative_path()) nearest = nearest.parent_path();
-  return fs::is_directory(nearest, error) &&
-         faccessat(AT_FDCWD, nearest.c_str(), W_OK | X_OK, AT_EACCESS) == 0;
+  return fs::is_directory(nearest, error) && is_writable(nearest);
 }
 
 }  // namespace
@@ -90,7 +86,7 @@ Listing RepositoryCache::survey(const std::string& commit) const {
 
 File RepositoryCache::lock(const std::string& name, FunctionRef<void()> while_waiting) const {
   make_folder(locks_);
-  File file(locks_ / (name + ".lock"), O_RDWR | O_CREAT);
+  File file(locks_ / (name + ".lock"), File::Mode::Write);
   while (!file.try_lock()) {
     while_waiting();
     std::this_thread::sleep_for(std::chrono::milliseconds(20));

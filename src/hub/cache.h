@@ -16,8 +16,8 @@
 #include <string>
 #include <string_view>
 
-#include "base/file.h"
 #include "base/function_ref.h"
+#include "base/os/file.h"
 #include "hub/listing.h"
 
 namespace bitfold {

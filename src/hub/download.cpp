@@ -7,12 +7,10 @@
 #include <future>
 #include <utility>
 
-#include <fcntl.h>
 #include <fmt/core.h>
-#include <unistd.h>
 
-#include "base/digest.h"
-#include "base/staging.h"
+#include "base/files/digest.h"
+#include "base/os/staging.h"
 #include "base/strings.h"
 #include "hub/refusal.h"
 
@@ -55,7 +53,7 @@ std::string read_header(RemoteRepository& remote, const std::string& commit, con
 void write_hollow_file(const fs::path& path, std::string_view header, uint64_t size) {
   unlink(path.c_str());  // Staging would write through an old link, into the snapshot
   Staging staging(path);
-  const File file(staging.path(), O_WRONLY | O_CREAT);
+  const File file(staging.path(), File::Mode::Write);
   file.write_at(0, std::as_bytes(std::span(header)));
   file.resize(size);
   staging.commit();
@@ -162,7 +160,7 @@ void Downloader::fetch_file(const RepoFile& file, Progress& progress) {
 }
 
 void Downloader::fetch_blob(const RepoFile& file, Progress& progress) {
-  const File partial(cache_.partial_blob(file), O_WRONLY | O_CREAT);
+  const File partial(cache_.partial_blob(file), File::Mode::Write);
   if (partial.size() > file.size) partial.resize(0);
   const bool resumed = partial.size() > 0;
   bool sound = complete_and_check(file, partial, progress);

@@ -2,9 +2,9 @@
 
 #include <fmt/core.h>
 
-#include "base/json.h"
+#include "base/files/weight_files.h"
+#include "base/json/json.h"
 #include "base/strings.h"
-#include "base/weight_files.h"
 #include "hub/http.h"
 
 namespace bitfold {

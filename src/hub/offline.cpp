@@ -1,6 +1,6 @@
 #include "hub/offline.h"
 
-#include "base/side_file_names.h"
+#include "base/files/side_file_names.h"
 #include "bitfold/error.h"
 #include "hub/selection.h"
 

@@ -6,8 +6,8 @@
 
 #include <fmt/core.h>
 
-#include "base/sha256.h"
-#include "base/side_file_names.h"
+#include "base/files/sha256.h"
+#include "base/files/side_file_names.h"
 #include "base/strings.h"
 #include "bitfold/error.h"
 

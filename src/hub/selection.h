@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "base/weight_files.h"
+#include "base/files/weight_files.h"
 #include "hub/hub.h"
 #include "hub/listing.h"
 

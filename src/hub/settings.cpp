@@ -6,9 +6,7 @@
 #include <initializer_list>
 #include <optional>
 
-#include <pwd.h>
-#include <unistd.h>
-
+#include "base/os/process.h"
 #include "base/strings.h"
 #include "bitfold/error.h"
 
@@ -26,7 +24,7 @@ std::optional<std::string> variable(std::initializer_list<const char*> names) {
 
 fs::path user_home() {
   if (const auto home = variable({"HOME"})) return *home;
-  if (const passwd* user = getpwuid(getuid())) return user->pw_dir;
+  if (const auto home = home_folder_of("")) return *home;
   throw Error("the Hugging Face cache", "there is no home folder to keep it in", "set HF_HOME");
 }
 
@@ -53,8 +51,8 @@ std::string expand_home(const std::string& path) {
   if (!path.starts_with('~')) return path;
   const size_t end = std::min(path.find('/'), path.size());
   if (end == 1) return user_home().string() + path.substr(end);
-  const passwd* user = getpwnam(path.substr(1, end - 1).c_str());
-  return user != nullptr ? user->pw_dir + path.substr(end) : path;
+  const std::optional<std::string> home = home_folder_of(path.substr(1, end - 1));
+  return home ? *home + path.substr(end) : path;
 }
 
 /// Expands what a Dockerfile, a service's unit or a quoted assignment leaves as it is.
@@ -85,7 +83,7 @@ std::string find_token(const fs::path& home) {
   }
   const fs::path file = path_variable({"HF_TOKEN_PATH"}).value_or(home / "token");
   // In a shared HF_HOME the file may be another user's, and public models need no token.
-  if (access(file.c_str(), R_OK) != 0) return "";
+  if (!is_readable(file)) return "";
   return checked_token(trim(read_text(file)), file.string());
 }
 

@@ -1,14 +1,8 @@
 target_sources(bitfold PRIVATE
   benchmark.cpp
   calibrate.cpp
-  calibration_text.cpp
-  compare.cpp
-  compare_layers.cpp
-  compress.cpp
   continuation.cpp
   conversation.cpp
-  corpus.cpp
-  destination.cpp
   evaluate.cpp
   export.cpp
   forward.cpp
@@ -16,18 +10,27 @@ target_sources(bitfold PRIVATE
   generation_settings.cpp
   inspect.cpp
   locate.cpp
-  module_store.cpp
-  outcomes.cpp
-  output_file.cpp
-  output_folder.cpp
-  output_layout.cpp
-  records.cpp
   saved_statistics.cpp
   stored_weights.cpp
-  text_overlap.cpp
-  verify.cpp
-  verify_files.cpp
-  verify_inventory.cpp
-  verify_source.cpp
-  verify_source_files.cpp
-  weight_distance.cpp)
+  compare/compare.cpp
+  compare/compare_chart.cpp
+  compare/compare_layers.cpp
+  compare/compare_page.cpp
+  compare/compare_report.cpp
+  compare/text_overlap.cpp
+  compress/calibration_text.cpp
+  compress/compress.cpp
+  compress/module_store.cpp
+  compress/outcomes.cpp
+  compress/output_layout.cpp
+  corpus/corpus.cpp
+  corpus/records.cpp
+  output/destination.cpp
+  output/output_file.cpp
+  output/output_folder.cpp
+  verify/verify.cpp
+  verify/verify_files.cpp
+  verify/verify_inventory.cpp
+  verify/verify_source.cpp
+  verify/verify_source_files.cpp
+  verify/weight_distance.cpp)

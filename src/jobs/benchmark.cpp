@@ -1,7 +1,6 @@
 #include "jobs/benchmark.h"
 
 #include <algorithm>
-#include <fstream>
 #include <random>
 
 #include "base/median.h"
@@ -58,16 +57,6 @@ Speeds benchmark(Decoder& decoder, const BenchmarkRequest& request, Reporter& re
     progress.advance();
   }
   return {median(prefill), median(decode)};
-}
-
-// Not getrusage, whose peak is inherited from the process that started this one.
-uint64_t peak_resident_bytes() {
-  std::ifstream status("/proc/self/status");
-  uint64_t kibibytes = 0;
-  for (std::string word; status >> word && word != "VmHWM:";) {
-  }
-  status >> kibibytes;
-  return kibibytes * 1024;
 }
 
 }  // namespace bitfold

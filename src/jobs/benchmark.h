@@ -25,6 +25,4 @@ struct Speeds {
 /// on. A bare decoder, which cannot choose, is fed random ids.
 Speeds benchmark(Decoder& decoder, const BenchmarkRequest& request, Reporter& reporter);
 
-uint64_t peak_resident_bytes();
-
 }  // namespace bitfold

@@ -7,11 +7,11 @@
 
 #include <fmt/core.h>
 
+#include "backends/cpu/kernels/vector_kernels.h"
+#include "backends/cpu/linear_algebra.h"
+#include "backends/cpu/products/dense_linear.h"
 #include "base/strings.h"
 #include "bitfold/error.h"
-#include "kernels/dense_linear.h"
-#include "kernels/linear_algebra.h"
-#include "kernels/vector_kernels.h"
 #include "model/decoder.h"
 
 namespace bitfold {

@@ -6,7 +6,7 @@
 
 #include "base/progress.h"
 #include "formats/encoder.h"
-#include "jobs/corpus.h"
+#include "jobs/corpus/corpus.h"
 #include "model/weights.h"
 
 namespace bitfold {

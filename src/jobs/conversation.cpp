@@ -5,7 +5,7 @@
 
 #include <fmt/core.h>
 
-#include "base/json.h"
+#include "base/json/json.h"
 #include "bitfold/error.h"
 #include "text/unicode.h"
 

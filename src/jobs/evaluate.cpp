@@ -4,7 +4,6 @@
 #include <array>
 #include <cmath>
 
-#include <fcntl.h>
 #include <fmt/core.h>
 
 #include "bitfold/error.h"
@@ -199,7 +198,7 @@ Evaluation evaluate(Decoder& model, Decoder* reference, std::span<const Window> 
 ReferenceOutputs::ReferenceOutputs(Decoder& reference, std::span<const Window> windows, fs::path file,
                                    Reporter& reporter)
     : reference_(reference), windows_(windows), file_(std::move(file)) {
-  const File output(file_, O_WRONLY | O_CREAT | O_TRUNC);
+  const File output(file_, File::Mode::Overwrite);
   own_ =
       score_windows(reference, nullptr, windows, reporter, [&](const Passage& passage, ConstFloats hidden) {
         for (size_t row = 0; row < hidden.rows; ++row) {

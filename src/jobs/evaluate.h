@@ -4,7 +4,7 @@
 #include <span>
 
 #include "base/progress.h"
-#include "jobs/corpus.h"
+#include "jobs/corpus/corpus.h"
 #include "model/decoder.h"
 
 namespace bitfold {

@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <map>
 
-#include "base/json.h"
-#include "checkpoint/checksums.h"
+#include "backends/cpu/linear_algebra.h"
+#include "base/json/json.h"
+#include "containers/side_files/checksums.h"
 #include "formats/config_keys.h"
 #include "formats/registry.h"
-#include "jobs/output_folder.h"
-#include "jobs/output_layout.h"
-#include "kernels/linear_algebra.h"
+#include "jobs/compress/output_layout.h"
+#include "jobs/output/output_folder.h"
 
 namespace bitfold {
 namespace {

@@ -3,10 +3,10 @@
 #include <optional>
 #include <vector>
 
+#include "backends/runtime.h"
 #include "base/dtype.h"
 #include "base/progress.h"
-#include "jobs/destination.h"
-#include "kernels/runtime.h"
+#include "jobs/output/destination.h"
 
 namespace bitfold {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "bitfold/error.h"
-#include "checkpoint/safetensors.h"
-#include "checkpoint/tensor_writer.h"
+#include "containers/safetensors/safetensors.h"
+#include "containers/safetensors/tensor_writer.h"
 
 namespace bitfold {
 namespace {

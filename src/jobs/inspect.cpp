@@ -2,8 +2,8 @@
 
 #include <set>
 
-#include "base/json_limits.h"
-#include "base/pasted_json.h"
+#include "base/json/json_limits.h"
+#include "base/json/pasted_json.h"
 #include "bitfold/error.h"
 #include "formats/registry.h"
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "checkpoint/modules.h"
+#include "containers/modules.h"
 #include "formats/description.h"
 
 namespace bitfold {

@@ -3,9 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include <fcntl.h>
-
-#include "kernels/linear_algebra.h"
+#include "backends/cpu/linear_algebra.h"
 
 namespace bitfold {
 namespace {
@@ -37,7 +35,7 @@ Matrix read_triangle(const fs::path& path, uint64_t offset, size_t width) {
 SavedStatistics::SavedStatistics(const Weights& weights, std::span<const Window> text, Calibration kind,
                                  const std::set<std::string>& modules, fs::path file, Reporter& reporter)
     : file_(std::move(file)) {
-  const File output(file_, O_WRONLY | O_CREAT | O_TRUNC);
+  const File output(file_, File::Mode::Overwrite);
   uint64_t end = 0;
   Progress progress(reporter, "calibrating", modules.size());
   const auto save = [&](const std::string& module, const InputStatistics& statistics) {

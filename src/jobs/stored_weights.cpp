@@ -4,10 +4,10 @@
 
 #include <fmt/core.h>
 
+#include "backends/cpu/products/dense_linear.h"
+#include "backends/cuda/host/device_backend.h"
 #include "bitfold/error.h"
 #include "formats/registry.h"
-#include "kernels/dense_linear.h"
-#include "kernels/device_backend.h"
 
 namespace bitfold {
 

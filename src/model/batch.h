@@ -3,8 +3,8 @@
 #include <span>
 #include <vector>
 
+#include "backends/cpu/for_each_token.h"
 #include "base/matrix.h"
-#include "kernels/for_each_token.h"
 #include "model/sequence.h"
 
 namespace bitfold {

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "bitfold/reporter.h"
-#include "checkpoint/checkpoint.h"
+#include "containers/checkpoint.h"
 #include "model/rope.h"
 
 namespace bitfold {

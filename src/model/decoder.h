@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "base/file_watch.h"
+#include "base/os/file_watch.h"
 #include "model/block.h"
 #include "model/device_stack.h"
 #include "model/embedding.h"

@@ -1,6 +1,6 @@
 #include "model/device_stack.h"
 
-#include "kernels/device_backend.h"
+#include "backends/cuda/host/device_backend.h"
 
 namespace bitfold {
 namespace {

@@ -4,9 +4,9 @@
 #include <cmath>
 #include <functional>
 
-#include "kernels/float_kernels.h"
-#include "kernels/panel.h"
-#include "kernels/vector_kernels.h"
+#include "backends/cpu/kernels/float_kernels.h"
+#include "backends/cpu/kernels/panel.h"
+#include "backends/cpu/kernels/vector_kernels.h"
 
 namespace bitfold {
 namespace {

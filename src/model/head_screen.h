@@ -3,8 +3,8 @@
 #include <span>
 #include <vector>
 
-#include "checkpoint/tensor.h"
-#include "kernels/runtime.h"
+#include "backends/runtime.h"
+#include "containers/tensor.h"
 #include "model/rough_head.h"
 
 namespace bitfold {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "kernels/vector_kernels.h"
+#include "backends/cpu/kernels/vector_kernels.h"
 #include "model/weights.h"
 
 namespace bitfold {
@@ -14,7 +14,7 @@ class RmsNorm {
   RmsNorm(const Weights& weights, const std::string& module, size_t width, float epsilon)
       : epsilon_(epsilon), kernels_(&vector_kernels(weights.runtime().isa)) {
     const Checkpoint& stored = weights.checkpoint();
-    stored.passes(module, [&] { gains_ = stored.at(module + ".weight").expect_shape({width}).floats(); });
+    stored.check(module, [&] { gains_ = stored.at(module + ".weight").expect_shape({width}).floats(); });
   }
 
   void apply(std::span<const float> x, std::span<float> y) const {

@@ -3,7 +3,7 @@
 #include <span>
 #include <vector>
 
-#include "base/json_view.h"
+#include "base/json/json_view.h"
 
 namespace bitfold {
 

@@ -15,9 +15,9 @@
 #include <limits>
 #include <numeric>
 
+#include "backends/cpu/kernels/vector_kernels.h"
+#include "backends/cpu/products/grouped_linear.h"
 #include "base/float16.h"
-#include "kernels/grouped_linear.h"
-#include "kernels/vector_kernels.h"
 
 namespace bitfold {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <vector>
 
-#include "checkpoint/tensor.h"
-#include "kernels/linear.h"
-#include "kernels/runtime.h"
+#include "backends/linear.h"
+#include "backends/runtime.h"
+#include "containers/tensor.h"
 
 namespace bitfold {
 

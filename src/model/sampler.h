@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "kernels/vector_kernels.h"
+#include "backends/cpu/kernels/vector_kernels.h"
 #include "text/token.h"
 
 namespace bitfold {

@@ -4,9 +4,9 @@
 #include <span>
 #include <vector>
 
+#include "backends/cpu/kernels/attention_kernels.h"
+#include "backends/runtime.h"
 #include "base/buffer.h"
-#include "kernels/attention_kernels.h"
-#include "kernels/runtime.h"
 #include "model/config.h"
 
 namespace bitfold {

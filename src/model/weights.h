@@ -3,9 +3,9 @@
 #include <string>
 #include <vector>
 
-#include "checkpoint/checkpoint.h"
-#include "kernels/linear.h"
-#include "kernels/runtime.h"
+#include "backends/linear.h"
+#include "backends/runtime.h"
+#include "containers/checkpoint.h"
 
 namespace bitfold {
 

@@ -23,6 +23,7 @@ std::string_view authority_of(std::string_view origin) {
 
 /// Without the port, and in lower case. An IPv6 address keeps its brackets.
 std::string host_of(std::string_view authority) {
+  if (authority.find_first_of("@/\\?#") != authority.npos) return {};
   return ascii_lower(authority.substr(0, authority.ends_with(']') ? authority.npos : authority.rfind(':')));
 }
 

@@ -4,7 +4,7 @@
 
 #include <fmt/core.h>
 
-#include "base/json.h"
+#include "base/json/json.h"
 #include "server/api_job.h"
 #include "server/completion.h"
 #include "text/unicode.h"

@@ -5,7 +5,7 @@
 
 #include <fmt/core.h>
 
-#include "base/json.h"
+#include "base/json/json.h"
 #include "base/strings.h"
 
 namespace bitfold::server {

@@ -6,10 +6,10 @@
 
 #include <fmt/core.h>
 
-#include "base/model_file.h"
+#include "base/files/model_file.h"
 #include "base/strings.h"
 #include "base/unsupported.h"
-#include "checkpoint/checkpoint.h"
+#include "containers/checkpoint.h"
 
 namespace bitfold::server {
 namespace {

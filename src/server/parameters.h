@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "base/json_view.h"
+#include "base/json/json_view.h"
 #include "server/served_model.h"
 
 namespace bitfold::server {

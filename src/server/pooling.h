@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "base/json_view.h"
+#include "base/json/json_view.h"
 #include "base/matrix.h"
 
 namespace bitfold::server {

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "base/arithmetic.h"
-#include "base/file_watch.h"
+#include "base/os/file_watch.h"
 
 namespace bitfold::server {
 

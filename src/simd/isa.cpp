@@ -5,11 +5,11 @@
 #include <string>
 
 #include <fmt/core.h>
-#include <sys/auxv.h>
 #if defined(__x86_64__)
 #include <cpuid.h>
 #endif
 
+#include "base/os/process.h"
 #include "base/strings.h"
 #include "bitfold/error.h"
 
@@ -54,7 +54,8 @@ bool runs_here(Isa isa) {
 #endif
   }
 #elif defined(__aarch64__)
-  if (isa == Isa::Neon) return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+  constexpr uint64_t kDotProduct = 1 << 20;  // HWCAP_ASIMDDP
+  if (isa == Isa::Neon) return (hardware_capabilities() & kDotProduct) != 0;
 #endif
   return isa == Isa::Portable;
 }

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "base/json_view.h"
+#include "base/json/json_view.h"
 #include "text/token.h"
 
 namespace bitfold {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
-#include "base/json.h"
-#include "base/model_file.h"
+#include "base/files/model_file.h"
+#include "base/json/json.h"
 #include "base/strings.h"
 #include "bitfold/error.h"
 #include "text/jinja/budget.h"

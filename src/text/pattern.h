@@ -4,7 +4,7 @@
 #include <string_view>
 #include <variant>
 
-#include "base/json_view.h"
+#include "base/json/json_view.h"
 #include "text/regex.h"
 
 namespace bitfold {

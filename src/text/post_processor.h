@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "base/json_view.h"
+#include "base/json/json_view.h"
 #include "text/token.h"
 
 namespace bitfold {

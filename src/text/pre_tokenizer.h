@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/function_ref.h"
-#include "base/json_view.h"
+#include "base/json/json_view.h"
 
 namespace bitfold {
 

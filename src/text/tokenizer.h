@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "base/file.h"
+#include "base/os/file.h"
 #include "text/byte_range.h"
 #include "text/detokenizer.h"
 #include "text/token.h"

@@ -5,7 +5,7 @@
 #include <optional>
 #include <string_view>
 
-#include "base/json_view.h"
+#include "base/json/json_view.h"
 
 namespace bitfold {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/json.h"
+#include "base/json/json.h"
 #include "base/strings.h"
 #include "base/unsupported.h"
 #include "text/steps.h"

@@ -1,7 +1,7 @@
 // The public API, through its own headers.
 #include <thread>
 
-#include "base/json_view.h"
+#include "base/json/json_view.h"
 #include "bitfold/jobs.h"
 #include "bitfold/layers.h"
 #include "bitfold/model.h"

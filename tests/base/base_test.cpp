@@ -7,10 +7,10 @@
 #include <sched.h>
 #include <sys/stat.h>
 
-#include "base/cgroup.h"
 #include "base/float16.h"
 #include "base/options.h"
-#include "base/staging.h"
+#include "base/os/cgroup.h"
+#include "base/os/staging.h"
 #include "base/strings.h"
 #include "base/thread_pool.h"
 #include "support/errors.h"

@@ -1,14 +1,14 @@
-#include "checkpoint/checkpoint.h"
+#include "containers/checkpoint.h"
 
 #include <map>
 
 #include <fmt/core.h>
 
-#include "checkpoint/finite.h"
-#include "checkpoint/modules.h"
-#include "checkpoint/safetensors.h"
-#include "checkpoint/side_files.h"
-#include "checkpoint/tensor_writer.h"
+#include "containers/finite.h"
+#include "containers/modules.h"
+#include "containers/safetensors/safetensors.h"
+#include "containers/safetensors/tensor_writer.h"
+#include "containers/side_files/side_files.h"
 #include "support/errors.h"
 #include "support/models.h"
 #include "support/temp_folder.h"

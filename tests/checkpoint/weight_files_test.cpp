@@ -1,6 +1,6 @@
-#include "base/weight_files.h"
+#include "base/files/weight_files.h"
 
-#include "checkpoint/checkpoint.h"
+#include "containers/checkpoint.h"
 #include "support/errors.h"
 #include "support/models.h"
 #include "support/temp_folder.h"

@@ -4,7 +4,7 @@
 #include <gmock/gmock.h>
 #include <sys/wait.h>
 
-#include "checkpoint/checkpoint.h"
+#include "containers/checkpoint.h"
 #include "support/models.h"
 #include "support/temp_folder.h"
 

@@ -44,7 +44,7 @@ if(TARGET bitfold_cuda_device AND TARGET bitfold-stand-in-tests)
   add_library(bitfold_stand_in_cusparselt SHARED stand_in/cusparselt.cpp)
   set_target_properties(bitfold_stand_in_cusparselt PROPERTIES OUTPUT_NAME cusparseLt SOVERSION 0)
   add_executable(bitfold-sparse-gemm-tests sparse_gemm_test.cpp stand_in/gpu.cpp stand_in/threads.cpp
-                                           ${PROJECT_SOURCE_DIR}/src/cuda/nvidia/sparse_gemm.cpp)
+                                           ${PROJECT_SOURCE_DIR}/src/backends/cuda/nvidia/sparse_gemm.cpp)
   target_include_directories(bitfold-sparse-gemm-tests PRIVATE ${PROJECT_SOURCE_DIR}/tests)
   target_include_directories(bitfold-sparse-gemm-tests SYSTEM PRIVATE ${BITFOLD_CUDA_INCLUDE})
   target_link_libraries(bitfold-sparse-gemm-tests PRIVATE bitfold bitfold_stand_in_cusparselt GTest::gtest_main)

@@ -1,11 +1,11 @@
 // The CUDA back end against the exact path. The same tests run on the stand-in and, in gpu-check, on a GPU.
 #include <cmath>
 
+#include "backends/cuda/host/device_backend.h"
 #include "base/strings.h"
 #include "formats/registry.h"
-#include "jobs/compress.h"
+#include "jobs/compress/compress.h"
 #include "jobs/stored_weights.h"
-#include "kernels/device_backend.h"
 #include "model/decoder.h"
 #include "support/edited_weights.h"
 #include "support/errors.h"

@@ -6,8 +6,8 @@
 #include <fmt/format-inl.h>  // in place of libfmt.so: Debian has no static copy
 #include <gtest/gtest.h>
 
+#include "backends/runtime.h"
 #include "cuda/timings.h"
-#include "kernels/runtime.h"
 
 template auto fmt::detail::thousands_sep_impl(locale_ref) -> thousands_sep_result<char>;
 template char fmt::detail::decimal_point_impl(locale_ref);

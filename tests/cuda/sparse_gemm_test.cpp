@@ -1,5 +1,5 @@
 // Over the stand-ins for a GPU and for cuSPARSELt.
-#include "cuda/nvidia/sparse_gemm.h"
+#include "backends/cuda/nvidia/sparse_gemm.h"
 
 #include <cstdlib>
 #include <stdexcept>

@@ -9,12 +9,12 @@
 
 #include <fmt/core.h>
 
+#include "backends/cuda/host/cuda_loader.h"
+#include "backends/cuda/product.h"
 #include "base/float16.h"
 #include "base/median.h"
 #include "base/stopwatch.h"
 #include "base/strings.h"
-#include "cuda/product.h"
-#include "kernels/cuda_loader.h"
 
 namespace bitfold::cuda {
 namespace {

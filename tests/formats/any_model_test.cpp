@@ -1,10 +1,10 @@
 // What every method does with sources and options beyond a plain Llama. tests/interop/test_loaders.py gives
 // the results to other tools.
-#include "base/json.h"
-#include "checkpoint/loaded_names.h"
+#include "base/json/json.h"
+#include "containers/loaded_names.h"
 #include "formats/config_keys.h"
 #include "formats/registry.h"
-#include "jobs/compress.h"
+#include "jobs/compress/compress.h"
 #include "jobs/export.h"
 #include "support/errors.h"
 #include "support/models.h"

@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "formats/registry.h"
-#include "jobs/compress.h"
+#include "jobs/compress/compress.h"
 #include "jobs/export.h"
 #include "support/errors.h"
 #include "support/models.h"

@@ -3,12 +3,12 @@
 #include <bit>
 #include <cmath>
 
-#include "formats/orbitquant/bit_stream.h"
 #include "formats/orbitquant/quantizer.h"
-#include "formats/orbitquant/rotation.h"
+#include "formats/orbitquant/storage/bit_stream.h"
+#include "formats/orbitquant/storage/rotation.h"
 #include "formats/orbitquant/surrogate.h"
 #include "formats/registry.h"
-#include "jobs/compress.h"
+#include "jobs/compress/compress.h"
 #include "jobs/stored_weights.h"
 #include "support/errors.h"
 #include "support/models.h"

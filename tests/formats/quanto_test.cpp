@@ -1,13 +1,13 @@
 #include <cmath>
 
+#include "backends/cpu/products/dense_linear.h"
+#include "backends/cpu/products/float8_linear.h"
+#include "base/float8.h"
 #include "base/round_to_dtype.h"
 #include "formats/quanto/kernels.h"
 #include "formats/registry.h"
-#include "jobs/compress.h"
+#include "jobs/compress/compress.h"
 #include "jobs/export.h"
-#include "kernels/dense_linear.h"
-#include "kernels/float8.h"
-#include "kernels/float8_linear.h"
 #include "support/edited_weights.h"
 #include "support/errors.h"
 #include "support/models.h"

@@ -4,9 +4,9 @@
 
 #include <gtest/gtest.h>
 
+#include "backends/cpu/products/integer_linear.h"
 #include "formats/format.h"
-#include "jobs/compress.h"
-#include "kernels/integer_linear.h"
+#include "jobs/compress/compress.h"
 #include "support/models.h"
 #include "support/temp_folder.h"
 
@@ -77,7 +77,7 @@ class SignReader final : public Reader {
     for (const Tensor& bits : checkpoint.tensors()) {
       if (!bits.name.ends_with(kBitsSuffix)) continue;
       const std::string name = bits.name.substr(0, bits.name.size() - kBitsSuffix.size());
-      checkpoint.passes(name, [&] {
+      checkpoint.check(name, [&] {
         const Shape shape = {bits.rows(), 8 * bits.columns()};
         const std::vector<TensorSpec> tensors = stored_tensors(name, shape[0], shape[1]);
         for (const TensorSpec& spec : tensors)

@@ -6,10 +6,10 @@
 
 #include <gmock/gmock.h>
 
+#include "backends/cpu/products/integer_linear.h"
 #include "formats/slidesparse/prune.h"
 #include "formats/slidesparse/slide.h"
 #include "formats/slidesparse/ternary.h"
-#include "kernels/integer_linear.h"
 
 namespace bitfold::slidesparse {
 namespace {

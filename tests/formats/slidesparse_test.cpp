@@ -4,16 +4,14 @@
 #include <cmath>
 #include <set>
 
-#include <fcntl.h>
-
+#include "backends/cpu/linear_algebra.h"
 #include "base/strings.h"
 #include "formats/hessian.h"
 #include "formats/registry.h"
 #include "formats/slidesparse/prune.h"
 #include "formats/slidesparse/sparsegpt.h"
-#include "jobs/compress.h"
+#include "jobs/compress/compress.h"
 #include "jobs/export.h"
-#include "kernels/linear_algebra.h"
 #include "support/errors.h"
 #include "support/models.h"
 #include "support/temp_folder.h"
@@ -64,7 +62,7 @@ class SlideSparse : public testing::Test {
 
   static void overwrite_bytes(const fs::path& model, const std::string& bytes) {
     const Tensor stored = Checkpoint(model).at(kDownWeight);
-    File(stored.file->path(), O_WRONLY)
+    File(stored.file->path(), File::Mode::Write)
         .write_at(stored.data - stored.file->bytes().data(), std::as_bytes(std::span(bytes)));
   }
 

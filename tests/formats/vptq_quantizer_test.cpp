@@ -3,13 +3,13 @@
 
 #include <fmt/core.h>
 
-#include "base/json.h"
+#include "backends/cpu/linear_algebra.h"
+#include "base/json/json.h"
 #include "formats/hessian.h"
 #include "formats/registry.h"
 #include "formats/vptq/config.h"
 #include "formats/vptq/quantizer.h"
-#include "jobs/compress.h"
-#include "kernels/linear_algebra.h"
+#include "jobs/compress/compress.h"
 #include "support/errors.h"
 #include "support/models.h"
 #include "support/temp_folder.h"

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "base/file.h"
+#include "base/os/file.h"
 #include "fuzz/targets.h"
 
 namespace {

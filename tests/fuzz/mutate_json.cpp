@@ -1,7 +1,7 @@
 // Changing bytes rarely keeps JSON whole, and so rarely gets past its parser.
 #include <random>
 
-#include "base/json.h"
+#include "base/json/json.h"
 #include "bitfold/error.h"
 #include "fuzz/targets.h"
 

@@ -3,12 +3,10 @@
 #include <cstring>
 #include <set>
 
-#include <fcntl.h>
-
 #include "bitfold/error.h"
 #include "formats/registry.h"
-#include "jobs/compress.h"
-#include "jobs/verify.h"
+#include "jobs/compress/compress.h"
+#include "jobs/verify/verify.h"
 #include "support/models.h"
 #include "support/temp_folder.h"
 #include "text/jinja/template.h"
@@ -17,7 +15,7 @@
 namespace bitfold::fuzz {
 namespace {
 
-bool passes(FunctionRef<void()> step) {
+bool check(FunctionRef<void()> step) {
   try {
     step();
     return true;
@@ -28,7 +26,7 @@ bool passes(FunctionRef<void()> step) {
 
 /// Not `write_text`, which waits for the disk.
 void overwrite(const fs::path& path, std::string_view bytes) {
-  File(path, O_WRONLY | O_CREAT | O_TRUNC).write_at(0, std::as_bytes(std::span(bytes)));
+  File(path, File::Mode::Overwrite).write_at(0, std::as_bytes(std::span(bytes)));
 }
 
 /// An input's first byte picks one of some sound files, and the rest takes its place for one run.
@@ -135,11 +133,11 @@ class CheckpointTarget final : public FileTarget {
  private:
   bool use(const fs::path& file) override {
     const fs::path model = file.parent_path();
-    if (file.extension() == ".json") passes([&] { plan_like(file); });
+    if (file.extension() == ".json") check([&] { plan_like(file); });
     verify(model, std::nullopt, runtime_, Reporter::silent());
-    if (!passes([&] { inspect(model); })) return false;
+    if (!check([&] { inspect(model); })) return false;
     for (const bool exact : {false, true}) {
-      passes([&] { test::run_model(model, {1, 2}, {.threads = 1, .exact = exact}); });
+      check([&] { test::run_model(model, {1, 2}, {.threads = 1, .exact = exact}); });
     }
     return true;
   }
@@ -199,7 +197,7 @@ class TokenizerTarget final : public FileTarget {
   }
 
   bool use(const fs::path& file) override {
-    return passes([&] {
+    return check([&] {
       const Tokenizer tokenizer(file.parent_path());
       TextStream stream(tokenizer, /*continues_text=*/false);
       for (const Token token :
@@ -230,7 +228,7 @@ class TemplateTarget final : public Target {
   }
 
   bool run(std::string_view input) override {
-    return passes([&] { jinja::Template(input, "template").render(variables_.value()); });
+    return check([&] { jinja::Template(input, "template").render(variables_.value()); });
   }
 
   size_t json_offset() const override { return std::string::npos; }

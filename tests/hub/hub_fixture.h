@@ -4,8 +4,6 @@
 #include <optional>
 #include <random>
 
-#include <fcntl.h>
-
 #include "hub/fake_hub.h"
 #include "hub/hub.h"
 #include "hub/settings.h"
@@ -26,7 +24,7 @@ inline std::string safetensors(size_t header_size, size_t data_size) {
   return bytes;
 }
 
-inline std::string contents(const fs::path& path) { return File(path, O_RDONLY).read_all(); }
+inline std::string contents(const fs::path& path) { return File(path, File::Mode::Read).read_all(); }
 
 inline std::vector<std::string> files_in(const fs::path& folder) {
   std::vector<std::string> names;

@@ -213,7 +213,7 @@ TEST_F(Hub, ChecksFreeSpaceFirst) {
 TEST_F(Hub, WaitsForWhoeverHoldsTheLock) {
   fetch(Need::SideFiles);
   std::optional<File> lock(std::in_place, cache / ".locks/models--org--model" / (sha256(weights) + ".lock"),
-                           O_RDWR | O_CREAT);
+                           File::Mode::Write);
   ASSERT_TRUE(lock->try_lock());
   on_warning = [&] {
     write_text(repository / "blobs" / sha256(weights), weights);

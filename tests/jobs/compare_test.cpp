@@ -1,12 +1,12 @@
-#include "jobs/compare.h"
+#include "jobs/compare/compare.h"
 
 #include <cstdlib>
 
-#include "base/scratch_folder.h"
+#include "base/os/scratch_folder.h"
 #include "formats/registry.h"
-#include "jobs/compress.h"
+#include "jobs/compare/text_overlap.h"
+#include "jobs/compress/compress.h"
 #include "jobs/stored_weights.h"
-#include "jobs/text_overlap.h"
 #include "support/errors.h"
 #include "support/models.h"
 #include "support/temp_folder.h"

@@ -1,11 +1,11 @@
-#include "jobs/corpus.h"
+#include "jobs/corpus/corpus.h"
 
 #include <array>
 
 #include <fmt/core.h>
 #include <unistd.h>
 
-#include "jobs/calibration_text.h"
+#include "jobs/compress/calibration_text.h"
 #include "jobs/stored_weights.h"
 #include "support/errors.h"
 #include "support/models.h"

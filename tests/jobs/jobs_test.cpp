@@ -2,15 +2,15 @@
 #include <cmath>
 #include <thread>
 
-#include "base/json.h"
+#include "backends/cpu/linear_algebra.h"
+#include "base/json/json.h"
 #include "formats/registry.h"
 #include "jobs/calibrate.h"
-#include "jobs/compress.h"
+#include "jobs/compress/compress.h"
 #include "jobs/evaluate.h"
 #include "jobs/export.h"
 #include "jobs/generate.h"
 #include "jobs/stored_weights.h"
-#include "kernels/linear_algebra.h"
 #include "support/errors.h"
 #include "support/models.h"
 #include "support/temp_folder.h"
@@ -219,10 +219,9 @@ class SlowFormat final : public Format {
 class LongJobs : public Jobs {
  protected:
   Description run(const SlowFormat& format, const fs::path& path, uint64_t seed = 0,
-                  Cohort& cohort = Cohort::alone()) const {
+                  Communicator& ranks = Communicator::alone()) const {
     Runtime own({.threads = 1});
-    return compress({source, {path}, &format, {.seed = seed}, {.tokens = 64}}, own, Reporter::silent(),
-                    cohort)
+    return compress({source, {path}, &format, {.seed = seed}, {.tokens = 64}}, own, Reporter::silent(), ranks)
         .summary.compressed;
   }
 
@@ -271,15 +270,15 @@ TEST_F(LongJobs, StartAfreshWhenAWeightChangesInSecret) {
   EXPECT_EQ(rerun.encoded(), 14);
 }
 
-TEST_F(LongJobs, AreSharedAmongACohort) {
-  struct Pair final : Cohort {
-    Pair(size_t own_rank, std::barrier<>& shared) : place(own_rank), barrier(shared) {}
+TEST_F(LongJobs, AreSharedAmongRanks) {
+  struct Pair final : Communicator {
+    Pair(size_t own_rank, std::barrier<>& shared) : place(own_rank), meeting(shared) {}
     size_t size() const override { return 2; }
     size_t rank() const override { return place; }
-    void meet() override { barrier.arrive_and_wait(); }
+    void barrier() override { meeting.arrive_and_wait(); }
 
     size_t place;
-    std::barrier<>& barrier;
+    std::barrier<>& meeting;
   };
   std::barrier barrier(2);
   Pair leader(0, barrier);

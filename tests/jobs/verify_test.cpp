@@ -1,17 +1,17 @@
 // Each test damages a sound checkpoint in several ways at once, and expects exactly those problems.
-#include "jobs/verify.h"
+#include "jobs/verify/verify.h"
 
 #include <cmath>
 #include <cstring>
 
 #include <fmt/core.h>
 
-#include "base/json.h"
-#include "base/sha256.h"
+#include "base/files/sha256.h"
+#include "base/json/json.h"
 #include "formats/quanto/shapes.h"
 #include "formats/registry.h"
 #include "formats/vptq/layout.h"
-#include "jobs/compress.h"
+#include "jobs/compress/compress.h"
 #include "jobs/export.h"
 #include "support/errors.h"
 #include "support/models.h"
@@ -290,7 +290,7 @@ TEST_F(Verify, OrbitQuantWithTheWrongSeedShowsOnlyAgainstItsSource) {
   compressed("orbitquant");
   edit_json("config.json", [](Json& json) { json["quantization_config"]["rotation_seed"] = 1; });
   EXPECT_THAT(problems(), UnorderedElementsAre(says("rotation_seed", "differs")));
-  fs::remove(model / "orbitquant_manifest.json");
+  for (const char* file : {"orbitquant_manifest.json", kChecksumsFile}) fs::remove(model / file);
   EXPECT_THAT(problems(), IsEmpty());
   EXPECT_THAT(verified(source).problems,
               testing::AllOf(testing::SizeIs(14), testing::Each(says("further from"))));
@@ -342,7 +342,7 @@ TEST_F(Verify, AQuantoModuleWhoseShapeIsNotRecordedIsSound) {
   fs::remove_all(source);
   write_random_tensors(source, {{"mixer.weight", DType::BF16, {16, 256}}});
   compressed("quanto", {.preset = "qint4"});
-  fs::remove(model / quanto::kShapesFile);
+  for (const char* file : {quanto::kShapesFile, kChecksumsFile}) fs::remove(model / file);
   ASSERT_EQ(inspect(model).compressed.modules.at(0).dense_shape, (Shape{32, 128}));
   const Verification result = verified(source);
   EXPECT_THAT(result.problems, IsEmpty());

@@ -5,13 +5,13 @@
 
 #include <gmock/gmock.h>
 
+#include "backends/cpu/kernels/attention_kernels.h"
+#include "backends/cpu/kernels/vector_kernels.h"
+#include "backends/cpu/linear_algebra.h"
+#include "backends/cpu/products/dense_linear.h"
+#include "backends/cpu/products/grouped_linear.h"
+#include "backends/cpu/products/integer_linear.h"
 #include "formats/hessian.h"
-#include "kernels/attention_kernels.h"
-#include "kernels/dense_linear.h"
-#include "kernels/grouped_linear.h"
-#include "kernels/integer_linear.h"
-#include "kernels/linear_algebra.h"
-#include "kernels/vector_kernels.h"
 #include "support/errors.h"
 #include "support/models.h"
 

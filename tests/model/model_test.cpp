@@ -1,9 +1,9 @@
 #include <cmath>
 #include <map>
 
+#include "backends/cpu/linear_algebra.h"
+#include "backends/cpu/products/dense_linear.h"
 #include "jobs/stored_weights.h"
-#include "kernels/dense_linear.h"
-#include "kernels/linear_algebra.h"
 #include "model/decoder.h"
 #include "model/sampler.h"
 #include "support/errors.h"

@@ -296,3 +296,59 @@ def test_a_dry_run_refuses_what_calibration_would(bitfold, tmp_path, out, dry_ru
     assert "no head" in refusal()
     tiny.write("config.json", tiny.config | {"model_type": "unheard_of"})
     assert "unheard_of" in refusal()
+
+
+def test_hidden_folders_of_the_users_are_not_taken_for_leftovers(bitfold, model, out):
+    notes = [put(out.with_name(f".out.{purpose}") / "notes.txt") for purpose in ["partial", "resume"]]
+    for options in [[], ["--dry-run"]]:
+        assert "files of yours" in bitfold("compress", model, out, *QUANTO, *options, status=1).stderr
+    notes[0].unlink()
+    bitfold("compress", model, out, *QUANTO)
+    assert notes[1].exists()
+
+
+def test_private_notes_and_paths_stay_behind(bitfold, tmp_path, out):
+    model = Tiny(tmp_path / "private" / "model").folder
+    model.parent.chmod(0o700)
+    for name in ["README_internal.md", "notice_to_staff.docx", "README_zh.md", "NOTICE"]:
+        put(model / name)
+    config = json.loads((model / "config.json").read_text())
+    put(model / "config.json", json.dumps(config | {"_name_or_path": "/home/someone/run"}))
+    bitfold("compress", model, out, *QUANTO)
+    documents = {name for name in contents(out) if name.lower().startswith(("readme", "notice"))}
+    assert documents == {"NOTICE", "README_zh.md"}
+    assert "someone" not in (out / "config.json").read_text()
+    assert (mode(out), mode(out / "model.safetensors")) == (0o700, 0o600)
+
+
+def test_a_file_cannot_damage_the_model_that_it_comes_from(bitfold, model, out):
+    bitfold("compress", model, out, *QUANTO)
+    bitfold("forward", out, "--tokens", 1, "-o", out / "SHA256SUMS", "--force", status=1)
+    (model / "model.safetensors").rename(model / "weights.safetensors")
+    for name in ["logits.safetensors", "model.safetensors"]:
+        assert "for weights" in bitfold("forward", model, "--tokens", 1, "-o", model / name, status=1).stderr
+
+
+def test_an_edited_page_is_the_users(bitfold, model, tmp_path):
+    page = tmp_path / "page.html"
+    command = ["compare", model, "--text", put(tmp_path / "text", TEXT), *QUANTO, "--html", page]
+    bitfold(*command)
+    bitfold(*command)
+    put(page, page.read_text().replace("<h1", "<p>mine</p><h1"))
+    assert "--force" in bitfold(*command, status=1).stderr
+
+
+@pytest.mark.parametrize(
+    "name, text, needs_source",
+    [
+        ("quanto_qmap.json", "{}", False),
+        ("config.json", "{}", False),
+        ("chat_template.jinja", "\n", False),
+        ("generation_config.json", '{"do_sample": true, "temperature": "hot"}', False),
+        ("added_tokens.json", '{"ab": 258}', True),
+    ],
+)
+def test_verify_finds_a_side_file_that_spoils_the_model(bitfold, model, out, name, text, needs_source):
+    bitfold("compress", model, out, *QUANTO)
+    put(out / name, text)
+    assert name in bitfold("verify", out, *["--source", model] * needs_source, status=1).stdout

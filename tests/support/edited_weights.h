@@ -4,10 +4,8 @@
 #include <string>
 #include <vector>
 
-#include <fcntl.h>
-
 #include "base/matrix.h"
-#include "checkpoint/checkpoint.h"
+#include "containers/checkpoint.h"
 
 namespace bitfold::test {
 
@@ -19,7 +17,7 @@ void edit_tensor(const fs::path& model, const std::string& name, const Edit& edi
   edit(Floats{values.data(), values.size() / stored.shape.back(), stored.shape.back()});
   std::vector<std::byte> bytes(values.size() * dtype_size(stored.dtype));
   narrow(stored.dtype, values, bytes.data());
-  File(stored.file->path(), O_WRONLY).write_at(stored.data - stored.file->bytes().data(), bytes);
+  File(stored.file->path(), File::Mode::Write).write_at(stored.data - stored.file->bytes().data(), bytes);
 }
 
 /// Multiplies each element by `factor(row, column)`.

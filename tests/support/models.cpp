@@ -2,11 +2,10 @@
 
 #include <cmath>
 
-#include <fcntl.h>
 #include <fmt/core.h>
 
 #include "formats/registry.h"
-#include "jobs/compress.h"
+#include "jobs/compress/compress.h"
 #include "jobs/forward.h"
 #include "jobs/stored_weights.h"
 
@@ -89,13 +88,13 @@ double relative_l2(ConstFloats actual, ConstFloats expected) {
   return error == 0 ? 0 : std::sqrt(error / size);
 }
 
-std::string bytes_of(const fs::path& path) { return File(path, O_RDONLY).read_all(); }
+std::string bytes_of(const fs::path& path) { return File(path, File::Mode::Read).read_all(); }
 
 void overwrite_value(const fs::path& model, const std::string& tensor, size_t element, float value) {
   const Tensor stored = Checkpoint(model).at(tensor);
   std::vector<std::byte> bytes(dtype_size(stored.dtype));
   narrow(stored.dtype, {&value, 1}, bytes.data());
-  File(stored.file->path(), O_WRONLY)
+  File(stored.file->path(), File::Mode::Write)
       .write_at(stored.data - stored.file->bytes().data() + element * bytes.size(), bytes);
 }
 

@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
+#include "backends/runtime.h"
 #include "base/matrix.h"
 #include "base/options.h"
-#include "kernels/runtime.h"
 #include "random_model.h"
 #include "text/token.h"
 

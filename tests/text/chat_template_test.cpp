@@ -3,7 +3,7 @@
 
 #include <fmt/core.h>
 
-#include "base/json.h"
+#include "base/json/json.h"
 #include "support/errors.h"
 #include "support/temp_folder.h"
 

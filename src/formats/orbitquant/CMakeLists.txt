@@ -1,24 +1,24 @@
 target_sources(bitfold PRIVATE
-  adaln.cpp
-  artifact.cpp
-  bases.cpp
-  bit_stream.cpp
-  codebook.cpp
-  config.cpp
   device.cpp
   encoder.cpp
   gptq_encoder.cpp
   inventory.cpp
-  like.cpp
-  manifest.cpp
   orbitquant.cpp
-  packed_module.cpp
-  policy.cpp
   quantizer.cpp
   reader.cpp
   rotated.cpp
-  rotation.cpp
   selection.cpp
   surrogate.cpp
-  verify.cpp)
+  verify.cpp
+  manifest/artifact.cpp
+  manifest/config.cpp
+  manifest/like.cpp
+  manifest/manifest.cpp
+  manifest/policy.cpp
+  storage/adaln.cpp
+  storage/bases.cpp
+  storage/bit_stream.cpp
+  storage/codebook.cpp
+  storage/packed_module.cpp
+  storage/rotation.cpp)
 bitfold_kernel_sources(kernels.cpp)

@@ -4,18 +4,18 @@
 
 #include <fmt/core.h>
 
-#include "base/json.h"
+#include "base/json/json.h"
 #include "base/stopwatch.h"
 #include "formats/config_keys.h"
 #include "formats/gptq.h"
 #include "formats/loader_notes.h"
 #include "formats/module_names.h"
-#include "formats/orbitquant/adaln.h"
-#include "formats/orbitquant/artifact.h"
 #include "formats/orbitquant/gptq_encoder.h"
+#include "formats/orbitquant/manifest/artifact.h"
 #include "formats/orbitquant/orbitquant.h"
 #include "formats/orbitquant/rotated.h"
 #include "formats/orbitquant/selection.h"
+#include "formats/orbitquant/storage/adaln.h"
 
 namespace bitfold::orbitquant {
 namespace {

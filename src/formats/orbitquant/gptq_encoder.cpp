@@ -3,9 +3,9 @@
 #include <array>
 #include <cmath>
 
+#include "backends/cpu/linear_algebra.h"
 #include "base/round_to_dtype.h"
 #include "formats/gptq.h"
-#include "kernels/linear_algebra.h"
 
 namespace bitfold::orbitquant {
 namespace {

@@ -2,9 +2,9 @@
 
 #include "formats/encoder.h"
 #include "formats/error_feedback.h"
-#include "formats/orbitquant/bases.h"
-#include "formats/orbitquant/packed_module.h"
 #include "formats/orbitquant/quantizer.h"
+#include "formats/orbitquant/storage/bases.h"
+#include "formats/orbitquant/storage/packed_module.h"
 
 namespace bitfold::orbitquant {
 

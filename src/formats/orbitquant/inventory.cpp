@@ -56,12 +56,12 @@ void require_indices(const Checkpoint& checkpoint) {
   for (const Tensor& tensor : checkpoint.tensors()) {
     if (!tensor.name.ends_with(suffix)) continue;
     const PackedModule module{tensor.name.substr(0, tensor.name.size() - suffix.size())};
-    checkpoint.passes(module.name, [&] { checkpoint.at(module.codes_name()); });
+    checkpoint.check(module.name, [&] { checkpoint.at(module.codes_name()); });
   }
 }
 
 bool is_measurable(const PackedModule& module, const Checkpoint& checkpoint, const Config& config) {
-  return checkpoint.passes(module.name, [&] {
+  return checkpoint.check(module.name, [&] {
     Shapes shapes;
     for (const std::string& name : {module.codes_name(), module.scales_name()}) {
       shapes[name] = checkpoint.at(name).shape;
@@ -95,7 +95,7 @@ void require_same_modules(const std::vector<PackedModule>& listed, const std::ve
   }
   for (const PackedModule& module : packed) {
     if (names.contains(module.codes_name())) continue;
-    checkpoint.passes(module.name, [&] {
+    checkpoint.check(module.name, [&] {
       checkpoint.at(module.codes_name()).fail("is not in the manifest", kMismatchFix);
     });
   }
@@ -129,8 +129,8 @@ void check_codes(PackedModule& module, const Checkpoint& checkpoint, const Confi
 }
 
 void check_against_tensors(PackedModule& module, const Checkpoint& checkpoint, const Config& config) {
-  checkpoint.passes([&] { check_codes(module, checkpoint, config); });
-  checkpoint.passes([&] {
+  checkpoint.check([&] { check_codes(module, checkpoint, config); });
+  checkpoint.check([&] {
     checkpoint.at(module.scales_name()).expect_dense_float().expect_shape(module.scales(config).shape);
   });
   if (const Tensor* dense = checkpoint.find(module.name + ".weight");
@@ -168,7 +168,7 @@ std::optional<Manifest> take_inventory(const Checkpoint& checkpoint) {
 
   Manifest inventory{with_named_policy(descriptions.front().config, checkpoint), descriptions.back().modules};
   for (const Manifest& other : descriptions) {
-    checkpoint.passes([&] { require_agreement(inventory.config, other.config); });
+    checkpoint.check([&] { require_agreement(inventory.config, other.config); });
   }
   if (packed.empty()) {
     throw Error(inventory.config.json.origin(),
@@ -180,8 +180,7 @@ std::optional<Manifest> take_inventory(const Checkpoint& checkpoint) {
     require_same_modules(inventory.modules, packed, checkpoint);
   }
   for (PackedModule& module : std::exchange(inventory.modules, {})) {
-    if (checkpoint.passes(module.name,
-                          [&] { check_against_tensors(module, checkpoint, inventory.config); })) {
+    if (checkpoint.check(module.name, [&] { check_against_tensors(module, checkpoint, inventory.config); })) {
       inventory.modules.push_back(std::move(module));
     }
   }

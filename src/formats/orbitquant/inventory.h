@@ -1,6 +1,6 @@
 #pragma once
 
-#include "formats/orbitquant/manifest.h"
+#include "formats/orbitquant/manifest/manifest.h"
 
 namespace bitfold::orbitquant {
 

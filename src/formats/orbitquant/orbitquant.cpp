@@ -2,7 +2,7 @@
 
 #include "formats/gptq.h"
 #include "formats/module_names.h"
-#include "formats/orbitquant/artifact.h"
+#include "formats/orbitquant/manifest/artifact.h"
 
 namespace bitfold::orbitquant {
 namespace {

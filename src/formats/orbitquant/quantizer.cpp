@@ -4,8 +4,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "backends/cpu/kernels/vector_kernels.h"
 #include "formats/orbitquant/kernels.h"
-#include "kernels/vector_kernels.h"
 
 namespace bitfold::orbitquant {
 namespace {

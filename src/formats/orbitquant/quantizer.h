@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "formats/orbitquant/codebook.h"
+#include "formats/orbitquant/storage/codebook.h"
 #include "simd/isa.h"
 
 namespace bitfold::orbitquant {

@@ -1,11 +1,11 @@
 #include <fmt/core.h>
 
 #include "bitfold/error.h"
-#include "formats/orbitquant/adaln.h"
 #include "formats/orbitquant/device.h"
 #include "formats/orbitquant/inventory.h"
 #include "formats/orbitquant/orbitquant.h"
 #include "formats/orbitquant/rotated.h"
+#include "formats/orbitquant/storage/adaln.h"
 #include "formats/orbitquant/verify.h"
 
 namespace bitfold::orbitquant {

@@ -1,7 +1,7 @@
 #include "formats/orbitquant/rotated.h"
 
-#include "kernels/dense_linear.h"
-#include "kernels/integer_linear.h"
+#include "backends/cpu/products/dense_linear.h"
+#include "backends/cpu/products/integer_linear.h"
 
 namespace bitfold::orbitquant {
 namespace {

@@ -2,9 +2,9 @@
 // then kept as its length, and an index into the codebook for each coordinate of its direction.
 #pragma once
 
-#include "formats/orbitquant/bases.h"
 #include "formats/orbitquant/quantizer.h"
-#include "formats/orbitquant/stored_module.h"
+#include "formats/orbitquant/storage/bases.h"
+#include "formats/orbitquant/storage/stored_module.h"
 #include "formats/reader.h"
 
 namespace bitfold::orbitquant {

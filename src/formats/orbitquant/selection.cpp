@@ -5,11 +5,11 @@
 
 #include <algorithm>
 
-#include "base/json.h"
+#include "base/json/json.h"
 #include "base/strings.h"
 #include "bitfold/error.h"
-#include "checkpoint/loaded_names.h"
-#include "formats/orbitquant/like.h"
+#include "containers/loaded_names.h"
+#include "formats/orbitquant/manifest/like.h"
 
 namespace bitfold::orbitquant {
 namespace {

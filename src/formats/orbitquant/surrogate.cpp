@@ -5,7 +5,7 @@
 #include <limits>
 #include <numbers>
 
-#include "kernels/input_rounding.h"
+#include "backends/cpu/products/input_rounding.h"
 
 namespace bitfold::orbitquant {
 namespace {

@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "formats/orbitquant/codebook.h"
+#include "formats/orbitquant/storage/codebook.h"
 #include "simd/byte_products.h"
 
 namespace bitfold::orbitquant {

@@ -2,9 +2,9 @@
 
 #include <fmt/core.h>
 
-#include "base/sha256.h"
-#include "checkpoint/problems.h"
-#include "formats/orbitquant/manifest.h"
+#include "base/files/sha256.h"
+#include "containers/problems.h"
+#include "formats/orbitquant/manifest/manifest.h"
 
 namespace bitfold::orbitquant {
 namespace {
@@ -14,17 +14,17 @@ constexpr std::string_view kCopyAgain = "download or copy the model again";
 void verify_shapes(const JsonView& manifest, const Checkpoint& checkpoint) {
   const Shapes shapes = listed_shapes(manifest);
   for (const auto& entry : shapes) {
-    checkpoint.passes([&] { checkpoint.at(entry.first).expect_shape(entry.second); });
+    checkpoint.check([&] { checkpoint.at(entry.first).expect_shape(entry.second); });
   }
   for (const Tensor& tensor : checkpoint.tensors()) {
-    if (!shapes.contains(tensor.name)) checkpoint.passes([&] { fail_extra(tensor); });
+    if (!shapes.contains(tensor.name)) checkpoint.check([&] { fail_extra(tensor); });
   }
 }
 
 /// The list beside it is checked for any checkpoint, so a digest that repeats that one is passed over.
 void verify_checksums(const JsonView& manifest, const Checkpoint& checkpoint) {
   const Checksums listed = read_checksums(checkpoint.folder());
-  checkpoint.passes([&] {
+  checkpoint.check([&] {
     if (listed.empty()) {
       manifest.fail(fmt::format("describes an artifact, which needs its {}", kChecksumsFile), kCopyAgain);
     }
@@ -32,7 +32,7 @@ void verify_checksums(const JsonView& manifest, const Checkpoint& checkpoint) {
   for (const auto& entry : manifest.at("checksums").members()) {
     const auto found = listed.find(entry.first);
     if (found != listed.end() && found->second == entry.second.string()) continue;
-    checkpoint.passes([&] { expect_checksum(checkpoint.folder(), entry.first, entry.second.string()); });
+    checkpoint.check([&] { expect_checksum(checkpoint.folder(), entry.first, entry.second.string()); });
   }
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "formats/orbitquant/stored_module.h"
+#include "formats/orbitquant/storage/stored_module.h"
 
 namespace bitfold::orbitquant {
 

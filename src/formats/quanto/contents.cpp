@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <set>
 
-#include "base/json.h"
-#include "base/model_file.h"
-#include "checkpoint/modules.h"
-#include "checkpoint/safetensors.h"
+#include "base/files/model_file.h"
+#include "base/json/json.h"
+#include "containers/modules.h"
+#include "containers/safetensors/safetensors.h"
 #include "formats/quanto/layout.h"
 #include "formats/quanto/shapes.h"
 

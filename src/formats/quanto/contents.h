@@ -3,7 +3,7 @@
 #include <map>
 #include <optional>
 
-#include "checkpoint/checkpoint.h"
+#include "containers/checkpoint.h"
 #include "formats/quanto/map.h"
 
 namespace bitfold::quanto {

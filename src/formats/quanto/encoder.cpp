@@ -2,8 +2,8 @@
 
 #include <fmt/core.h>
 
-#include "base/json.h"
-#include "checkpoint/loaded_names.h"
+#include "base/json/json.h"
+#include "containers/loaded_names.h"
 #include "formats/config_keys.h"
 #include "formats/gptq.h"
 #include "formats/loader_notes.h"

@@ -2,7 +2,7 @@
 // those roundings, or multiplying by a reciprocal, changes codes.
 #include "formats/quanto/kernels.h"
 
-#include "kernels/float8.h"
+#include "base/float8.h"
 #include "simd/vec.h"
 
 namespace bitfold::BITFOLD_ISA {

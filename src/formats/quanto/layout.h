@@ -8,7 +8,7 @@
 #pragma once
 
 #include "base/arithmetic.h"
-#include "checkpoint/tensor.h"
+#include "containers/tensor.h"
 #include "formats/quanto/map.h"
 
 namespace bitfold::quanto {

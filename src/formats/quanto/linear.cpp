@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <cmath>
 
+#include "backends/cpu/for_each_token.h"
+#include "backends/cpu/kernels/vector_kernels.h"
+#include "backends/cpu/products/float8_linear.h"
+#include "backends/cpu/products/grouped_linear.h"
+#include "backends/cpu/products/integer_linear.h"
 #include "formats/quanto/kernels.h"
-#include "kernels/float8_linear.h"
-#include "kernels/for_each_token.h"
-#include "kernels/grouped_linear.h"
-#include "kernels/integer_linear.h"
-#include "kernels/vector_kernels.h"
 
 namespace bitfold::quanto {
 namespace {

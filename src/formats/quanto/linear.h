@@ -1,8 +1,8 @@
 #pragma once
 
+#include "backends/linear.h"
+#include "backends/runtime.h"
 #include "formats/quanto/stored_module.h"
-#include "kernels/linear.h"
-#include "kernels/runtime.h"
 
 namespace bitfold::quanto {
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/dtype.h"
-#include "base/json_view.h"
+#include "base/json/json_view.h"
 
 namespace bitfold::quanto {
 

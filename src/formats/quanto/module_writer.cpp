@@ -5,7 +5,7 @@
 
 #include <fmt/core.h>
 
-#include "kernels/vector_kernels.h"
+#include "backends/cpu/kernels/vector_kernels.h"
 
 namespace bitfold::quanto {
 

@@ -5,9 +5,9 @@
 
 #include <fmt/core.h>
 
-#include "base/json.h"
+#include "base/json/json.h"
 #include "bitfold/error.h"
-#include "checkpoint/modules.h"
+#include "containers/modules.h"
 #include "formats/quanto/device.h"
 #include "formats/quanto/linear.h"
 #include "formats/quanto/quanto.h"
@@ -44,7 +44,7 @@ QuantoReader::QuantoReader(const Checkpoint& checkpoint, Contents contents)
       continue;
     }
     const auto open = [&] { modules_.try_emplace(entry.module, checkpoint, entry, contents_); };
-    if (!checkpoint.passes(entry.module, open)) continue;
+    if (!checkpoint.check(entry.module, open)) continue;
     const StoredModule& module = modules_.at(entry.module);
     description_.modules.push_back(module.describe());
     shapeless += module.knows_shape() ? 0 : 1;

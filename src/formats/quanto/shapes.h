@@ -4,7 +4,7 @@
 
 #include <optional>
 
-#include "checkpoint/checkpoint.h"
+#include "containers/checkpoint.h"
 
 namespace bitfold::quanto {
 

@@ -6,8 +6,8 @@
 
 #include <fmt/core.h>
 
+#include "base/float8.h"
 #include "formats/quanto/shapes.h"
-#include "kernels/float8.h"
 
 namespace bitfold::quanto {
 namespace {
@@ -27,8 +27,8 @@ const Tensor& shifts_of(const Checkpoint& checkpoint, const std::string& module)
 /// The other tensors are looked for first, so that `verify` lists them too if the codes are at fault.
 const Tensor& codes_of(const Checkpoint& checkpoint, const MapEntry& entry) {
   const QType& type = *entry.setting.weights;
-  checkpoint.passes([&] { checkpoint.at(entry.module + kScalesSuffix).expect_dense_float(); });
-  if (type.is_affine()) checkpoint.passes([&] { shifts_of(checkpoint, entry.module); });
+  checkpoint.check([&] { checkpoint.at(entry.module + kScalesSuffix).expect_dense_float(); });
+  if (type.is_affine()) checkpoint.check([&] { shifts_of(checkpoint, entry.module); });
   const Tensor& codes = checkpoint.at(entry.module + (type.is_affine() ? kPackedCodesSuffix : kCodesSuffix));
   require_matrix(codes.expect_dtype(type.dtype));
   return codes;
@@ -69,12 +69,12 @@ StoredModule::StoredModule(const Checkpoint& checkpoint, const MapEntry& entry, 
       scales_(checkpoint.at(name_ + kScalesSuffix).expect_dense_float()),
       layout_(*setting_.weights, find_shape(contents)),
       group_columns_(layout_.scales_last_axis() ? 1 : layout_.group_columns) {
-  checkpoint.passes([&] { codes_.expect_shape(layout_.codes_shape()); });
-  checkpoint.passes([&] { scales_.expect_shape(layout_.scales_shape()); });
-  if (layout_.type.is_affine()) checkpoint.passes([&] { open_shifts(); });
+  checkpoint.check([&] { codes_.expect_shape(layout_.codes_shape()); });
+  checkpoint.check([&] { scales_.expect_shape(layout_.scales_shape()); });
+  if (layout_.type.is_affine()) checkpoint.check([&] { open_shifts(); });
   if (setting_.activations == nullptr) return;
   for (const char* suffix : {kInputScaleSuffix, kOutputScaleSuffix}) {
-    checkpoint.passes([&] { expect_scalar(checkpoint.at(name_ + suffix)); });
+    checkpoint.check([&] { expect_scalar(checkpoint.at(name_ + suffix)); });
   }
 }
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "backends/cpu/kernels/vector_kernels.h"
 #include "formats/slidesparse/codes.h"
-#include "kernels/vector_kernels.h"
 
 namespace bitfold::slidesparse {
 namespace {

@@ -4,7 +4,7 @@
 #include <memory>
 #include <span>
 
-#include "kernels/input_rounding.h"
+#include "backends/cpu/products/input_rounding.h"
 
 namespace bitfold::slidesparse {
 

@@ -6,7 +6,7 @@
 #include <limits>
 
 #include "base/float16.h"
-#include "kernels/float8.h"
+#include "base/float8.h"
 
 namespace bitfold::slidesparse {
 namespace {

@@ -8,7 +8,7 @@
 
 #include "base/strings.h"
 #include "bitfold/error.h"
-#include "checkpoint/modules.h"
+#include "containers/modules.h"
 #include "formats/slidesparse/model_config.h"
 
 namespace bitfold::slidesparse {
@@ -18,7 +18,7 @@ namespace {
 std::optional<StoredMatrix> checked(const Checkpoint& checkpoint, const std::string& module,
                                     FunctionRef<StoredMatrix()> open_matrix) {
   std::optional<StoredMatrix> matrix;
-  return checkpoint.passes(module, [&] { matrix = open_matrix(); }) ? matrix : std::nullopt;
+  return checkpoint.check(module, [&] { matrix = open_matrix(); }) ? matrix : std::nullopt;
 }
 
 void add(Contents& contents, std::optional<StoredMatrix> matrix, std::string scheme) {
@@ -74,7 +74,7 @@ std::map<std::string, std::optional<size_t>> converted_modules(const Checkpoint&
   std::map<std::string, std::optional<size_t>> modules;
   if (report) {
     for (const Layer& layer : report->layers) {
-      checkpoint.passes(layer.module, [&] { checkpoint.at(layer.module + ".weight"); });  // a missing shard
+      checkpoint.check(layer.module, [&] { checkpoint.at(layer.module + ".weight"); });  // a missing shard
       modules[layer.module] = layer.columns;
     }
     return modules;

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "backends/cuda/host/device_matrix.h"
 #include "formats/slidesparse/tuned_linear.h"
-#include "kernels/device_matrix.h"
 
 namespace bitfold::slidesparse {
 

@@ -5,7 +5,7 @@
 #include <fmt/core.h>
 
 #include "base/stopwatch.h"
-#include "checkpoint/loaded_names.h"
+#include "containers/loaded_names.h"
 #include "formats/loader_notes.h"
 #include "formats/module_names.h"
 #include "formats/slidesparse/contents.h"

@@ -5,8 +5,8 @@
 
 #include <fmt/core.h>
 
-#include "base/json.h"
-#include "checkpoint/modules.h"
+#include "base/json/json.h"
+#include "containers/modules.h"
 #include "formats/provenance.h"
 #include "formats/slidesparse/codes.h"
 

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "base/json_view.h"
-#include "checkpoint/checkpoint.h"
+#include "base/json/json_view.h"
+#include "containers/checkpoint.h"
 #include "formats/slidesparse/settings.h"
 
 namespace bitfold::slidesparse {

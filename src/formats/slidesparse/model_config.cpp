@@ -1,7 +1,7 @@
 #include "formats/slidesparse/model_config.h"
 
-#include "base/json.h"
-#include "checkpoint/modules.h"
+#include "base/json/json.h"
+#include "containers/modules.h"
 #include "formats/config_keys.h"
 #include "formats/slidesparse/codes.h"
 

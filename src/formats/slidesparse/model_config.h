@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "checkpoint/checkpoint.h"
+#include "containers/checkpoint.h"
 
 namespace bitfold::slidesparse {
 

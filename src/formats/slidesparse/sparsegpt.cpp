@@ -4,9 +4,9 @@
 #include <limits>
 #include <tuple>
 
+#include "backends/cpu/linear_algebra.h"
 #include "formats/slidesparse/codes.h"
 #include "formats/slidesparse/ternary.h"
-#include "kernels/linear_algebra.h"
 
 namespace bitfold::slidesparse {
 namespace {

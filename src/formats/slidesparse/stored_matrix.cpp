@@ -57,7 +57,7 @@ StoredMatrix StoredMatrix::unslid(const Checkpoint& checkpoint, const std::strin
                          kConvertAgain);
   }
   if (is_scaled(dtype)) {
-    checkpoint.passes([&] { matrix.find_scales(checkpoint); });
+    checkpoint.check([&] { matrix.find_scales(checkpoint); });
   } else if (const Tensor* scales = checkpoint.find(module + kScaleSuffix)) {
     scales->fail(fmt::format("belongs to {} weights, which take no scale", dtype_name(dtype)), kConvertAgain);
   }
@@ -83,7 +83,7 @@ StoredMatrix StoredMatrix::slid(const Checkpoint& checkpoint, const std::string&
 StoredMatrix StoredMatrix::packed(const Checkpoint& checkpoint, const std::string& module,
                                   bool scale_divides) {
   StoredMatrix matrix(checkpoint, module, Layout::Packed);
-  checkpoint.passes([&] { matrix.weight_->expect_dtype(DType::U8); });
+  checkpoint.check([&] { matrix.weight_->expect_dtype(DType::U8); });
   matrix.find_scales(checkpoint);
   matrix.scale_divides_ = scale_divides;
   return matrix;

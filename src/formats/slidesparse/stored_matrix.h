@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/thread_pool.h"
-#include "checkpoint/checkpoint.h"
+#include "containers/checkpoint.h"
 #include "formats/description.h"
 #include "formats/slidesparse/codes.h"
 #include "formats/slidesparse/pattern.h"

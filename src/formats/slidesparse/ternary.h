@@ -4,7 +4,7 @@
 #include <span>
 
 #include "base/thread_pool.h"
-#include "checkpoint/tensor.h"
+#include "containers/tensor.h"
 
 namespace bitfold::slidesparse {
 

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <functional>
 
+#include "backends/cpu/for_each_token.h"
+#include "backends/cpu/products/dense_linear.h"
+#include "backends/cpu/products/float8_linear.h"
+#include "backends/cpu/products/integer_linear.h"
 #include "base/weight_buffer.h"
 #include "formats/slidesparse/slide.h"
-#include "kernels/dense_linear.h"
-#include "kernels/float8_linear.h"
-#include "kernels/for_each_token.h"
-#include "kernels/integer_linear.h"
 
 namespace bitfold::slidesparse {
 namespace {

@@ -4,10 +4,10 @@
 #include <span>
 #include <vector>
 
+#include "backends/linear.h"
+#include "backends/runtime.h"
 #include "formats/slidesparse/activations.h"
 #include "formats/slidesparse/stored_matrix.h"
-#include "kernels/linear.h"
-#include "kernels/runtime.h"
 
 namespace bitfold::slidesparse {
 

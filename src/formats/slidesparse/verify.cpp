@@ -55,7 +55,7 @@ void expect_ternary(const StoredMatrix& matrix) {
 void verify_report(const Contents& contents, const Checkpoint& checkpoint) {
   if (!contents.report) return;
   const Manifest report = *parse_manifest(*contents.report);
-  checkpoint.passes([&] {
+  checkpoint.check([&] {
     if (report.settings.pattern.group_size != contents.settings.pattern.group_size ||
         report.settings.skip_slide != contents.settings.skip_slide) {
       contents.report->fail(fmt::format("has another pattern or slide than {}", kConfigFile), kMismatchFix);
@@ -64,20 +64,20 @@ void verify_report(const Contents& contents, const Checkpoint& checkpoint) {
   for (const Layer& layer : report.layers) {
     const StoredMatrix* matrix = contents.find(layer.module);
     if (matrix != nullptr) {
-      checkpoint.passes(layer.module, [&] { verify_layer(layer, *matrix, report.settings); });
+      checkpoint.check(layer.module, [&] { verify_layer(layer, *matrix, report.settings); });
     }
   }
-  for (const std::string& tensor : report.skipped) checkpoint.passes([&] { checkpoint.at(tensor); });
+  for (const std::string& tensor : report.skipped) checkpoint.check([&] { checkpoint.at(tensor); });
 }
 
 void verify_rows(const Contents& contents, const StoredMatrix& matrix, const Checkpoint& checkpoint) {
-  checkpoint.passes([&] { matrix.scales(); });
+  checkpoint.check([&] { matrix.scales(); });
   if (!contents.converted.contains(matrix.name())) return;
   const Settings& settings = contents.settings;
   if (matrix.slide() || settings.prunes()) {
-    checkpoint.passes([&] { expect_pattern(matrix, settings.pattern); });
+    checkpoint.check([&] { expect_pattern(matrix, settings.pattern); });
   }
-  if (settings.ternary) checkpoint.passes([&] { expect_ternary(matrix); });
+  if (settings.ternary) checkpoint.check([&] { expect_ternary(matrix); });
 }
 
 }  // namespace bitfold::slidesparse

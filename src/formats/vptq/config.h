@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "base/json_view.h"
+#include "base/json/json_view.h"
 #include "formats/vptq/layout.h"
 
 namespace bitfold::vptq {

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "backends/cuda/host/device_matrix.h"
 #include "formats/vptq/stored_module.h"
-#include "kernels/device_matrix.h"
 
 namespace bitfold::vptq {
 

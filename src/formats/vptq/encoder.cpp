@@ -4,7 +4,7 @@
 
 #include <fmt/core.h>
 
-#include "base/json.h"
+#include "base/json/json.h"
 #include "base/strings.h"
 #include "bitfold/error.h"
 #include "formats/vptq/bit_stream.h"

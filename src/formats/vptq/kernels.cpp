@@ -3,9 +3,9 @@
 // fields is first unpacked to byte offsets, which leaves few instructions between one load and the next.
 #include "formats/vptq/kernels.h"
 
+#include "backends/cpu/kernels/float_tile.h"
+#include "backends/cpu/kernels/panel.h"
 #include "formats/vptq/bit_stream.h"
-#include "kernels/float_tile.h"
-#include "kernels/panel.h"
 
 namespace bitfold::BITFOLD_ISA {
 namespace {

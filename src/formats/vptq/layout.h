@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/arithmetic.h"
-#include "checkpoint/tensor.h"
+#include "containers/tensor.h"
 
 namespace bitfold::vptq {
 

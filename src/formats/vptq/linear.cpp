@@ -6,12 +6,12 @@
 
 #include <algorithm>
 
+#include "backends/cpu/for_each_token.h"
+#include "backends/cpu/kernels/float_kernels.h"
+#include "backends/cpu/kernels/panel.h"
 #include "base/weight_buffer.h"
 #include "formats/vptq/bit_stream.h"
 #include "formats/vptq/kernels.h"
-#include "kernels/float_kernels.h"
-#include "kernels/for_each_token.h"
-#include "kernels/panel.h"
 
 namespace bitfold::vptq {
 namespace {

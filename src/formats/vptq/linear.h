@@ -2,9 +2,9 @@
 
 #include <vector>
 
+#include "backends/linear.h"
+#include "backends/runtime.h"
 #include "formats/vptq/stored_module.h"
-#include "kernels/linear.h"
-#include "kernels/runtime.h"
 
 namespace bitfold::vptq {
 

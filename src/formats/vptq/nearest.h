@@ -6,9 +6,9 @@
 #include <span>
 #include <vector>
 
+#include "backends/runtime.h"
 #include "base/matrix.h"
 #include "formats/vptq/search_kernels.h"
-#include "kernels/runtime.h"
 
 namespace bitfold::vptq {
 

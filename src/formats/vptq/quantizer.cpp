@@ -6,11 +6,11 @@
 #include <limits>
 #include <numeric>
 
+#include "backends/cpu/linear_algebra.h"
 #include "base/median.h"
 #include "formats/error_feedback.h"
 #include "formats/hessian.h"
 #include "formats/vptq/training.h"
-#include "kernels/linear_algebra.h"
 
 namespace bitfold::vptq {
 namespace {

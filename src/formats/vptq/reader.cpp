@@ -19,7 +19,7 @@ std::vector<std::string> quantized_modules(const Checkpoint& checkpoint, const C
     if (config.find(name) != nullptr) {
       names.push_back(name);
     } else if (checkpoint.find(name + kIndicesSuffix) != nullptr) {
-      checkpoint.passes(name, [&] {
+      checkpoint.check(name, [&] {
         tensor.fail("is a VPTQ codebook, but the config has no entry for its module",
                     "restore the config that was saved with the weights");
       });
@@ -40,7 +40,7 @@ class VptqReader final : public Reader {
       : checkpoint_(checkpoint), description_{.method = format().info().name} {
     for (const std::string& name : names) {
       const Layout& layout = *config.find(name);
-      if (!checkpoint.passes(name, [&] { modules_.try_emplace(name, checkpoint, name, layout); })) continue;
+      if (!checkpoint.check(name, [&] { modules_.try_emplace(name, checkpoint, name, layout); })) continue;
       description_.modules.push_back({.name = name,
                                       .scheme = layout.scheme(),
                                       .dense_shape = {layout.rows, layout.columns},

@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "checkpoint/modules.h"
+#include "containers/modules.h"
 #include "formats/vptq/layout.h"
 
 namespace bitfold::vptq {

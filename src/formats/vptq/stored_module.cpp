@@ -54,18 +54,18 @@ void read_finite(const Tensor& tensor, size_t row, std::span<float> values) {
 StoredModule::StoredModule(const Checkpoint& checkpoint, std::string name, const Layout& layout)
     : checkpoint_(checkpoint), name_(std::move(name)), layout_(layout) {
   for (const TensorSpec& expected : layout.tensors(name_, DType::BF16)) {
-    checkpoint.passes([&] {
+    checkpoint.check([&] {
       const Tensor& stored = checkpoint.at(expected.name);
       tensors_.push_back(stored);
       expect_type(stored.expect_shape(expected.shape), expected.dtype);
     });
   }
-  if (layout.has_bias) checkpoint.passes([&] { tensor(".bias").expect_shape({layout.rows}); });
+  if (layout.has_bias) checkpoint.check([&] { tensor(".bias").expect_shape({layout.rows}); });
   // Passing over one of these would give a model that runs, but wrongly.
   for (const char* suffix : {kResidualsSuffix, kPermutationSuffix, kScalesSuffix}) {
     const Tensor* stored = checkpoint.find(name_ + suffix);
     if (stored != nullptr && std::ranges::count(tensors_, stored->name, &TensorSpec::name) == 0) {
-      checkpoint.passes([&] {
+      checkpoint.check([&] {
         stored->fail("is switched off in the config", "restore the config that was saved with the weights");
       });
     }

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "base/matrix.h"
-#include "checkpoint/checkpoint.h"
+#include "containers/checkpoint.h"
 #include "formats/vptq/layout.h"
 
 namespace bitfold::vptq {

@@ -16,15 +16,15 @@ bool names_integers(std::string_view tensor) {
 void verify_config(const Checkpoint& checkpoint) {
   const Config config = *parse_config(*checkpoint.config());
   for (const auto& entry : config.by_name) {
-    checkpoint.passes(entry.first, [&] { checkpoint.at(entry.first + kCentroidsSuffix); });
+    checkpoint.check(entry.first, [&] { checkpoint.at(entry.first + kCentroidsSuffix); });
   }
 }
 
 void verify_indices(const StoredModule& module, const Checkpoint& checkpoint) {
-  checkpoint.passes([&] { module.column_order(); });
+  checkpoint.check([&] { module.column_order(); });
   for (const Band& band : module.layout().bands()) {
     if (module.layout().packed && !band.is_outliers) continue;  // a packed field has no spare values
-    checkpoint.passes([&] {
+    checkpoint.check([&] {
       std::vector<uint32_t> fields(band.columns);
       for (size_t row = 0; row < band.vector_rows; ++row) module.read_fields(band, row, fields);
     });

@@ -4,8 +4,8 @@
 #include <array>
 #include <charconv>
 
+#include "base/files/text_file.h"
 #include "base/strings.h"
-#include "base/text_file.h"
 #include "text/jinja/python_text.h"
 #include "text/unicode.h"
 

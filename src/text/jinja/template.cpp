@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "base/json.h"
+#include "base/json/json.h"
 #include "base/unsupported.h"
 #include "text/jinja/interpreter.h"
 #include "text/unicode.h"

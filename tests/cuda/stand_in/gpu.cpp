@@ -1,6 +1,6 @@
 // A small GPU made of heap memory. Where the real one calls a library, this checks what the library demands,
 // and multiplies in plain loops.
-#include "cuda/gpu.h"
+#include "backends/cuda/gpu.h"
 
 #include <algorithm>
 #include <cstring>

@@ -1,4 +1,5 @@
-// As much of CUDA C++ as the kernels use, and the twins of src/cuda/nvidia/platform.cuh, for a CPU compiler.
+// As much of CUDA C++ as the kernels use, and the twins of src/backends/cuda/nvidia/platform.cuh, for a CPU
+// compiler.
 #pragma once
 
 #include <algorithm>

@@ -6,7 +6,7 @@
 
 #include <functional>
 
-#include "cuda/gpu.h"
+#include "backends/cuda/gpu.h"
 
 namespace bitfold::cuda::stand_in {
 

@@ -1,0 +1,95 @@
+// The integer product that the formats share. Weights and activations have one scale a row and one a token,
+// so a whole dot product is summed in integers and scaled once.
+//
+// A panel is a run of 64-byte lines. Bytes 4r to 4r + 3 of a line belong to row r, and hold four neighbouring
+// columns. Narrower codes stack such groups in bit planes: plane p of a line holds the p-th group of four. A
+// code stands for a byte, which is the weight plus the matrix's `offset`. The byte is unsigned, except where
+// the instruction set multiplies `ByteProducts::SignedWeights`.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "backends/cpu/kernels/panel.h"
+#include "base/matrix.h"
+#include "simd/byte_products.h"
+#include "simd/dispatch.h"
+
+namespace bitfold {
+
+constexpr size_t kGroupColumns = 4;
+constexpr size_t kLineBytes = kPanelRows * kGroupColumns;
+/// Rows are padded with zero activations to a multiple of this, which fills whole lines and vectors.
+constexpr size_t kColumnAlignment = 32;
+
+enum class Coding {
+  Bytes,        ///< 8 bits: the byte itself
+  Floating,     ///< 8 bits: a signed 5-bit integer above a 3-bit shift to the left, for `Dot::Words` only
+  NibbleTable,  ///< 4 bits: an index into `table`
+  Nibbles,      ///< 4 bits: the byte itself, for grouped weights only
+  CrumbTable,   ///< 2 bits: an index into `table`
+  Crumbs,       ///< 2 bits: the byte itself
+  TwoOfFour,    ///< 5 bits: two signed bytes for each group, and which of its columns they are in
+};
+
+/// `Coding::TwoOfFour` keeps this many columns in five lines. In a row's part of a line, the low 16 bits are
+/// for each group's first weight and the high 16 for its second. The first line holds their columns, at two
+/// bits a group, and each of the others the weights of two groups.
+constexpr size_t kSparseBlockColumns = 32;
+
+constexpr size_t code_bits(Coding coding) {
+  if (coding == Coding::TwoOfFour) return 5;
+  if (coding == Coding::Bytes || coding == Coding::Floating) return 8;
+  return coding == Coding::NibbleTable || coding == Coding::Nibbles ? 4 : 2;
+}
+
+/// How activations meet the weights, from the most general to the fastest. All three give the same sums.
+enum class Dot {
+  Words,       ///< 16-bit activations
+  Bytes,       ///< 8-bit activations, where two products always fit 16 bits or are not `Paired`
+  SmallBytes,  ///< 8-bit activations, where `kSmallProducts` products always fit 16 bits
+};
+
+constexpr size_t kSmallProducts = 64;
+
+constexpr size_t activation_bytes(Dot dot) { return dot == Dot::Words ? 2 : 1; }
+
+/// Whole panels of one matrix. `scales` and `bias` are padded like the rows.
+struct IntegerPanels {
+  const uint8_t* lines;
+  const float* scales;
+  const float* bias;
+  size_t rows;
+  size_t padded_columns;
+  Coding coding;
+  std::array<uint8_t, 16> table;
+  int32_t offset;
+};
+
+/// Rounded activations, as `IntegerKernels::arrange` leaves them.
+struct IntegerTokens {
+  Dot dot;
+  MatrixView<const uint8_t> operands;
+  const float* scales;
+  const int32_t* sums;
+};
+
+struct IntegerKernels {
+  ByteProducts byte_products;
+  /// A batch is multiplied by this many rows at once, a multiple of `kPanelRows`.
+  size_t tile_rows;
+
+  /// Puts one token's padded codes into the width and order that `dot` reads, and returns their sum.
+  int32_t (*arrange)(std::span<const int16_t> codes, Dot dot, uint8_t* operands);
+
+  /// Beyond `kStreamingTokens` tokens, `scratch` holds `activation_bytes` for each padded weight, with
+  /// the rows rounded up to whole tiles.
+  void (*multiply)(const IntegerPanels& weights, const IntegerTokens& x, Floats y, uint8_t* scratch);
+
+  /// Fills one panel from `kPanelRows` padded rows of codes, one code a byte. Not for `TwoOfFour`.
+  void (*pack_panel)(MatrixView<const uint8_t> codes, Coding coding, uint8_t* lines);
+};
+
+BITFOLD_DECLARE_KERNEL_TABLE(IntegerKernels, integer_kernels)
+
+}  // namespace bitfold

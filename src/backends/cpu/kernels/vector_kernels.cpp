@@ -1,0 +1,112 @@
+#include "backends/cpu/kernels/vector_kernels.h"
+
+#include <algorithm>
+
+#include "backends/cpu/kernels/float_tile.h"
+
+namespace bitfold::BITFOLD_ISA {
+namespace {
+
+/// Lanes past `lanes` hold `filler`.
+template <class Count>
+F32 load_or(const float* source, Count lanes, float filler) {
+  return lane_indices() < static_cast<int32_t>(lanes) ? load(source, lanes) : splat(filler);
+}
+
+void widen(DType dtype, const std::byte* stored, std::span<float> values) {
+  with_element_type(dtype, stored, [&](const auto* source) {
+    for_each_vector(values.size(),
+                    [&](size_t i, auto lanes) { store(&values[i], load(source + i, lanes), lanes); });
+  });
+}
+
+void add(std::span<float> sums, const float* terms) {
+  for_each_vector(sums.size(), [&](size_t i, auto lanes) {
+    store(&sums[i], load(&sums[i], lanes) + load(terms + i, lanes), lanes);
+  });
+}
+
+void rms_norm(std::span<const float> x, const float* gains, float epsilon, float* y) {
+  F32 squares{};
+  for_each_vector(x.size(), [&](size_t i, auto lanes) {
+    const F32 values = load(&x[i], lanes);
+    squares = mul_add(values, values, squares);
+  });
+  const float factor = 1 / __builtin_sqrtf(sum_of_lanes(squares) / static_cast<float>(x.size()) + epsilon);
+  for_each_vector(x.size(), [&](size_t i, auto lanes) {
+    store(y + i, load(&x[i], lanes) * factor * load(gains + i, lanes), lanes);
+  });
+}
+
+void rotate_halves(std::span<float> head, const float* cosines, const float* sines) {
+  const size_t half = head.size() / 2;
+  for_each_vector(half, [&](size_t i, auto lanes) {
+    const F32 first = load(&head[i], lanes);
+    const F32 second = load(&head[half + i], lanes);
+    const F32 cosine = load(cosines + i, lanes);
+    const F32 sine = load(sines + i, lanes);
+    store(&head[i], first * cosine - second * sine, lanes);
+    store(&head[half + i], second * cosine + first * sine, lanes);
+  });
+}
+
+[[gnu::flatten]] void silu_gate(std::span<float> gate, const float* up) {
+  for_each_vector(gate.size(), [&](size_t i, auto lanes) {
+    const F32 values = load(&gate[i], lanes);
+    store(&gate[i], values / (1.0F + exp(-values)) * load(up + i, lanes), lanes);
+  });
+}
+
+void squared_relu_gate(std::span<float> gate, const float* up) {
+  for_each_vector(gate.size(), [&](size_t i, auto lanes) {
+    const F32 positive = max(F32{}, load(&gate[i], lanes));
+    store(&gate[i], positive * positive * load(up + i, lanes), lanes);
+  });
+}
+
+Magnitudes magnitudes(std::span<const float> x) {
+  F32 peaks{};
+  F32 totals{};
+  for_each_vector(x.size(), [&](size_t i, auto lanes) {
+    const F32 values = abs(load(&x[i], lanes));
+    peaks = max(values, peaks);
+    totals += values;
+  });
+  return {max_of_lanes(peaks), sum_of_lanes(totals)};
+}
+
+void round_scaled(std::span<const float> x, float factor, float limit, int16_t* codes) {
+  for_each_vector(x.size(), [&](size_t i, auto lanes) {
+    store(codes + i, round_to_int(clamp(load(&x[i], lanes) * factor, -limit, limit)), lanes);
+  });
+}
+
+float largest(std::span<const float> x) {
+  F32 peaks = splat(-kInfinity);
+  for_each_vector(x.size(),
+                  [&](size_t i, auto lanes) { peaks = max(load_or(&x[i], lanes, -kInfinity), peaks); });
+  return max_of_lanes(peaks);
+}
+
+[[gnu::flatten]] double exponentials(std::span<const float> x, float shift, float factor, float* y) {
+  constexpr size_t kRun = 512;  // float32 would lose the tail of a whole vocabulary
+  double total = 0;
+  for (size_t first = 0; first < x.size(); first += kRun) {
+    F32 sums{};
+    for_each_vector(std::min(kRun, x.size() - first), [&](size_t i, auto lanes) {
+      const F32 values = exp((load_or(&x[first + i], lanes, -kInfinity) - shift) * factor);
+      store(y + first + i, values, lanes);
+      sums += values;
+    });
+    total += sum_of_lanes(sums);
+  }
+  return total;
+}
+
+}  // namespace
+
+const VectorKernels vector_kernels = {
+    widen,      add,          rms_norm, rotate_halves, silu_gate, squared_relu_gate,
+    magnitudes, round_scaled, largest,  exponentials};
+
+}  // namespace bitfold::BITFOLD_ISA

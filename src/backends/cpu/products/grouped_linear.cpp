@@ -1,0 +1,143 @@
+#include "backends/cpu/products/grouped_linear.h"
+
+#include <algorithm>
+#include <iterator>
+
+#include "backends/cpu/for_each_token.h"
+#include "backends/cpu/products/integer_matrix.h"
+#include "backends/cpu/products/row_tasks.h"
+#include "base/weight_buffer.h"
+
+namespace bitfold {
+namespace {
+
+Coding plain_coding(size_t bits) {
+  return bits == 8 ? Coding::Bytes : bits == 4 ? Coding::Nibbles : Coding::Crumbs;
+}
+
+/// Moves each group of a row to its padded place. Padding meets zero activations, so any code will do there.
+void spread_groups(std::span<uint8_t> codes, const Grouping& grouping) {
+  if (grouping.padded_group() == grouping.group_columns) return;
+  for (size_t group = grouping.groups; group-- > 1;) {
+    const uint8_t* source = &codes[group * grouping.group_columns];
+    std::copy_backward(source, source + grouping.group_columns,
+                       &codes[group * grouping.padded_group()] + grouping.group_columns);
+  }
+}
+
+/// The same weights, with each code 128 lower and stored as a signed byte.
+void make_signed(const GroupedMatrix::Row& row) {
+  to_int8_codes(std::as_bytes(row.codes).data(), row.codes);  // flips the top bit, and so is its own inverse
+  for (size_t group = 0; group < row.scales.size(); ++group) row.shifts[group] -= 128 * row.scales[group];
+}
+
+class GroupedLinear final : public Linear {
+ public:
+  GroupedLinear(std::vector<GroupedMatrix> matrices, Runtime& runtime)
+      : Linear(matrices.front().grouping().groups * matrices.front().grouping().group_columns,
+               total_rows(matrices)),
+        matrices_(std::move(matrices)),
+        runtime_(runtime) {}
+
+  void apply(ConstFloats x, Floats y) const override {
+    const GroupedKernels& kernels = grouped_kernels(runtime_.isa);
+    const Grouping& grouping = matrices_.front().grouping();
+    thread_local Buffer<uint8_t> rounded;
+    const size_t stride = token_stride(grouping.token_bytes());
+    const MatrixView<uint8_t> tokens{rounded.scratch(x.rows * stride).data(), x.rows, stride};
+    for_each_token(runtime_.pool, x.rows, [&](size_t token) {
+      kernels.round(x.row(token).data(), grouping, tokens.row(token).data());
+    });
+
+    const bool unpacks = x.rows > kStreamingTokens;
+    const size_t panel_bytes = unpacks ? kPanelRows * grouping.padded_columns() : grouping.line_bytes();
+    const size_t task_rows =
+        round_up(rows_per_task(out_features(), panel_bytes, x.rows, runtime_.pool.size()),
+                 integer_kernels(runtime_.isa).tile_rows);
+    const auto multiply = [&](const GroupedMatrix& matrix, size_t first_row, Floats outputs) {
+      thread_local Buffer<float> factors;
+      thread_local Buffer<uint8_t> unpacked;
+      kernels.multiply(matrix.panels(first_row, outputs.columns), tokens, outputs,
+                       factors.scratch(task_rows / kPanelRows * grouping.panel_factors()).data(),
+                       unpacked.scratch(task_rows * grouping.padded_columns()).data());
+    };
+    for_each_row_run(matrices_, task_rows, y, runtime_.pool, multiply);
+  }
+
+ private:
+  std::vector<GroupedMatrix> matrices_;
+  Runtime& runtime_;
+};
+
+}  // namespace
+
+GroupedMatrix::GroupedMatrix(const Layout& layout, RowReader read_row, std::vector<float> bias,
+                             Runtime& runtime)
+    : rows_(layout.rows),
+      grouping_{layout.columns / layout.group_columns, layout.group_columns, plain_coding(layout.bits)},
+      factor_type_(layout.bits == 8 ? DType::F32 : layout.factor_type),  // `make_signed` changes shifts
+      bias_(std::move(bias)),
+      panels_(weight_buffer<uint8_t>(ceil_div(rows_, kPanelRows) * panel_bytes(), runtime.pool)) {
+  bias_.resize(round_up(rows_, kPanelRows));
+  const IntegerKernels& kernels = integer_kernels(runtime.isa);
+  const bool signed_bytes = layout.bits == 8 && kernels.byte_products == ByteProducts::SignedWeights;
+  const size_t groups = grouping_.groups;
+
+  runtime.pool.for_each_run(rows_, kPanelRows, [&](size_t first_row, size_t count) {
+    std::vector<uint8_t> padded(kPanelRows * grouping_.padded_columns());
+    std::vector<float> row_factors(2 * groups);
+    Matrix factors(groups, 2 * kPanelRows);
+    const MatrixView<uint8_t> codes{padded.data(), kPanelRows, grouping_.padded_columns()};
+    for (size_t i = 0; i < count; ++i) {
+      const Row row{codes.row(i).first(layout.columns), std::span(row_factors).first(groups),
+                    std::span(row_factors).last(groups)};
+      read_row(first_row + i, row);
+      if (signed_bytes) make_signed(row);
+      spread_groups(codes.row(i), grouping_);
+      for (size_t group = 0; group < groups; ++group) {
+        factors.row(group)[i] = row.scales[group];
+        factors.row(group)[kPanelRows + i] = row.shifts[group];
+      }
+    }
+    uint8_t* panel = &panels_[first_row / kPanelRows * panel_bytes()];
+    narrow(factor_type_, factors.values(), reinterpret_cast<std::byte*>(panel));
+    kernels.pack_panel(codes, grouping_.coding, panel + factor_bytes());
+  });
+}
+
+GroupedPanels GroupedMatrix::panels(size_t first_row, size_t count) const {
+  return {grouping_,         &panels_[first_row / kPanelRows * panel_bytes()],
+          panel_bytes(),     factor_type_,
+          &bias_[first_row], count};
+}
+
+LinearPtr grouped_linear(std::vector<GroupedMatrix> matrices, Runtime& runtime) {
+  std::vector<LinearPtr> parts;
+  for (auto first = matrices.begin(); first != matrices.end();) {
+    const auto last = std::find_if(first, matrices.end(), [&](const GroupedMatrix& next) {
+      return next.grouping() != first->grouping();
+    });
+    parts.push_back(std::make_unique<GroupedLinear>(
+        std::vector(std::make_move_iterator(first), std::make_move_iterator(last)), runtime));
+    first = last;
+  }
+  return side_by_side(std::move(parts));
+}
+
+std::vector<float> as_rounded(std::span<const float> token, Isa isa) {
+  const Grouping grouping{1, token.size(), Coding::Nibbles};
+  Buffer<uint8_t> rounded(grouping.token_bytes());
+  grouped_kernels(isa).round(token.data(), grouping, rounded.data());
+
+  const auto* scales = reinterpret_cast<const float*>(&rounded[grouping.padded_columns()]);
+  std::vector<float> values(token.size());
+  for (size_t i = 0; i < values.size(); ++i) {
+    values[i] = scales[i / kBlockColumns] * static_cast<float>(static_cast<int8_t>(rounded[i]));
+  }
+  const std::span outliers(reinterpret_cast<const Outlier*>(&rounded[grouping.outliers_offset()]),
+                           *reinterpret_cast<const uint32_t*>(&rounded[grouping.outlier_count_offset()]));
+  for (const Outlier& outlier : outliers) values[outlier.padded_column] = outlier.value;
+  return values;
+}
+
+}  // namespace bitfold

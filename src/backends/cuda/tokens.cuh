@@ -1,0 +1,250 @@
+// The two ends of a product: a block prepares a token, and a thread finishes an output.
+//
+// Preparing takes one pass in and one pass out, with a Hadamard transform between them if there is one. The
+// norm and every other factor that the whole token shares wait for the pass out.
+#pragma once
+
+#include "backends/cuda/product_kernels.h"
+#include "backends/cuda/warp.cuh"
+
+namespace bitfold::cuda {
+
+constexpr int kMaxLevels = 256;
+
+/// To nearest, with ties to even. It saturates, and keeps NaN.
+__device__ inline float round_to(const Grid& grid, float value) {
+  value = value < grid.lowest ? grid.lowest : value > grid.highest ? grid.highest : value;
+  const int exponent = max(static_cast<int>(__float_as_uint(value) >> 23 & 0xFF), 127 + grid.min_exponent);
+  // Floats near this are one step of the grid apart, so the addition does the rounding.
+  const float shift =
+      __uint_as_float(static_cast<uint32_t>(exponent + 23 - grid.mantissa_bits) << 23 | 0x400000);
+  return value + shift - shift;
+}
+
+__device__ inline float finish_output(const Outputs& outputs, const RowTerms& row, const TokenTerms& token,
+                                      float sum) {
+  const float value = sum * token.scale * row.scale + token.offset * row.offset + row.bias;
+  return outputs.rounds ? round_to(outputs.grid, __fdividef(value, row.output_scale)) * row.output_scale
+                        : value;
+}
+
+/// Working memory skips every ninth float, which keeps short strides out of each other's banks.
+__host__ __device__ constexpr int work_index(int column) { return column + (column >> 3); }
+
+struct alignas(16) Totals {
+  float squares;  ///< before the gains
+  float gained_squares;
+  float offset;
+  float peak;
+};
+
+__device__ inline Totals totals_of_lanes(const Totals& own) {
+  return {sum_of_lanes(own.squares), sum_of_lanes(own.gained_squares), sum_of_lanes(own.offset),
+          max_of_lanes(own.peak)};
+}
+
+/// It is a barrier too. Two calls need another between them.
+__device__ inline Totals totals_of_block(const Totals& own) {
+  __shared__ Totals by_warp[kWarpLanes];
+  const Totals of_warp = totals_of_lanes(own);
+  if (lane_index() == 0) by_warp[warp_index()] = of_warp;
+  __syncthreads();
+  return totals_of_lanes(lane_index() < warp_count() ? by_warp[lane_index()] : Totals{});
+}
+
+template <class T>
+struct alignas(16) Quad {
+  T at[4];
+};
+
+/// Four values from `first` on, or `filler` if `values` is null. Those past `count` are zero.
+__device__ inline Quad<float> load_quad(const float* values, int first, int count, float filler) {
+  if (values == nullptr) return {{filler, filler, filler, filler}};
+  if (first + 4 <= count && reinterpret_cast<uintptr_t>(values) % 16 == 0)
+    return load<Quad<float>>(values + first);
+  Quad<float> quad{};
+#pragma unroll
+  for (int i = 0; i < 4; ++i) quad.at[i] = first + i < count ? values[first + i] : 0;
+  return quad;
+}
+
+__device__ inline float activate(device::Gate gate, float value) {
+  if (gate == device::Gate::Silu) return __fdividef(value, 1 + __expf(-value));
+  return gate == device::Gate::None ? value : value < 0 ? 0 : value * value;
+}
+
+__device__ inline Totals read_token(const Source& source, const Preparation& preparation, int token,
+                                    float* work) {
+  const int features = preparation.features;
+  const float* row = source.values + token * source.stride;
+  const float* second_half = source.gate == device::Gate::None ? nullptr : row + features;
+  Totals totals{};
+  for (int first = 4 * thread_index(); first < features; first += 4 * thread_count()) {
+    const Quad<float> values = load_quad(row, first, features, 0);
+    const Quad<float> ups = load_quad(second_half, first, features, 1);
+    const Quad<float> gains = load_quad(source.gains, first, features, 1);
+    const Quad<float> offsets = load_quad(preparation.offsets, first, features, 0);
+    Quad<Route> routes = {{{first, 1}, {first + 1, 1}, {first + 2, 1}, {first + 3, 1}}};
+    if (preparation.routes != nullptr) routes = load<Quad<Route>>(preparation.routes + first);
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      float value = activate(source.gate, values.at[i]) * ups.at[i];
+      totals.squares += value * value;
+      value *= gains.at[i];
+      totals.gained_squares += value * value;
+      totals.offset += value * offsets.at[i];
+      value *= routes.at[i].factor;
+      totals.peak = fmaxf(totals.peak, fabsf(value));
+      if (routes.at[i].column >= 0) work[work_index(routes.at[i].column)] = value;
+    }
+  }
+  return totals_of_block(totals);
+}
+
+/// The butterflies at `stride` and at its next `kStages - 1` doublings.
+template <int kStages>
+__device__ inline void butterflies(float* work, int columns, int stride) {
+  constexpr int kValues = 1 << kStages;
+  for (int set = thread_index(); set < columns / kValues; set += thread_count()) {
+    const int first = (set & -stride) * kValues + (set & (stride - 1));
+    float values[kValues];
+#pragma unroll
+    for (int i = 0; i < kValues; ++i) values[i] = work[work_index(first + i * stride)];
+#pragma unroll
+    for (int gap = 1; gap < kValues; gap *= 2) {
+#pragma unroll
+      for (int low = 0; low < kValues; ++low) {
+        if ((low & gap) != 0) continue;
+        const float sum = values[low] + values[low + gap];
+        values[low + gap] = values[low] - values[low + gap];
+        values[low] = sum;
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < kValues; ++i) work[work_index(first + i * stride)] = values[i];
+  }
+  __syncthreads();
+}
+
+/// Not normalised.
+__device__ inline void hadamard(float* work, int columns, int block) {
+  int stride = 1;
+  for (; 8 * stride <= block; stride *= 8) butterflies<3>(work, columns, stride);
+  if (4 * stride == block) butterflies<2>(work, columns, stride);
+  if (2 * stride == block) butterflies<1>(work, columns, stride);
+}
+
+__device__ inline float peak_of(const float* work, int columns) {
+  Totals totals{};
+  for (int i = thread_index(); i < columns; i += thread_count())
+    totals.peak = fmaxf(totals.peak, fabsf(work[work_index(i)]));
+  return totals_of_block(totals).peak;
+}
+
+__device__ inline void round_quad(const Preparation& preparation, const float* codebook, Quad<float>& quad) {
+  if (preparation.rounding == device::Rounding::Direction) {
+    const float* boundaries = codebook + preparation.levels;
+    int indices[4] = {};
+    for (int step = preparation.levels / 2; step > 0; step /= 2) {
+#pragma unroll
+      for (int i = 0; i < 4; ++i) indices[i] += quad.at[i] > boundaries[indices[i] + step - 1] ? step : 0;
+    }
+#pragma unroll
+    for (int i = 0; i < 4; ++i) quad.at[i] = codebook[indices[i]];
+  } else if (preparation.rounding != device::Rounding::None) {
+#pragma unroll
+    for (float& value : quad.at) value = round_to(preparation.grid, value);
+  }
+}
+
+__device__ inline void write_quad(const Operands& operands, std::byte* operand, int column,
+                                  const Quad<float>& quad) {
+  if (operands.type == OperandType::Halves) {
+    return store(operand + 2 * column,
+                 uint2{to_halves(quad.at[0], quad.at[1]), to_halves(quad.at[2], quad.at[3])});
+  }
+  // Floats near 1.5 * 2^23 are whole numbers. The 128 carries into the high byte what a signed low one lacks.
+  uint32_t words[4];
+#pragma unroll
+  for (int i = 0; i < 4; ++i) words[i] = __float_as_uint(quad.at[i] + (0x1.8p23F + 128));
+  const uint32_t first_pair = pick_bytes(words[0], words[1], 0x5140);
+  const uint32_t second_pair = pick_bytes(words[2], words[3], 0x5140);
+  store(operand + column, pick_bytes(first_pair, second_pair, 0x5410) ^ 0x80808080);
+  if (operands.type == OperandType::Words)
+    store(operand + operands.stride / 2 + column, pick_bytes(first_pair, second_pair, 0x7632));
+}
+
+/// Of the four columns from `column` on, the first one's place in the token. Lifted, they are a window.
+__device__ inline int unlifted(int column, int group) {
+  if (group == 0) return column;
+  const int windows = group / 2 - 1;
+  return column / 4 / windows * group + column / 4 % windows * 2;
+}
+
+/// The part of preparing that need not wait for the token. Returns the block's copy of the codebook.
+__device__ inline const float* fetch_constants(const Source& source, const Preparation& preparation) {
+  constexpr int kLineFloats = kCacheLineBytes / sizeof(float);
+  for (int i = thread_index() * kLineFloats / 2; i < preparation.features;
+       i += thread_count() * kLineFloats / 2) {
+    if (source.gains != nullptr) prefetch(source.gains + i);
+    if (preparation.offsets != nullptr) prefetch(preparation.offsets + i);
+    if (preparation.routes != nullptr) prefetch(preparation.routes + i);
+  }
+  __shared__ float codebook[2 * kMaxLevels];
+  for (int i = thread_index(); i < 2 * preparation.levels - 1; i += thread_count())
+    codebook[i] = preparation.codebook[i];
+  return codebook;
+}
+
+/// The whole block calls this. `operand` is complete after its next barrier.
+__device__ inline TokenTerms prepare_token(const Source& source, const Preparation& preparation,
+                                           const Operands& operands, const float* codebook, int token,
+                                           float* work, std::byte* operand) {
+  using device::Rounding;
+  Totals totals = read_token(source, preparation, token, work);
+  if (preparation.hadamard_block > 1) {
+    hadamard(work, preparation.columns, preparation.hadamard_block);
+    if (preparation.rounding != Rounding::Direction) totals.peak = peak_of(work, preparation.columns);
+  }
+
+  const float norm = source.gains == nullptr
+                         ? 1
+                         : rsqrtf(totals.squares / static_cast<float>(preparation.features) + source.epsilon);
+  // A value is divided by `step` and rounded to a level, which is then worth `unit` times itself.
+  float factor =
+      preparation.hadamard_block > 1 ? norm * rsqrtf(static_cast<float>(preparation.hadamard_block)) : norm;
+  float step = preparation.scale;
+  if (preparation.rounding == Rounding::ByPeak)
+    step = fmaxf(totals.peak * factor, 1e-5F) / preparation.grid.highest;
+  float unit = step;
+  if (preparation.rounding == Rounding::Direction) {
+    const float length = sqrtf(totals.gained_squares) * norm;
+    step = length + preparation.epsilon;
+    unit *= length;
+  }
+  factor /= step;
+
+  const float largest = preparation.rounding == Rounding::None ? totals.peak * factor
+                        : preparation.rounding == Rounding::Direction
+                            ? preparation.largest_level
+                            : round_to(preparation.grid, totals.peak * factor);
+  const float spread = preparation.gives_bytes                ? 1
+                       : operands.type == OperandType::Halves ? exact_spread_for(largest)
+                                                              : spread_for(largest);
+
+  for (int column = 4 * thread_index(); column < operands.columns; column += 4 * thread_count()) {
+    const int first = unlifted(column, operands.lifted_group);
+    Quad<float> quad{};
+#pragma unroll
+    for (int i = 0; i < 4; ++i)
+      quad.at[i] = first + i < preparation.columns ? work[work_index(first + i)] * factor : 0;
+    round_quad(preparation, codebook, quad);
+#pragma unroll
+    for (int i = 0; i < 4; ++i) quad.at[i] = first + i < preparation.columns ? quad.at[i] * spread : 0;
+    write_quad(operands, operand, column, quad);
+  }
+  // Integers cannot hold a NaN or an infinity, so the scale carries it.
+  return {unit / spread + 0 * totals.gained_squares, totals.offset * norm};
+}
+
+}  // namespace bitfold::cuda

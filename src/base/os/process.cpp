@@ -1,0 +1,41 @@
+#include "base/os/process.h"
+
+#include <algorithm>
+#include <fstream>
+#include <thread>
+
+#include <pwd.h>
+#include <sched.h>
+#include <sys/auxv.h>
+#include <unistd.h>
+
+#include "base/os/cgroup.h"
+
+namespace bitfold {
+
+size_t available_cores() {
+  cpu_set_t allowed;
+  const size_t cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0
+                           ? CPU_COUNT(&allowed)
+                           : std::thread::hardware_concurrency();
+  return std::max<size_t>(1, std::min(cores, cgroup_cores("/").value_or(cores)));
+}
+
+uint64_t hardware_capabilities() { return getauxval(AT_HWCAP); }
+
+// Not getrusage, whose peak is inherited from the process that started this one.
+uint64_t peak_resident_bytes() {
+  std::ifstream status("/proc/self/status");
+  uint64_t kibibytes = 0;
+  for (std::string word; status >> word && word != "VmHWM:";) {
+  }
+  status >> kibibytes;
+  return kibibytes * 1024;
+}
+
+std::optional<std::string> home_folder_of(const std::string& user) {
+  const passwd* entry = user.empty() ? getpwuid(getuid()) : getpwnam(user.c_str());
+  return entry != nullptr ? std::optional<std::string>(entry->pw_dir) : std::nullopt;
+}
+
+}  // namespace bitfold

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/function_ref.h"
+#include "base/json/json_view.h"
+#include "containers/tensor.h"
+
+namespace bitfold {
+
+class Problems;
+
+/// A folder of safetensors weights, single or sharded, or one such file. Opening reads headers only.
+class Checkpoint {
+ public:
+  /// With `problems`, it is opened to be verified: see `check`.
+  explicit Checkpoint(const fs::path& path, Problems* problems = nullptr);
+  Checkpoint(const Checkpoint&) = delete;
+  Checkpoint& operator=(const Checkpoint&) = delete;
+
+  /// As it was opened: the folder or the file.
+  const fs::path& path() const { return path_; }
+  /// Where the side files are.
+  const fs::path& folder() const { return folder_; }
+  const std::vector<fs::path>& weight_files() const { return weight_files_; }
+  uint64_t weight_file_bytes() const;
+  /// What loaders of this kind of model expect the weights to be called: "model" or
+  /// "diffusion_pytorch_model".
+  std::string weights_stem() const;
+
+  /// File by file, in storage order.
+  const std::vector<Tensor>& tensors() const { return tensors_; }
+  const Tensor* find(std::string_view name) const;
+  const Tensor& at(std::string_view name) const;
+
+  /// config.json, if there is one.
+  const std::optional<JsonView>& config() const { return config_; }
+  std::optional<JsonView> side_json(std::string_view file_name) const;
+
+  /// Runs a check that its caller can go on without. A failure is thrown as usual, unless the checkpoint is
+  /// being verified: then it is recorded, and the result is false. So reading and verifying share their
+  /// rules.
+  bool check(FunctionRef<void()> rule) const;
+  /// The same for the tensors of one module, which a reader leaves out if they fail.
+  bool check(const std::string& module, FunctionRef<void()> rule) const;
+  bool is_being_verified() const { return problems_ != nullptr; }
+
+ private:
+  Problems* problems_;
+  fs::path path_;
+  fs::path folder_;
+  std::vector<fs::path> weight_files_;
+  std::vector<Tensor> tensors_;
+  std::map<std::string_view, const Tensor*> by_name_;
+  std::optional<JsonView> config_;
+};
+
+/// The folder that holds the side files of a model named by its folder or by one of its files.
+fs::path model_folder(const fs::path& path);
+
+}  // namespace bitfold

@@ -1,0 +1,29 @@
+// A safetensors file is an 8-byte little-endian length, a JSON header of that length, then the data. The
+// header gives each tensor's dtype, shape and byte range within the data.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "containers/tensor.h"
+
+namespace bitfold {
+
+/// Maps a file and checks its header. The tensors come in storage order.
+std::vector<Tensor> read_safetensors(const fs::path& path);
+
+/// The header's free-form strings.
+std::map<std::string, std::string> read_safetensors_metadata(const fs::path& path);
+
+/// Where everything goes in a file that is yet to be written.
+struct SafetensorsLayout {
+  std::string header;             ///< with its length in front
+  std::vector<uint64_t> offsets;  ///< from the start of the file, one for each tensor, in the order given
+  uint64_t file_size = 0;
+};
+
+/// Each tensor is aligned as far as its size allows, up to a cache line.
+SafetensorsLayout lay_out_safetensors(const std::vector<TensorSpec>& tensors);
+
+}  // namespace bitfold

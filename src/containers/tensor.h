@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/dtype.h"
+#include "base/os/file.h"
+
+namespace bitfold {
+
+using Shape = std::vector<size_t>;
+
+/// "[128, 384]".
+std::string format_shape(const Shape& shape);
+
+/// What a safetensors header says of a tensor.
+struct TensorSpec {
+  std::string name;
+  DType dtype = DType::F32;
+  Shape shape;
+
+  size_t elements() const;
+  /// The bytes before an element.
+  size_t offset_of(size_t element) const { return element * dtype_bits(dtype) / 8; }
+  size_t byte_size() const { return offset_of(elements()); }
+  /// As a matrix: the first axis, by all the others. A scalar is 1 by 1.
+  size_t rows() const { return shape.empty() ? 1 : shape[0]; }
+  size_t columns() const { return rows() == 0 ? 0 : elements() / rows(); }
+};
+
+/// A tensor in a mapped file, which it keeps open. `data` need not be aligned.
+struct Tensor : TensorSpec {
+  std::shared_ptr<const MappedFile> file;
+  const std::byte* data = nullptr;
+
+  std::span<const std::byte> bytes() const { return {data, byte_size()}; }
+  /// Those of `count` elements, from `first` on.
+  std::span<const std::byte> bytes(size_t first, size_t count) const {
+    return {data + offset_of(first), offset_of(count)};
+  }
+  const std::byte* row_data(size_t row) const { return data + offset_of(row * columns()); }
+
+  /// Widens `values.size()` elements, from the start of `first_row` on. For dense floats only.
+  void read_rows(size_t first_row, std::span<float> values) const;
+  std::vector<float> floats() const;
+
+  /// Call once the data has been copied, so that the file and the copy are not both resident.
+  void release() const { file->release(bytes()); }
+
+  /// These return the tensor, so that checks chain.
+  const Tensor& expect_shape(const Shape& expected) const;
+  const Tensor& expect_dtype(DType expected) const;
+  const Tensor& expect_dense_float() const;
+
+  /// Throws "<file>: tensor <name> <cause>; <fix>", so `cause` starts with a verb.
+  [[noreturn]] void fail(std::string_view cause, std::string_view fix) const;
+  [[noreturn]] void fail_not_finite(size_t row) const;
+};
+
+}  // namespace bitfold

@@ -1,0 +1,244 @@
+#include "jobs/compare/compare.h"
+
+#include <algorithm>
+#include <map>
+
+#include <fmt/core.h>
+
+#include "base/files/public_name.h"
+#include "base/os/file_watch.h"
+#include "base/os/scratch_folder.h"
+#include "jobs/compare/compare_layers.h"
+#include "jobs/compare/text_overlap.h"
+#include "jobs/compress/compress.h"
+#include "jobs/saved_statistics.h"
+#include "jobs/stored_weights.h"
+
+namespace bitfold {
+namespace {
+
+/// Says which row some work is for, and leaves out the running commentary.
+class RowReporter final : public Reporter {
+ public:
+  RowReporter(Reporter& inner, const std::string& row) : inner_(inner), prefix_(row + ": ") {}
+
+  void on_progress(const ProgressUpdate& update) override {
+    const std::string activity = prefix_ + std::string(update.activity);
+    ProgressUpdate named = update;
+    named.activity = activity;
+    inner_.on_progress(named);
+  }
+  void on_activity_end() noexcept override { inner_.on_activity_end(); }
+  void warn(std::string_view message) override { inner_.warn(prefix_ + std::string(message)); }
+
+ private:
+  Reporter& inner_;
+  std::string prefix_;
+};
+
+RuntimeOptions on_cpu(RuntimeOptions options) {
+  options.device = Device::Cpu;
+  return options;
+}
+
+/// A source that is already quantized has its own bits. A dense one has those of its linear modules.
+double bits_of(const Summary& summary) {
+  const auto linear = std::ranges::find(summary.dense, ModuleKind::Linear, &DenseModule::kind);
+  const size_t dense_bits = linear == summary.dense.end() ? 0 : dtype_bits(linear->dtype);
+  return summary.compressed.bits_per_weight().value_or(dense_bits);
+}
+
+class Contest {
+ public:
+  Contest(const CompareRequest& request, const RuntimeOptions& machine, Reporter& reporter)
+      : request_(request),
+        reporter_(reporter),
+        host_(on_cpu(machine)),
+        runner_(machine.device == Device::Cpu ? host_ : device_.emplace(machine)),
+        source_(request.source, host_),
+        reference_(StoredWeights(request.source, runner_)),
+        windows_(request.text.windows(reference_, source_.checkpoint().folder())),
+        result_{.context = request.text.context_for(reference_),
+                .benchmark = usual_benchmark(reference_, source_.checkpoint().folder()),
+                .device = machine.device,
+                .isa = host_.isa,
+                .threads = host_.pool.size()} {
+    reference_.head();  // a bare decoder cannot be scored, which should not come out after a calibration
+  }
+
+  CompareResult run() {
+    std::vector<CompareRow> rows(request_.candidates.size());
+    std::vector<SharedCalibration*> needs(rows.size());
+    for (size_t i = 0; i < rows.size(); ++i) {
+      rows[i].name = request_.candidates[i].name;
+      attempt(rows[i], [&] { needs[i] = plan(request_.candidates[i]); });
+    }
+    for (auto& [seed, calibration] : calibrations_) gather_text(calibration, seed);
+    result_.rows = {measure_source()};
+
+    for (size_t i = 0; i < rows.size(); ++i) {
+      attempt(rows[i], [&] {
+        if (needs[i] != nullptr) calibrate_once(*needs[i]);
+        rows[i].measures = measure(request_.candidates[i], needs[i]);
+      });
+      fs::remove_all(scratch_ / kRowFolder);
+      result_.rows.push_back(rows[i]);
+    }
+    mark_unbeaten(result_.rows);
+    source_watch_.require_in_place();
+    return result_;
+  }
+
+ private:
+  static constexpr const char* kRowFolder = "row";
+
+  /// For the rows that `compress` would calibrate on the same text.
+  struct SharedCalibration {
+    Calibration kind = Calibration::None;
+    std::set<std::string> modules;
+    std::vector<Window> text;
+    std::optional<SavedStatistics> statistics;
+    fs::path file;
+    double seconds = 0;
+  };
+
+  /// A failure ends the row, and not the run. An interrupt is no std::exception, so it passes.
+  void attempt(CompareRow& row, FunctionRef<void()> work) {
+    if (!row.failure.empty()) return;
+    try {
+      return work();
+    } catch (const FileChanged&) {
+      throw;
+    } catch (const std::bad_alloc&) {
+      row.failure = "out of memory";
+    } catch (const std::exception& error) {
+      std::vector<fs::path> paths = {scratch_ / "", request_.source, source_.checkpoint().folder()};
+      if (request_.calibration.file) paths.push_back(*request_.calibration.file);
+      row.failure = without_paths(error.what(), paths);  // it goes on the page
+    }
+    reporter_.warn(fmt::format("{} failed: {}", row.name, row.failure));
+  }
+
+  /// Null for a row that needs no calibration.
+  SharedCalibration* plan(const Candidate& candidate) {
+    const std::unique_ptr<Encoder> encoder = candidate.format->plan(source_.checkpoint(), candidate.recipe);
+    const Plan& plan = encoder->plan();
+    if (plan.calibration == Calibration::None) return nullptr;
+    SharedCalibration& shared = calibrations_[request_.calibration.file ? 0 : candidate.recipe.seed];
+    shared.kind = std::max(shared.kind, plan.calibration);
+    for (const Module& module : plan.sources) shared.modules.insert(module.name);
+    return &shared;
+  }
+
+  void gather_text(SharedCalibration& shared, uint64_t seed) {
+    const Stopwatch stopwatch;
+    shared.text = calibration_text(source_, request_.calibration, seed, reporter_);
+    shared.file = scratch_ / fmt::format("statistics {}", seed);
+    shared.seconds = stopwatch.seconds();
+    result_.calibration_tokens = 0;
+    for (const Window& window : shared.text) result_.calibration_tokens += window.size();
+
+    const std::optional<fs::path>& file = request_.calibration.file;
+    if (file && repeats_scored_text(shared.text, windows_,
+                                    Tokenizer(source_.checkpoint().folder()).prefix().size())) {
+      throw Error(file->string(), "it repeats the text that is scored, and calibrating on that would flatter",
+                  "calibrate on another text, or cut this one in two");
+    }
+  }
+
+  void calibrate_once(SharedCalibration& shared) {
+    if (shared.statistics) return;
+    const Stopwatch stopwatch;
+    shared.statistics.emplace(source_, shared.text, shared.kind, shared.modules, shared.file, reporter_);
+    shared.seconds += stopwatch.seconds();
+    result_.calibration_seconds = shared.seconds;
+  }
+
+  CompareRow measure_source() {
+    const Summary summary = inspect(request_.source);
+    RowReporter reporter(reporter_, summary.compressed.method);
+    const Evaluation& own =
+        outputs_.emplace(reference_, windows_, scratch_ / "hidden states", reporter).own();
+    result_.scored_tokens = own.tokens;
+    layers_.emplace(source_, windows_.front());
+    return {summary.compressed.method,
+            Measures{.size_bytes = *summary.size_bytes,
+                     .bits_per_weight = bits_of(summary),
+                     .perplexity = own.perplexity,
+                     .speeds = benchmark(reference_, result_.benchmark, reporter)}};
+  }
+
+  Measures measure(const Candidate& candidate, const SharedCalibration* calibration) {
+    const bool calibrated = calibration != nullptr;
+    RowReporter reporter(reporter_, candidate.name);
+    const fs::path folder = scratch_ / kRowFolder / "checkpoint";
+    CompressRequest request{request_.source, {folder}, candidate.format, candidate.recipe};
+    if (calibrated) {
+      request.calibration = {request_.calibration.file, result_.calibration_tokens};
+      request.statistics = &*calibration->statistics;
+    }
+    const CompressResult written = compress(request, host_, reporter);
+    Measures measures{.size_bytes = *written.summary.size_bytes,
+                      .bits_per_weight = bits_of(written.summary),
+                      .compress_seconds = written.seconds + (calibrated ? calibration->seconds : 0),
+                      .calibrated = calibrated,
+                      .layer_errors = layers_->errors(StoredWeights(folder, host_), reporter),
+                      .notes = written.summary.compressed.notes};
+
+    Decoder model(StoredWeights(folder, runner_));
+    const Evaluation scores = outputs_->score(model, reporter);
+    measures.perplexity = scores.perplexity;
+    measures.kl = scores.comparison->kl;
+    measures.top1_agreement = scores.comparison->top1_agreement;
+    measures.speeds = benchmark(model, result_.benchmark, reporter);
+    reporter_.inform(
+        fmt::format("{}: perplexity {:.2f}, KL {:.4f}", candidate.name, measures.perplexity, measures.kl));
+    return measures;
+  }
+
+  const CompareRequest& request_;
+  Reporter& reporter_;
+  ScratchFolder scratch_;
+  Runtime host_;
+  std::optional<Runtime> device_;
+  Runtime& runner_;
+  StoredWeights source_;
+  /// Each row opens the source again.
+  FileWatch source_watch_{source_.checkpoint().weight_files()};
+  Decoder reference_;
+  std::vector<Window> windows_;
+  CompareResult result_;
+  std::optional<ReferenceOutputs> outputs_;
+  std::optional<LayerProbe> layers_;
+  /// By the seed of their text.
+  std::map<uint64_t, SharedCalibration> calibrations_;
+};
+
+}  // namespace
+
+CompareResult compare(const CompareRequest& request, const RuntimeOptions& machine, Reporter& reporter) {
+  return Contest(request, machine, reporter).run();
+}
+
+void mark_unbeaten(std::vector<CompareRow>& rows) {
+  const auto beats_on_size = [](const Measures& rival, const Measures& own) {
+    return rival.kl < own.kl ? rival.size_bytes <= own.size_bytes : rival.size_bytes < own.size_bytes;
+  };
+  const auto beats_on_speed = [](const Measures& rival, const Measures& own) {
+    const double ratio = rival.speeds.decode_tokens_per_s / own.speeds.decode_tokens_per_s;
+    return rival.kl < own.kl ? ratio >= 1 - kSpeedTolerance : ratio > 1 + kSpeedTolerance;
+  };
+  for (CompareRow& row : rows) {
+    if (!row.measures) continue;
+    const auto none_beats = [&](const auto& beats) {
+      return std::ranges::none_of(rows, [&](const CompareRow& rival) {
+        return rival.measures && rival.measures->kl <= row.measures->kl &&
+               beats(*rival.measures, *row.measures);
+      });
+    };
+    row.measures->unbeaten_on_size = none_beats(beats_on_size);
+    row.measures->unbeaten_on_speed = none_beats(beats_on_speed);
+  }
+}
+
+}  // namespace bitfold
