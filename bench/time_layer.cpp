@@ -8,7 +8,7 @@
 
 #include "base/strings.h"
 #include "bitfold/error.h"
-#include "formats/registry.h"
+#include "jobs/stored_weights.h"
 
 namespace bitfold {
 namespace {
@@ -18,18 +18,17 @@ constexpr size_t kWorkingSetBytes = size_t{512} << 20;
 constexpr size_t kMaxCopies = 512;
 
 std::vector<LinearPtr> load_copies(const fs::path& path, const std::string& name, Runtime& runtime) {
-  const Checkpoint checkpoint(path);
-  const std::unique_ptr<Reader> reader = open_reader(checkpoint);
-  const CompressedModule* module = reader ? reader->description().find(name) : nullptr;
+  const StoredWeights weights(path, runtime);
+  const CompressedModule* module = weights.find_compressed(name);
   if (module == nullptr) {
     throw Error(path.string(), fmt::format("it has no compressed module {}", name),
                 "name one that `bitfold inspect --json` lists");
   }
   size_t bytes = 1;
   for (const TensorSpec& tensor : module->tensors) bytes += tensor.byte_size();
-  const Projection projection{*module, {}};
   std::vector<LinearPtr> copies(std::min(kWorkingSetBytes / bytes + 1, kMaxCopies));
-  for (LinearPtr& copy : copies) copy = reader->tuned_linear({&projection, 1}, runtime);
+  for (LinearPtr& copy : copies)
+    copy = weights.linear({module->in_features(), {{name, module->out_features()}}});
   return copies;
 }
 

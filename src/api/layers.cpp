@@ -11,6 +11,7 @@
 #include "jobs/compress/output_layout.h"
 #include "jobs/locate.h"
 #include "jobs/stored_weights.h"
+#include "weights/decode.h"
 
 namespace bitfold {
 
@@ -116,7 +117,8 @@ std::vector<float> Layers::decode(const std::string& module) const {
   const CompressedModule* compressed = state_->weights.find_compressed(module);
   if (compressed == nullptr) state_->fail(fmt::format("it has no compressed module {}", module));
   const std::scoped_lock lock(state_->running);
-  Matrix weight = state_->weights.reader()->decode_all(*compressed, state_->runtime.pool);
+  Matrix weight =
+      decode_all(state_->weights.reader()->matrix(*compressed, state_->runtime.pool), state_->runtime.pool);
   if (compressed->transposed) weight = transposed(weight);
   return {weight.values().begin(), weight.values().end()};
 }

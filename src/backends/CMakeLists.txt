@@ -1,17 +1,27 @@
 target_sources(bitfold PRIVATE
+  backend.cpp
+  integer_levels.cpp
   linear.cpp
   runtime.cpp
+  cpu/codebook_quantizer.cpp
   cpu/linear_algebra.cpp
+  cpu/products/codebook_linear.cpp
+  cpu/products/cpu_linear.cpp
   cpu/products/dense_linear.cpp
+  cpu/products/exact_linear.cpp
   cpu/products/float8_linear.cpp
   cpu/products/grouped_linear.cpp
   cpu/products/input_rounding.cpp
   cpu/products/integer_linear.cpp
   cpu/products/integer_matrix.cpp
+  cpu/products/level_pairing.cpp
+  cpu/products/staged_linear.cpp
+  cpu/products/table_linear.cpp
   cuda/host/cuda_loader.cpp
-  cuda/host/device_matrix.cpp)
+  cuda/host/lowering.cpp)
 bitfold_kernel_sources(
   cpu/kernels/attention_kernels.cpp
+  cpu/kernels/codebook_kernels.cpp
   cpu/kernels/float_kernels.cpp
   cpu/kernels/grouped_kernels.cpp
   cpu/kernels/integer_kernels.cpp

@@ -1,7 +1,5 @@
 #include "backends/linear.h"
 
-#include <algorithm>
-
 namespace bitfold {
 namespace {
 
@@ -22,27 +20,6 @@ class SideBySide final : public Linear {
   std::vector<LinearPtr> parts_;
 };
 
-class TransformedInput final : public Linear {
- public:
-  TransformedInput(std::function<void(std::span<float>)> transform, LinearPtr inner)
-      : Linear(inner->in_features(), inner->out_features()),
-        transform_(std::move(transform)),
-        inner_(std::move(inner)) {}
-
-  void apply(ConstFloats x, Floats y) const override {
-    Matrix transformed(x.rows, x.columns);
-    for (size_t token = 0; token < x.rows; ++token) {
-      std::ranges::copy(x.row(token), transformed.row(token).begin());
-      transform_(transformed.row(token));
-    }
-    inner_->apply(transformed, y);
-  }
-
- private:
-  std::function<void(std::span<float>)> transform_;
-  LinearPtr inner_;
-};
-
 }  // namespace
 
 LinearPtr side_by_side(std::vector<LinearPtr> parts) {
@@ -50,10 +27,6 @@ LinearPtr side_by_side(std::vector<LinearPtr> parts) {
   size_t out_features = 0;
   for (const LinearPtr& part : parts) out_features += part->out_features();
   return std::make_unique<SideBySide>(std::move(parts), out_features);
-}
-
-LinearPtr with_input_transform(std::function<void(std::span<float>)> transform, LinearPtr inner) {
-  return std::make_unique<TransformedInput>(std::move(transform), std::move(inner));
 }
 
 }  // namespace bitfold

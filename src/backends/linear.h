@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <memory>
 #include <vector>
 
@@ -34,8 +33,5 @@ using LinearPtr = std::unique_ptr<const Linear>;
 
 /// Projections of one input that have nothing else in common.
 LinearPtr side_by_side(std::vector<LinearPtr> parts);
-
-/// Passes each token through `transform` first. This is how an exact path rounds its activations.
-LinearPtr with_input_transform(std::function<void(std::span<float> token)> transform, LinearPtr inner);
 
 }  // namespace bitfold

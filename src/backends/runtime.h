@@ -12,7 +12,6 @@ namespace bitfold {
 namespace device {
 class Backend;
 class Cache;
-struct Matrix;  // NOLINT(bugprone-forward-declaration-namespace): it is not bitfold::Matrix
 }  // namespace device
 
 struct RuntimeOptions {

@@ -10,8 +10,12 @@ target_sources(bitfold PRIVATE
   reader.cpp
   recipe.cpp
   registry.cpp
+  scaled_rows.cpp
+  scaled_rows_reader.cpp
   stray_codes.cpp)
 
+add_subdirectory(bitnet)
+add_subdirectory(compressed_tensors)
 add_subdirectory(orbitquant)
 add_subdirectory(quanto)
 add_subdirectory(slidesparse)

@@ -40,6 +40,12 @@ std::optional<JsonView> find_quantization(const Checkpoint& checkpoint) {
   return checkpoint.config() ? find_in(*checkpoint.config()) : std::nullopt;
 }
 
+std::optional<JsonView> find_quantization(const Checkpoint& checkpoint, std::string_view method) {
+  std::optional<JsonView> quantization = find_quantization(checkpoint);
+  if (quantization && quantization->string_or("quant_method", "") != method) return std::nullopt;
+  return quantization;
+}
+
 void erase_quantization(Json& config) {
   for (const char* key : kQuantizationKeys) config.erase(key);
   if (config.contains(kTextModel) && config[kTextModel].is_object()) erase_quantization(config[kTextModel]);

@@ -10,6 +10,8 @@ namespace bitfold {
 
 /// The object that describes a quantization, under any of the keys that tools write it to.
 std::optional<JsonView> find_quantization(const Checkpoint& checkpoint);
+/// The same, if its `quant_method` is this one.
+std::optional<JsonView> find_quantization(const Checkpoint& checkpoint, std::string_view method);
 /// Removes every such object.
 void erase_quantization(Json& config);
 

@@ -7,6 +7,8 @@
 
 #include "base/strings.h"
 #include "bitfold/error.h"
+#include "formats/bitnet/bitnet.h"
+#include "formats/compressed_tensors/compressed_tensors.h"
 #include "formats/config_keys.h"
 #include "formats/orbitquant/orbitquant.h"
 #include "formats/quanto/quanto.h"
@@ -46,6 +48,10 @@ const Format& format_named(std::string_view method) {
 std::unique_ptr<Reader> detect_format(const Checkpoint& checkpoint) {
   for (const Format* format : all_formats()) {
     if (std::unique_ptr<Reader> reader = format->open(checkpoint)) return reader;
+  }
+  // These are read, but not written.
+  for (const auto open : {bitnet::open, compressed_tensors::open}) {
+    if (std::unique_ptr<Reader> reader = open(checkpoint)) return reader;
   }
   return nullptr;
 }

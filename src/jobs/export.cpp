@@ -10,6 +10,7 @@
 #include "formats/registry.h"
 #include "jobs/compress/output_layout.h"
 #include "jobs/output/output_folder.h"
+#include "weights/decode.h"
 
 namespace bitfold {
 namespace {
@@ -44,15 +45,15 @@ std::vector<Shard> plan_shards(const std::vector<const Tensor*>& kept, std::opti
 void write_decoded(const Reader& reader, const CompressedModule& module, const TensorWriter& writer,
                    ThreadPool& pool) {
   const std::string name = module.name + ".weight";
+  const CodedMatrix matrix = reader.matrix(module, pool);
   if (module.transposed) {
-    const Matrix stored = transposed(reader.decode_all(module, pool));
+    const Matrix stored = transposed(decode_all(matrix, pool));
     return writer.write_floats(name, 0, stored.values());
   }
-  constexpr size_t kRowsPerTask = 64;
-  pool.for_each_run(module.out_features(), kRowsPerTask, [&](size_t first, size_t count) {
+  pool.for_each_run(module.out_features(), kDecodedRowsPerTask, [&](size_t first, size_t count) {
     thread_local Matrix rows;
     rows.reshape(count, module.in_features());
-    reader.decode(module, first, rows);
+    decode_rows(matrix, first, rows);
     writer.write_floats(name, first * rows.columns(), rows.values());
   });
 }

@@ -16,24 +16,28 @@ class StoredWeights final : public Weights {
 
   StoredWeights(const fs::path& path, Runtime& runtime, Role role = Role::Model);
 
-  const Checkpoint& checkpoint() const override { return checkpoint_; }
+  const Checkpoint& checkpoint() const override { return stored_->checkpoint; }
   Runtime& runtime() const override { return runtime_; }
   bool has_module(const std::string& module) const override;
   LinearPtr linear(const LinearSpec& spec) const override;
 
   /// Null for a dense checkpoint.
-  const Reader* reader() const { return reader_.get(); }
+  const Reader* reader() const { return stored_->reader.get(); }
   const CompressedModule* find_compressed(const std::string& module) const;
 
  private:
-  LinearPtr device_linear(const LinearSpec& spec) const;
-  /// These two check the shape.
-  const Tensor& dense_weight(const LinearSpec::Part& part, size_t in_features) const;
-  const CompressedModule* find_compressed(const LinearSpec::Part& part, size_t in_features) const;
-  std::vector<float> bias_of(const LinearSpec::Part& part, bool required) const;
+  /// Matrices keep it alive.
+  struct Stored {
+    explicit Stored(const fs::path& path);
 
-  Checkpoint checkpoint_;
-  std::unique_ptr<Reader> reader_;
+    Checkpoint checkpoint;
+    std::unique_ptr<Reader> reader;
+  };
+
+  /// With its bias and its rounding.
+  CodedMatrix projection(const LinearSpec::Part& part, const LinearSpec& spec) const;
+
+  std::shared_ptr<const Stored> stored_;
   Runtime& runtime_;
 };
 

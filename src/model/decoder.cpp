@@ -6,8 +6,7 @@
 
 #include <fmt/core.h>
 
-#include "backends/cpu/products/dense_linear.h"
-#include "backends/cuda/host/device_backend.h"
+#include "backends/backend.h"
 #include "bitfold/error.h"
 
 namespace bitfold {
@@ -62,9 +61,7 @@ Decoder::Decoder(const Weights& weights)
 
   const bool stored = weights.has_module("lm_head");
   if (config_.tied_head && !stored) {
-    head_ = runtime_.backend
-                ? runtime_.backend->linear(std::array{device::dense_matrix(embedding_.table(), {})})
-                : dense_linear(embedding_.table(), {}, runtime_);
+    head_ = make_linear(std::array{dense_matrix(embedding_.table())}, runtime_);
     plain_head_ = embedding_.table();
   } else if (config_.promises_head || stored) {
     head_ = weights.linear({config_.hidden, {{"lm_head", vocabulary_size()}}});

@@ -22,9 +22,10 @@
 namespace bitfold {
 namespace {
 
-constexpr int kLargestLevel = 31;
+constexpr size_t kBits = 6;
 /// A power of two, so that a shift is as exact as its step.
-constexpr int kZeroCode = 32;
+constexpr int kZeroCode = 1 << (kBits - 1);
+constexpr int kLargestLevel = kZeroCode - 1;
 /// The k above. Any value is sound, and the tightest is the usual |q| / |e|.
 constexpr float kCopyOverError = 32;
 
@@ -119,19 +120,6 @@ class RowRounder {
   const VectorKernels& kernels_;
 };
 
-/// `Bits` of each code, from bit `Lowest` up.
-template <int Bits, int Lowest>
-void write_plane(const RoundedRow& row, const GroupedMatrix::Row& target) {
-  target.scales[0] = row.step * (1 << Lowest);
-  target.shifts[0] = Lowest == 0 ? 0 : row.step * kZeroCode;
-  const int16_t* levels = row.levels.data();
-  uint8_t* codes = target.codes.data();
-#pragma omp simd
-  for (size_t i = 0; i < row.levels.size(); ++i) {
-    codes[i] = static_cast<uint8_t>(levels[i] + kZeroCode) >> Lowest & ((1 << Bits) - 1);
-  }
-}
-
 float reach_of(std::span<const float> state, Isa isa) {
   std::vector<float> errors = as_rounded(state, isa);
   std::ranges::transform(errors, state, errors.begin(), std::minus{});
@@ -144,40 +132,39 @@ RoughHead::RoughHead(const Tensor& head, Runtime& runtime)
     : runtime_(runtime), means_(head.columns()), deviations_(head.columns()), radii_(head.rows()) {
   estimate_moments(head, means_, deviations_);
   const RowRounder rounder(head, means_, deviations_, runtime.isa);
-  std::vector<GroupedMatrix> planes;
-  const auto add_plane = [&](size_t bits, GroupedMatrix::RowReader read_row) {
-    planes.emplace_back(GroupedMatrix::Layout{head.rows(), head.columns(), head.columns(), bits, DType::BF16},
-                        read_row, std::vector<float>{}, runtime);
-  };
-  add_plane(4, [&](size_t token, const GroupedMatrix::Row& target) {
+  const auto read_row = [&](size_t token, const GroupedMatrix::Row& target) {
     const RoundedRow row = rounder.round(token);
     radii_[token] = rounder.radius(row);
-    write_plane<4, 2>(row, target);
-  });
-  add_plane(2, [&](size_t token, const GroupedMatrix::Row& target) {
-    write_plane<2, 0>(rounder.round(token), target);
-  });
-  planes_ = grouped_linear(std::move(planes), runtime);
+    target.scales[0] = row.step;
+    target.shifts[0] = row.step * kZeroCode;
+    const int16_t* levels = row.levels.data();
+    uint8_t* codes = target.codes.data();
+#pragma omp simd
+    for (size_t i = 0; i < row.levels.size(); ++i) codes[i] = static_cast<uint8_t>(levels[i] + kZeroCode);
+  };
+  std::vector<GroupedMatrix> copy;
+  copy.emplace_back(GroupedMatrix::Layout{head.rows(), head.columns(), head.columns(), kBits, DType::BF16},
+                    read_row, std::vector<float>{}, runtime);
+  copy_ = grouped_linear(std::move(copy), runtime);
 }
 
 void RoughHead::ceilings(ConstFloats hidden, Floats ceilings) {
   scaled_hidden_.reshape(hidden.rows, hidden.columns);
-  plane_sums_.reshape(hidden.rows, planes_->out_features());
+  rough_logits_.reshape(hidden.rows, copy_->out_features());
   for (size_t row = 0; row < hidden.rows; ++row) {
     std::ranges::transform(hidden.row(row), deviations_, scaled_hidden_.row(row).begin(), std::multiplies{});
   }
-  planes_->apply(scaled_hidden_, plane_sums_);
+  copy_->apply(scaled_hidden_, rough_logits_);
 
   runtime_.pool.for_each(hidden.rows, [&](size_t row) {
     const auto mean_logit = static_cast<float>(dot(hidden.row(row), means_));
     const float reach = reach_of(scaled_hidden_.row(row), runtime_.isa);
-    const float* high = plane_sums_.row(row).data();
-    const float* low = high + radii_.size();
+    const float* rough = rough_logits_.row(row).data();
     const float* radii = radii_.data();
     float* target = ceilings.row(row).data();
 #pragma omp simd
     for (size_t token = 0; token < ceilings.columns; ++token) {
-      const float ceiling = high[token] + low[token] + radii[token] * reach + mean_logit;
+      const float ceiling = rough[token] + radii[token] * reach + mean_logit;
       target[token] = std::isfinite(ceiling) ? ceiling : INFINITY;  // a sum that overflowed rules nothing out
     }
   });

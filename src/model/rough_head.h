@@ -24,10 +24,9 @@ class RoughHead {
   std::vector<float> deviations_;
   /// For each token, the most that its rough logit can be off, for each unit of a state's reach.
   std::vector<float> radii_;
-  /// The codes' high four bits, and beside them their low two.
-  LinearPtr planes_;
+  LinearPtr copy_;
   Matrix scaled_hidden_;
-  Matrix plane_sums_;
+  Matrix rough_logits_;
 };
 
 }  // namespace bitfold

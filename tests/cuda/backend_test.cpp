@@ -1,4 +1,6 @@
 // The CUDA back end against the exact path. The same tests run on the stand-in and, in gpu-check, on a GPU.
+#include "backends/backend.h"
+
 #include <cmath>
 
 #include "backends/cuda/host/device_backend.h"
@@ -10,6 +12,7 @@
 #include "support/edited_weights.h"
 #include "support/errors.h"
 #include "support/models.h"
+#include "support/random_matrices.h"
 #include "support/random_vptq.h"
 #include "support/temp_folder.h"
 
@@ -170,6 +173,23 @@ TEST_F(Cuda, VectorCodebooksFollowTheExactPathInEveryLayout) {
     vptq::RandomModule module(layout);
     module.open();
     expect_same_product(module.folder(), {layout.columns, {{"block.proj", layout.rows}}}, kHalfError);
+  }
+}
+
+TEST_F(Cuda, EveryTermAndWidthFollowsItsDefinition) {
+  Runtime cpu(kExact);
+  Runtime gpu(kOnGpu);
+  std::mt19937 random(2);
+  for (const CodedMatrix& matrix : random_coded_matrices(5, 96)) {
+    for (const size_t tokens : {1, 19}) {
+      const Matrix x = random_matrix(tokens, matrix.columns(), random);
+      Matrix expected(tokens, 2 * matrix.rows);
+      Matrix actual(tokens, 2 * matrix.rows);
+      make_linear(std::array{matrix, matrix}, cpu)->apply(x, expected);
+      make_linear(std::array{matrix, matrix}, gpu)->apply(x, actual);
+      EXPECT_LT(relative_l2(actual, expected), 2 * kRoundingError)
+          << matrix.name << ", " << tokens << " tokens";
+    }
   }
 }
 

@@ -6,6 +6,7 @@
 #include "jobs/export.h"
 #include "support/errors.h"
 #include "support/models.h"
+#include "support/products.h"
 #include "support/temp_folder.h"
 
 namespace bitfold::test {
@@ -87,18 +88,17 @@ TEST_P(EveryPreset, TunedLayersFollowExactOnesOnEveryInstructionSet) {
   const Checkpoint checkpoint(output);
   const std::unique_ptr<Reader> reader = open_reader(checkpoint);
   std::mt19937 random(5);
-  std::vector<Projection> projections;
-  std::vector<LinearPtr> exact_parts;
+  std::vector<CodedMatrix> projections;
   for (const std::string name : {"q_proj", "k_proj", "v_proj"}) {
     const std::string module = "model.layers.0.self_attn." + name;
-    projections.push_back({*reader->description().find(module), checkpoint.at(module + ".bias").floats()});
-    exact_parts.push_back(reader->exact_linear(projections.back(), runtime));
+    projections.push_back(runnable(*reader, *reader->find(module), checkpoint.at(module + ".bias").floats()));
   }
-  const LinearPtr exact = side_by_side(std::move(exact_parts));
+  Runtime exact_runtime({.exact = true});
+  const LinearPtr exact = make_linear(projections, exact_runtime);
 
   for (const Isa isa : available_isas()) {
     Runtime tuned_runtime({.isa = isa});
-    const LinearPtr tuned = reader->tuned_linear(projections, tuned_runtime);
+    const LinearPtr tuned = make_linear(projections, tuned_runtime);
     for (const size_t tokens : {1, 3, 23}) {
       const Matrix x = random_matrix(tokens, exact->in_features(), random);
       Matrix expected(tokens, exact->out_features());

@@ -3,16 +3,18 @@
 #include <bit>
 #include <cmath>
 
-#include "formats/orbitquant/quantizer.h"
+#include "backends/cpu/codebook_quantizer.h"
+#include "backends/cpu/products/level_pairing.h"
 #include "formats/orbitquant/storage/bit_stream.h"
+#include "formats/orbitquant/storage/codebook.h"
 #include "formats/orbitquant/storage/rotation.h"
-#include "formats/orbitquant/surrogate.h"
 #include "formats/registry.h"
 #include "jobs/compress/compress.h"
 #include "jobs/stored_weights.h"
 #include "support/errors.h"
 #include "support/models.h"
 #include "support/temp_folder.h"
+#include "weights/input_kernels.h"
 
 namespace bitfold::test {
 namespace {
@@ -23,39 +25,39 @@ using testing::HasSubstr;
 
 constexpr std::array<size_t, 5> kAllBits = {2, 3, 4, 6, 8};
 
-std::vector<float> rotate_by_definition(const Rotation& rotation, std::span<const float> x) {
+std::vector<float> rotate_by_definition(const Transform& rotation, std::span<const float> x) {
   std::vector<float> z(x.size());
-  for (size_t i = 0; i < z.size(); ++i) z[i] = rotation.signs()[i] * x[rotation.permutation()[i]];
-  for (size_t stride = 1; stride < rotation.block(); stride *= 2) {
+  for (size_t i = 0; i < z.size(); ++i) z[i] = rotation.factors[i] * x[rotation.sources[i]];
+  for (size_t stride = 1; stride < rotation.hadamard_block; stride *= 2) {
     for (size_t low = 0; low < z.size(); ++low) {
       if ((low & stride) == 0) {
         std::tie(z[low], z[low + stride]) = std::pair(z[low] + z[low + stride], z[low] - z[low + stride]);
       }
     }
   }
-  for (float& value : z) value *= static_cast<float>(1 / std::sqrt(rotation.block()));
+  for (float& value : z) value *= static_cast<float>(1 / std::sqrt(rotation.hadamard_block));
   return z;
 }
 
 TEST(OrbitQuant, RotatesByTheDefinitionOnEveryInstructionSet) {
-  const Rotation published(128, 0, 128);
-  EXPECT_THAT(std::vector(published.permutation().begin(), published.permutation().begin() + 4),
+  const Transform published = make_rotation(128, 0, 128);
+  EXPECT_THAT(std::vector(published.sources.begin(), published.sources.begin() + 4),
               ElementsAre(44, 94, 121, 13));
-  EXPECT_THAT(std::vector(published.signs().begin(), published.signs().begin() + 4),
+  EXPECT_THAT(std::vector(published.factors.begin(), published.factors.begin() + 4),
               ElementsAre(1, 1, 1, -1));
 
   std::mt19937 random(1);
   for (size_t block = 1; block <= 4096; block *= 2) {
     const Matrix x = random_matrix(1, 3 * block, random);
-    const Rotation rotation(x.columns(), 7, block);
+    const Transform rotation = make_rotation(x.columns(), 7, block);
     for (const Isa isa : available_isas()) {
       std::vector<float> rotated(x.columns());
-      rotation.apply(orbit_kernels(isa), x.values(), rotated);
+      rotation.apply(x.values(), rotated, isa);
       ASSERT_EQ(rotated, rotate_by_definition(rotation, x.values())) << block;
       Matrix back(1, x.columns());
-      rotation.undo(orbit_kernels(isa), rotated, back.values());
+      rotation.apply_transposed(rotated, back.values(), isa);
       EXPECT_LT(relative_l2(back, x), 1e-6);
-      EXPECT_EQ(orbit_kernels(isa).norm(x.values()), orbit_kernels(Isa::Portable).norm(x.values()));
+      EXPECT_EQ(input_kernels(isa).norm(x.values()), input_kernels(Isa::Portable).norm(x.values()));
     }
   }
 }
@@ -88,7 +90,7 @@ TEST(OrbitQuant, QuantizersGiveTheIndexOfASearchEvenAtBoundaries) {
       values.insert(values.end(), codebook.centroids.begin(), codebook.centroids.end());
       for (const Isa isa : available_isas()) {
         std::vector<uint8_t> indices(values.size());
-        Quantizer(codebook, isa).apply(values, indices.data());
+        CodebookQuantizer(codebook, isa).apply(values, indices.data());
         for (size_t i = 0; i < values.size(); ++i) ASSERT_EQ(indices[i], codebook.index_of(values[i]));
       }
     }
@@ -116,8 +118,8 @@ TEST(OrbitQuant, StreamsReadBackFromAnyIndex) {
 
 TEST(OrbitQuant, W4A4GetsByteCodesAtRealWidths) {
   for (const size_t width : {576, 1024, 2048, 6144, 14336}) {
-    const Surrogates surrogates = find_surrogates(solve_codebook(width, 4, 2), width);
-    const Pairing pairing = pair_surrogates(surrogates, std::array{&surrogates}, ByteProducts::Paired);
+    const LevelChoices levels = int8_levels(solve_codebook(width, 4, 2));
+    const LevelPairing pairing = pair_levels(levels, std::array{levels}, ByteProducts::Paired);
     ASSERT_NE(pairing.activations, nullptr) << width;
     EXPECT_LE(4 * pairing.activations->largest_code * pairing.weights[0]->largest_code, 32767);
   }
@@ -131,7 +133,7 @@ TEST(OrbitQuant, NarrowedCodesKeepToBothLimits) {
     for (int16_t& code : wide) code = static_cast<int16_t>(random());
     for (const Isa isa : available_isas()) {
       std::vector<int16_t> codes = wide;
-      const float unit = orbit_kernels(isa).narrow(codes, largest_pair);
+      const float unit = input_kernels(isa).narrow(codes, largest_pair);
       for (size_t i = 0; i < codes.size(); ++i) {
         ASSERT_LE(std::abs(codes[i]), 127);
         ASSERT_LE(std::abs(codes[i] + (i % 2 == 1 ? codes[i - 1] : 0)), largest_pair);

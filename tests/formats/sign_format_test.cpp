@@ -4,10 +4,10 @@
 
 #include <gtest/gtest.h>
 
-#include "backends/cpu/products/integer_linear.h"
 #include "formats/format.h"
 #include "jobs/compress/compress.h"
 #include "support/models.h"
+#include "support/products.h"
 #include "support/temp_folder.h"
 
 namespace bitfold::sign {
@@ -68,7 +68,7 @@ class SignEncoder final : public Encoder {
   Plan plan_;
 };
 
-// 3. Reading and running.
+// 3. Reading.
 
 class SignReader final : public Reader {
  public:
@@ -91,35 +91,21 @@ class SignReader final : public Reader {
   const Description& description() const override { return description_; }
   JsonView manifest() const override { return manifest_; }
 
-  void decode(const CompressedModule& module, size_t first_row, Floats rows) const override {
-    std::vector<uint8_t> codes(rows.columns);
-    std::vector<float> scales(rows.rows);
-    checkpoint_.at(module.tensors[1].name).read_rows(first_row, scales);
-    for (size_t row = 0; row < rows.rows; ++row) {
-      read_codes(module, first_row + row, codes);
-      for (size_t i = 0; i < codes.size(); ++i) rows.row(row)[i] = codes[i] == 1 ? scales[row] : -scales[row];
-    }
-  }
-
-  LinearPtr tuned_linear(std::span<const Projection> projections, Runtime& runtime) const override {
-    std::vector<IntegerMatrix> matrices;
-    matrices.reserve(projections.size());
-    for (const Projection& projection : projections) {
-      const CompressedModule& module = projection.module;
-      const auto read_row = [&](size_t row, std::span<uint8_t> codes) { read_codes(module, row, codes); };
-      matrices.emplace_back(module.in_features(), Alphabet{-1, 1}, read_row,
-                            checkpoint_.at(module.tensors[1].name).floats(), projection.bias, runtime);
-    }
-    return integer_linear(std::move(matrices), fine_rounding(runtime.isa), runtime);
+  CodedMatrix matrix(const CompressedModule& module, ThreadPool& /*pool*/) const override {
+    const auto read_codes = [&bits = checkpoint_.at(module.tensors[0].name)](size_t row,
+                                                                             std::span<uint8_t> codes) {
+      for (size_t i = 0; i < codes.size(); ++i)
+        codes[i] = std::to_integer<uint8_t>(bits.row_data(row)[i / 8] >> i % 8 & std::byte{1});
+    };
+    const TableTerm signs{std::make_shared<Codebook>(Codebook{{-1, 1}}), read_codes};
+    return {.name = module.name,
+            .rows = module.out_features(),
+            .input = {module.in_features()},
+            .terms = {{module.in_features(), signs}},
+            .scales = checkpoint_.at(module.tensors[1].name).floats()};
   }
 
  private:
-  void read_codes(const CompressedModule& module, size_t row, std::span<uint8_t> codes) const {
-    const std::byte* bits = checkpoint_.at(module.tensors[0].name).row_data(row);
-    for (size_t i = 0; i < codes.size(); ++i)
-      codes[i] = std::to_integer<uint8_t>(bits[i / 8] >> i % 8 & std::byte{1});
-  }
-
   const Checkpoint& checkpoint_;
   JsonView manifest_;
   Description description_{kMethod};
@@ -165,7 +151,7 @@ TEST(WorkedExample, CompressesDecodesAndMultiplies) {
   EXPECT_LT(*reader->description().bits_per_weight(), 1.5);
 
   const CompressedModule& module = reader->description().modules.front();
-  const Matrix decoded = reader->decode_all(module, runtime.pool);
+  const Matrix decoded = test::decoded(*reader, module);
   const std::vector<float> source = Checkpoint(folder / "dense").at(module.name + ".weight").floats();
   // Signs keep 2/π of a normal distribution's power.
   EXPECT_NEAR(test::relative_l2(decoded, {source.data(), decoded.rows(), decoded.columns()}), 0.6, 0.05);
@@ -174,9 +160,10 @@ TEST(WorkedExample, CompressesDecodesAndMultiplies) {
   const Matrix x = test::random_matrix(9, module.in_features(), random);
   Matrix exact(9, module.out_features());
   Matrix tuned(9, module.out_features());
-  const Projection projection{module, {}};
-  reader->exact_linear(projection, runtime)->apply(x, exact);
-  reader->tuned_linear({&projection, 1}, runtime)->apply(x, tuned);
+  const std::array matrix = {test::runnable(*reader, module)};
+  Runtime exact_runtime({.exact = true});
+  make_linear(matrix, exact_runtime)->apply(x, exact);
+  make_linear(matrix, runtime)->apply(x, tuned);
   EXPECT_LT(test::relative_l2(tuned, exact), 1e-3);
 }
 

@@ -7,12 +7,15 @@
 #include <gmock/gmock.h>
 
 #include "backends/cpu/products/integer_linear.h"
+#include "formats/bitnet/ternary.h"
 #include "formats/slidesparse/prune.h"
-#include "formats/slidesparse/slide.h"
-#include "formats/slidesparse/ternary.h"
+#include "support/alphabets.h"
+#include "weights/sliding.h"
 
 namespace bitfold::slidesparse {
 namespace {
+
+using namespace bitnet;
 
 using Row = std::vector<int8_t>;
 using testing::ElementsAre;
@@ -29,7 +32,7 @@ Row random_row(size_t columns, std::mt19937& generator) {
 }
 
 /// Two zeros in every group, and in some groups more.
-Row random_sparse_row(Pattern pattern, size_t columns, std::mt19937& generator) {
+Row random_sparse_row(Sparsity pattern, size_t columns, std::mt19937& generator) {
   Row row = random_row(pattern.padded_columns(columns), generator);
   for (size_t first = 0; first < row.size(); first += pattern.group_size) {
     const std::span group = std::span(row).subspan(first, pattern.group_size);
@@ -58,7 +61,7 @@ TEST(SlideSparseRows, SlideAndCompressTheWorkedExample) {
 
 TEST(SlideSparseRows, LiftedTimesSlidIsTheDenseProduct) {
   std::mt19937 generator(1);
-  for (Pattern pattern{4}; pattern.group_size <= kMaxGroupSize; pattern.group_size += 2) {
+  for (Sparsity pattern{4}; pattern.group_size <= kMaxGroupSize; pattern.group_size += 2) {
     for (const size_t columns : {1, 2, 3, 5, 7, 31, 32, 33, 63, 64, 65, 127, 130, 577, 2560}) {
       SCOPED_TRACE(pattern.name() + " of " + std::to_string(columns));
       Row dense = random_sparse_row(pattern, columns, generator);
@@ -175,7 +178,8 @@ TEST(SlideSparseRows, TheFiveBitFormGivesTheDenseFormsSums) {
     std::ranges::copy(rows[row], codes.begin());
   };
   const auto as_codes = [&](size_t row, std::span<uint8_t> codes) {
-    to_int8_codes(bytes_of(rows[row]).data(), codes);
+    as_bytes(row, codes);
+    flip_top_bits(codes);
   };
   const std::vector<float> scales(kRows, 0.5F);
 

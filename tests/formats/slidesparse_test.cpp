@@ -14,6 +14,7 @@
 #include "jobs/export.h"
 #include "support/errors.h"
 #include "support/models.h"
+#include "support/products.h"
 #include "support/temp_folder.h"
 
 namespace bitfold::test {
@@ -47,10 +48,10 @@ class SlideSparse : public testing::Test {
     return [=, this] { convert(source, recipe); };
   }
 
-  Matrix decode(const fs::path& model) {
+  static Matrix decode(const fs::path& model) {
     const Checkpoint checkpoint(model);
     const std::unique_ptr<Reader> reader = open_reader(checkpoint);
-    return reader->decode_all(*reader->description().find(kDown), runtime.pool);
+    return decoded(*reader, *reader->find(kDown));
   }
 
   static std::string weights_of(const fs::path& model) { return bytes_of(model / "model.safetensors"); }
@@ -93,15 +94,16 @@ TEST_F(SlideSparse, EveryFormHoldsTheSameWeightsAndRunsLikeItsDefinition) {
         ASSERT_EQ(relative_l2(decode(checkpoint.path()), expected), 0);
 
         const std::unique_ptr<Reader> reader = open_reader(checkpoint);
-        const Projection down{*reader->description().find(kDown), std::vector(expected.rows(), 0.5F)};
+        const std::array down = {runnable(*reader, *reader->find(kDown), std::vector(expected.rows(), 0.5F))};
+        Runtime exact({.exact = true});
         for (const Isa isa : available_isas()) {
           Runtime tuned({.isa = isa});
           for (const size_t tokens : {2, 7}) {
             const Matrix x = random_matrix(tokens, expected.columns(), random);
             Matrix wanted(tokens, expected.rows());
             Matrix actual(tokens, expected.rows());
-            reader->exact_linear(down, runtime)->apply(x, wanted);
-            reader->tuned_linear({&down, 1}, tuned)->apply(x, actual);
+            make_linear(down, exact)->apply(x, wanted);
+            make_linear(down, tuned)->apply(x, actual);
             ASSERT_LT(relative_l2(actual, wanted), tolerance) << isa_name(isa);
           }
         }

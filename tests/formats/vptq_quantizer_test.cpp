@@ -12,6 +12,7 @@
 #include "jobs/compress/compress.h"
 #include "support/errors.h"
 #include "support/models.h"
+#include "support/products.h"
 #include "support/temp_folder.h"
 
 namespace bitfold::vptq {
@@ -89,7 +90,7 @@ class VptqWriting : public testing::Test {
 
     const Checkpoint written(packed.path());
     const std::unique_ptr<Reader> reader = open_reader(written);
-    Matrix errors = reader->decode_all(reader->description().modules.at(0), runtime.pool);
+    Matrix errors = test::decoded(*reader, reader->description().modules.at(0));
     const std::vector<float> stored = source.at("proj.weight").floats();
     std::ranges::transform(errors.values(), stored, errors.values().begin(), std::minus());
     const double energy =

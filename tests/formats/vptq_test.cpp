@@ -8,21 +8,19 @@
 #include <gmock/gmock.h>
 
 #include "formats/registry.h"
-#include "formats/vptq/bit_stream.h"
 #include "formats/vptq/layout.h"
 #include "support/errors.h"
+#include "support/products.h"
 #include "support/random_vptq.h"
 #include "support/temp_folder.h"
+#include "weights/bit_fields.h"
 
 namespace bitfold::vptq {
 namespace {
 
 using test::fails_with;
 
-Matrix decoded(const Reader& reader) {
-  ThreadPool pool(2);
-  return reader.decode_all(reader.description().modules.at(0), pool);
-}
+Matrix decoded(const Reader& reader) { return test::decoded(reader, reader.description().modules.at(0)); }
 
 double relative_distance(std::span<const float> actual, std::span<const float> expected) {
   double error = 0;
@@ -36,11 +34,13 @@ double relative_distance(std::span<const float> actual, std::span<const float> e
 
 void expect_tuned_matches_exact(const Reader& reader, Isa isa) {
   const CompressedModule& module = reader.description().modules.at(0);
-  Projection projection{module, std::vector<float>(module.out_features())};
-  std::iota(projection.bias.begin(), projection.bias.end(), -3.0F);
+  std::vector<float> bias(module.out_features());
+  std::iota(bias.begin(), bias.end(), -3.0F);
+  const std::array matrix = {test::runnable(reader, module, bias)};
   Runtime runtime({.threads = 3, .isa = isa});
-  const LinearPtr tuned = reader.tuned_linear({&projection, 1}, runtime);
-  const LinearPtr exact = reader.exact_linear(projection, runtime);
+  Runtime exact_runtime({.exact = true});
+  const LinearPtr tuned = make_linear(matrix, runtime);
+  const LinearPtr exact = make_linear(matrix, exact_runtime);
   std::mt19937 random(1);
   for (const size_t tokens : {1, 2, 13}) {
     Matrix x(tokens, module.in_features());
@@ -130,10 +130,10 @@ TEST(Vptq, RefusesValuesOutOfRange) {
     RandomModule module(kLayouts[damage.layout]);
     std::memcpy(module.bytes[damage.suffix].data(), &damage.first_element, 2);
     const auto reader = module.open();
-    const Projection projection{reader->description().modules.at(0), {}};
+    const CompressedModule& compressed = reader->description().modules.at(0);
     Runtime runtime;
     const auto refused = fails_with("model.safetensors", damage.suffix, damage.cause);
-    EXPECT_THAT([&] { reader->tuned_linear({&projection, 1}, runtime); }, refused);
+    EXPECT_THAT([&] { make_linear(std::array{test::runnable(*reader, compressed)}, runtime); }, refused);
     EXPECT_THAT([&] { decoded(*reader); }, refused);
   }
 }

@@ -12,6 +12,7 @@
 #include "backends/cpu/products/grouped_linear.h"
 #include "backends/cpu/products/integer_linear.h"
 #include "formats/hessian.h"
+#include "support/alphabets.h"
 #include "support/errors.h"
 #include "support/models.h"
 
@@ -114,8 +115,16 @@ void add_random_rows(const Alphabet& alphabet, Floats dense, std::vector<Integer
 }
 
 TEST_P(Kernels, IntegerProductIsExactForEveryCodingAndDot) {
+  const auto every_nth = [](size_t step) {
+    Alphabet alphabet;
+    for (size_t code = 0; code < 256; code += step) alphabet.push_back(int8_alphabet()[code]);
+    return alphabet;
+  };
   const std::vector<Alphabet> alphabets = {
       int8_alphabet(),
+      every_nth(3),
+      every_nth(4),
+      every_nth(16),
       {-1, 0, 1},
       {-2, -1, 0, 1},
       {-90, -27, 27, 90},
@@ -142,6 +151,15 @@ TEST_P(Kernels, IntegerProductIsExactForEveryCodingAndDot) {
             << alphabet.size() << " letters, limit " << limit << ", " << tokens << " tokens";
       }
     }
+  }
+}
+
+TEST_P(Kernels, CodesAreHeldAtTheirOwnWidth) {
+  for (const size_t bits : {2, 3, 4, 5, 6, 8}) {
+    Alphabet alphabet = int8_alphabet();
+    alphabet.resize(size_t{1} << bits);
+    const IntegerMatrix matrix(64, alphabet, [](size_t, std::span<uint8_t>) {}, {1}, {}, runtime);
+    EXPECT_EQ(matrix.panel_bytes(), kPanelRows * 64 * bits / 8);
   }
 }
 
@@ -188,7 +206,7 @@ GroupedMatrix random_grouped(const GroupedMatrix::Layout& layout, Floats dense, 
 }
 
 TEST_P(Kernels, GroupedProductAtEveryWidthAndGroupSize) {
-  std::vector<size_t> widths = {2, 4};
+  std::vector<size_t> widths = {2, 3, 4, 5, 6};
   if (GroupedMatrix::takes_bytes(runtime.isa)) widths.push_back(8);
   for (size_t trial = 0; trial < 90; ++trial) {
     const size_t group = std::array<size_t, 5>{128, 96, 32, up_to(50), 128 + up_to(200)}[trial % 5];
@@ -243,7 +261,7 @@ TEST_P(Kernels, AnOutlierCoarsensNothingAndANanIsKept) {
 }
 
 TEST_P(Kernels, GroupedProductTakesOutliersExactlyInAnyColumn) {
-  std::vector<size_t> widths = {2, 4};
+  std::vector<size_t> widths = {2, 3, 4, 5, 6};
   if (GroupedMatrix::takes_bytes(runtime.isa)) widths.push_back(8);
   for (size_t trial = 0; trial < 60; ++trial) {
     const size_t group = std::array<size_t, 4>{128, 96, 32, 20 + up_to(50)}[trial % 4];

@@ -39,7 +39,8 @@ Product::Product(Workspace& workspace, std::span<const device::Matrix> matrices)
   for (size_t first = 0, end = 0; first < matrices.size(); first = end) {
     const device::Matrix& matrix = matrices[first];
     const auto joins = [&](const device::Matrix& next) {
-      return next.scheme.coding != device::Coding::Vectors && next.scheme == matrix.scheme;
+      return !matrix.continues && !next.continues && next.scheme.coding != device::Coding::Vectors &&
+             next.scheme == matrix.scheme;
     };
     for (end = first + 1; end < matrices.size() && joins(matrices[end]);) ++end;
     parts_.push_back({HeldInput(gpu, matrix.scheme.input),

@@ -1,14 +1,10 @@
 target_sources(bitfold PRIVATE
-  device.cpp
   encoder.cpp
   gptq_encoder.cpp
   inventory.cpp
   orbitquant.cpp
-  quantizer.cpp
   reader.cpp
-  rotated.cpp
   selection.cpp
-  surrogate.cpp
   verify.cpp
   manifest/artifact.cpp
   manifest/config.cpp
@@ -20,5 +16,5 @@ target_sources(bitfold PRIVATE
   storage/bit_stream.cpp
   storage/codebook.cpp
   storage/packed_module.cpp
-  storage/rotation.cpp)
-bitfold_kernel_sources(kernels.cpp)
+  storage/rotation.cpp
+  storage/stored_module.cpp)

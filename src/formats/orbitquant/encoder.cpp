@@ -13,12 +13,40 @@
 #include "formats/orbitquant/gptq_encoder.h"
 #include "formats/orbitquant/manifest/artifact.h"
 #include "formats/orbitquant/orbitquant.h"
-#include "formats/orbitquant/rotated.h"
 #include "formats/orbitquant/selection.h"
 #include "formats/orbitquant/storage/adaln.h"
+#include "formats/orbitquant/storage/bit_stream.h"
+#include "weights/input_kernels.h"
 
 namespace bitfold::orbitquant {
 namespace {
+
+/// Upstream's own rounding, bit for bit.
+class RowEncoder {
+ public:
+  RowEncoder(const PackedModule& module, const Config& config, const Bases& bases, Isa isa)
+      : isa_(isa),
+        rotation_(bases.rotation(module.in_features)),
+        quantizer_(*bases.codebook(module.in_features, module.bits), isa),
+        epsilon_(config.activation_eps) {}
+
+  /// Returns the row's length, which is not finite if a weight is not.
+  float encode(std::span<const float> row, std::span<uint8_t> indices) const {
+    thread_local Buffer<float> buffer;
+    const std::span<float> direction = buffer.scratch(row.size());
+    const float length = input_kernels(isa_).norm(row);
+    rotation_->apply(row, direction, isa_);
+    input_kernels(isa_).divide(direction, std::max(length, epsilon_));
+    quantizer_.apply(direction, indices.data());
+    return length;
+  }
+
+ private:
+  Isa isa_;
+  std::shared_ptr<const Transform> rotation_;
+  CodebookQuantizer quantizer_;
+  float epsilon_;
+};
 
 /// Encodes `rows_at_once` rows a call, or fewer.
 struct RowCoder {

@@ -23,17 +23,17 @@ constexpr std::array kStretches = {1.0F, 1.06F, 1.12F, 1.19F, 1.27F};
 GptqEncoder::GptqEncoder(const PackedModule& module, const Bases& bases, const InputStatistics& statistics,
                          Runtime& runtime)
     : runtime_(runtime),
-      kernels_(orbit_kernels(runtime.isa)),
+      kernels_(input_kernels(runtime.isa)),
       rotation_(bases.rotation(module.in_features)),
-      codebook_(bases.codebook(module.in_features, module.bits)),
+      codebook_(*bases.codebook(module.in_features, module.bits)),
       quantizer_(codebook_, runtime.isa),
       hessian_(rotated_hessian(statistics)),
       feedback_(hessian_, statistics.tokens, kRotatedDamping, runtime) {}
 
 Matrix GptqEncoder::rotate(ConstFloats rows) const {
   Matrix rotated(rows.rows, rows.columns);
-  runtime_.pool.for_each(rows.rows,
-                         [&](size_t row) { rotation_->apply(kernels_, rows.row(row), rotated.row(row)); });
+  runtime_.pool.for_each(
+      rows.rows, [&](size_t row) { rotation_->apply(rows.row(row), rotated.row(row), runtime_.isa); });
   return rotated;
 }
 

@@ -1,10 +1,11 @@
 #pragma once
 
+#include "backends/cpu/codebook_quantizer.h"
 #include "formats/encoder.h"
 #include "formats/error_feedback.h"
-#include "formats/orbitquant/quantizer.h"
 #include "formats/orbitquant/storage/bases.h"
 #include "formats/orbitquant/storage/packed_module.h"
+#include "weights/input_kernels.h"
 
 namespace bitfold::orbitquant {
 
@@ -26,10 +27,10 @@ class GptqEncoder {
   void correct_gains(ConstFloats rotated, MatrixView<const uint8_t> indices, std::span<float> norms) const;
 
   Runtime& runtime_;
-  const OrbitKernels& kernels_;
-  std::shared_ptr<const Rotation> rotation_;
+  const InputKernels& kernels_;
+  std::shared_ptr<const Transform> rotation_;
   const Codebook& codebook_;
-  Quantizer quantizer_;
+  CodebookQuantizer quantizer_;
   Matrix hessian_;
   ErrorFeedback feedback_;
 };

@@ -1,11 +1,8 @@
 #include <fmt/core.h>
 
 #include "bitfold/error.h"
-#include "formats/orbitquant/device.h"
 #include "formats/orbitquant/inventory.h"
 #include "formats/orbitquant/orbitquant.h"
-#include "formats/orbitquant/rotated.h"
-#include "formats/orbitquant/storage/adaln.h"
 #include "formats/orbitquant/verify.h"
 
 namespace bitfold::orbitquant {
@@ -33,46 +30,22 @@ class OrbitReader final : public Reader {
   JsonView manifest() const override { return config_.json; }
   bool takes_activation_bits() const override { return true; }
 
-  void decode(const CompressedModule& module, size_t first_row, Floats rows) const override {
-    const StoredModule& stored = modules_.at(module.name);
-    if (stored.layout.storage == Storage::AdaLn) return decode_adaln(stored, config_, first_row, rows);
-    decode_rotated(stored, bases_, first_row, rows);
+  CodedMatrix matrix(const CompressedModule& module, ThreadPool& /*pool*/) const override {
+    return modules_.at(module.name).matrix(config_, bases_);
   }
 
-  LinearPtr exact_linear(const Projection& projection, Runtime& runtime) const override {
-    const StoredModule& stored = modules_.at(projection.module.name);
-    if (stored.layout.storage == Storage::AdaLn) {
-      return adaln_linear(stored, config_, projection.bias, runtime);
+  void add_rounding(const CompressedModule& module, std::optional<size_t> asked,
+                    CodedMatrix& matrix) const override {
+    const size_t bits = asked.value_or(config_.rounds_activations ? config_.activation_bits : kUnroundedBits);
+    if (!is_width(bits) && bits != kUnroundedBits) {
+      throw UsageError(fmt::format("--activation-bits {}", bits), "OrbitQuant has no such width",
+                       "use 2, 3, 4, 6, 8 or 16");
     }
-    return exact_rotated_linear({stored, projection.bias}, activations(runtime), bases_, runtime);
-  }
-
-  LinearPtr tuned_linear(std::span<const Projection> projections, Runtime& runtime) const override {
-    std::vector<LinearPtr> linears;
-    std::vector<RotatedProjection> sharing;
-    const auto fuse = [&] {
-      if (!sharing.empty()) {
-        linears.push_back(integer_rotated_linear(sharing, activations(runtime), bases_, runtime));
-      }
-      sharing.clear();
-    };
-    for (const Projection& projection : projections) {
-      const StoredModule& stored = modules_.at(projection.module.name);
-      if (stored.layout.storage == Storage::Rotated && stored.layout.in_features <= kMaxIntegerWidth) {
-        sharing.push_back({stored, projection.bias});
-      } else {
-        fuse();
-        linears.push_back(exact_linear(projection, runtime));
-      }
+    if (modules_.at(module.name).layout.storage == Storage::AdaLn) {
+      matrix.runs_in_bfloat16 = true;
+    } else if (bits != kUnroundedBits) {
+      matrix.input.rounding = RoundDirection{bases_.codebook(matrix.columns(), bits), config_.activation_eps};
     }
-    fuse();
-    return side_by_side(std::move(linears));
-  }
-
-  std::vector<device::Matrix> device_matrices(const Projection& projection, Runtime& runtime) const override {
-    const StoredModule& stored = modules_.at(projection.module.name);
-    if (stored.layout.storage == Storage::AdaLn) return Reader::device_matrices(projection, runtime);
-    return {device_matrix({stored, projection.bias}, activations(runtime), bases_)};
   }
 
   double largest_relative_error(const CompressedModule& module) const override {
@@ -85,16 +58,6 @@ class OrbitReader final : public Reader {
   }
 
  private:
-  Activations activations(const Runtime& runtime) const {
-    const size_t bits = runtime.activation_bits.value_or(config_.rounds_activations ? config_.activation_bits
-                                                                                    : kUnroundedBits);
-    if (!is_width(bits) && bits != kUnroundedBits) {
-      throw UsageError(fmt::format("--activation-bits {}", bits), "OrbitQuant has no such width",
-                       "use 2, 3, 4, 6, 8 or 16");
-    }
-    return {bits, config_.activation_eps};
-  }
-
   Config config_;
   Bases bases_;
   Description description_;

@@ -1,10 +1,8 @@
 target_sources(bitfold PRIVATE
   contents.cpp
-  device.cpp
   encoder.cpp
   gptq.cpp
   layout.cpp
-  linear.cpp
   map.cpp
   module_writer.cpp
   optimizers.cpp

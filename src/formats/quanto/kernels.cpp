@@ -2,8 +2,7 @@
 // those roundings, or multiplying by a reciprocal, changes codes.
 #include "formats/quanto/kernels.h"
 
-#include "base/float8.h"
-#include "simd/vec.h"
+#include "weights/vector_codes.h"
 
 namespace bitfold::BITFOLD_ISA {
 namespace {
@@ -15,55 +14,12 @@ auto with_model_type(DType dtype, const Body& body) {
   return body(float{});
 }
 
-F32 with_sign_of(F32 source, F32 sizes) { return as<F32>(as<U32>(sizes) | (as<U32>(source) & 0x80000000)); }
-
-// Each kind of code gives the nearest one to a quotient, as stored bits and as a value.
-
 struct AffineCodes {
   float largest;
 
   I32 bits(F32 quotients) const { return round_to_int(clamp(quotients, 0, largest)); }
   F32 values(F32 quotients) const { return to_float(bits(quotients)); }
 };
-
-struct Int8Codes {
-  static constexpr float kLargest = 127;
-
-  static I32 bits(F32 quotients) { return round_to_int(clamp(quotients, -128, kLargest)); }
-  static F32 values(F32 quotients) { return to_float(bits(quotients)); }
-};
-
-/// `Float8::code` and `Float8::nearest` for vectors, with saturation.
-template <DType kDType>
-struct Float8Codes {
-  static constexpr Float8 kType = Float8::of(kDType);
-  static constexpr float kLargest = kType.largest;
-  static constexpr int kDroppedBits = 23 - kType.mantissa_bits;
-
-  static F32 rounder(F32 sizes) {
-    return as<F32>((as<I32>(max(sizes, splat(kType.smallest_normal))) & 0x7F800000) + (kDroppedBits << 23));
-  }
-  /// As signed bytes.
-  static I32 bits(F32 quotients) {
-    const F32 sizes = min(abs(quotients), splat(kLargest));
-    const I32 binades = (as<I32>(rounder(sizes)) - as<I32>(rounder(F32{}))) >> kDroppedBits;
-    const I32 magnitudes = binades + (as<I32>(sizes + rounder(sizes)) - as<I32>(rounder(sizes)));
-    const I32 codes = as<I32>(quotients) < 0 ? magnitudes - 128 : magnitudes;
-    return kType.has_negative_zero ? codes : codes & (magnitudes != 0);
-  }
-  static F32 values(F32 quotients) {
-    const F32 sizes = min(abs(quotients), splat(kLargest));
-    return with_sign_of(quotients, sizes + rounder(sizes) - rounder(sizes));
-  }
-};
-
-template <class Body>
-auto with_code_type(DType dtype, const Body& body) {
-  if (dtype == DType::I8) return body(Int8Codes{});
-  if (dtype == DType::F8_E4M3) return body(Float8Codes<DType::F8_E4M3>{});
-  if (dtype == DType::F8_E4M3FNUZ) return body(Float8Codes<DType::F8_E4M3FNUZ>{});
-  return body(Float8Codes<DType::F8_E5M2>{});
-}
 
 /// Compared as integers, magnitudes keep their order, and infinity and NaN come out on top.
 I32 raise_peaks(I32 peaks, F32 values) { return max(as<I32>(abs(values)), peaks); }
@@ -180,25 +136,9 @@ F32 shrink(F32 errors, float beta) {
   code_dtype == DType::U8 ? round(AffineCodes{largest_code}) : with_code_type(code_dtype, round);
 }
 
-[[gnu::flatten]] void round_activations(std::span<const float> x, float scale, DType code_dtype, float* y) {
-  with_code_type(code_dtype, [&]<class Codes>(Codes) {
-    for_each_vector(x.size(), [&](size_t i, auto lanes) {
-      const F32 values = load(&x[i], lanes);
-      // Saturation would hide a NaN.
-      store(y + i, abs(values) <= kInfinity ? Codes::values(values / scale) * scale : values, lanes);
-    });
-  });
-}
-
-[[gnu::flatten]] void quantize_activations(std::span<const float> x, float scale, int16_t* codes) {
-  for_each_vector(x.size(), [&](size_t i, auto lanes) {
-    store(codes + i, Int8Codes::bits(load(&x[i], lanes) / scale), lanes);
-  });
-}
-
 }  // namespace
 
-const QuantoKernels quanto_kernels = {quantize_row,  span_group,   quantize_group,    propose_shifts,
-                                      rounding_loss, round_column, round_activations, quantize_activations};
+const QuantoKernels quanto_kernels = {quantize_row,   span_group,    quantize_group,
+                                      propose_shifts, rounding_loss, round_column};
 
 }  // namespace bitfold::BITFOLD_ISA

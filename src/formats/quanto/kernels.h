@@ -35,11 +35,6 @@ struct QuantoKernels {
   /// Each value has its own scale and shift, and is replaced by its error. Affine codes are U8.
   void (*round_column)(std::span<float> values, const float* scales, const float* shifts, DType code_dtype,
                        float largest_code, uint8_t* codes);
-
-  /// y = scale * code(x / scale), in float32. `y` may be `x`.
-  void (*round_activations)(std::span<const float> x, float scale, DType code_dtype, float* y);
-  /// The same codes, for qint8.
-  void (*quantize_activations)(std::span<const float> x, float scale, int16_t* codes);
 };
 
 BITFOLD_DECLARE_KERNEL_TABLE(QuantoKernels, quanto_kernels)

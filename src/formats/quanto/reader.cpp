@@ -8,8 +8,6 @@
 #include "base/json/json.h"
 #include "bitfold/error.h"
 #include "containers/modules.h"
-#include "formats/quanto/device.h"
-#include "formats/quanto/linear.h"
 #include "formats/quanto/quanto.h"
 #include "formats/quanto/shapes.h"
 
@@ -86,40 +84,20 @@ double QuantoReader::largest_relative_error(const CompressedModule& module) cons
   return bits == 8 ? 0.3 : bits == 4 ? 0.7 : Reader::largest_relative_error(module);
 }
 
-void QuantoReader::decode(const CompressedModule& module, size_t first_row, Floats rows) const {
+CodedMatrix QuantoReader::matrix(const CompressedModule& module, ThreadPool& /*pool*/) const {
   const StoredModule& stored = modules_.at(module.name);
   if (!checkpoint_.is_being_verified()) stored.require_shape();  // an unrecorded shape is no damage
-  for (size_t row = 0; row < rows.rows; ++row) stored.decode(first_row + row, rows.row(row));
+  return stored.matrix();
 }
 
-const StoredModule& QuantoReader::runnable(const CompressedModule& module) const {
+void QuantoReader::add_rounding(const CompressedModule& module, std::optional<size_t> /*bits*/,
+                                CodedMatrix& matrix) const {
   if (contents_.lacks_activation_type) {
     throw Error(checkpoint_.path().string(),
                 "its activations are quantized, and the map that gives their type is missing",
                 fmt::format("restore {}, or run a `bitfold export`", kMapFiles[1]));
   }
-  const StoredModule& stored = modules_.at(module.name);
-  stored.require_shape();
-  return stored;
-}
-
-LinearPtr QuantoReader::exact_linear(const Projection& projection, Runtime& runtime) const {
-  const Operand operand{runnable(projection.module), projection.bias};
-  return with_activations({&operand, 1}, Reader::exact_linear(projection, runtime), runtime);
-}
-
-LinearPtr QuantoReader::tuned_linear(std::span<const Projection> projections, Runtime& runtime) const {
-  std::vector<Operand> operands;
-  operands.reserve(projections.size());
-  for (const auto& [module, bias] : projections) operands.push_back({runnable(module), bias});
-  return quanto::tuned_linear(operands, runtime);
-}
-
-std::vector<device::Matrix> QuantoReader::device_matrices(const Projection& projection,
-                                                          Runtime& runtime) const {
-  const StoredModule& stored = runnable(projection.module);
-  if (stored.layout().scales_last_axis()) return Reader::device_matrices(projection, runtime);
-  return {device_matrix({stored, projection.bias})};
+  modules_.at(module.name).add_rounding(matrix);
 }
 
 Description describe_map(const Map& map) {

@@ -13,14 +13,10 @@ class QuantoReader final : public Reader {
 
   const Description& description() const override { return description_; }
   JsonView manifest() const override;
-  void decode(const CompressedModule& module, size_t first_row, Floats rows) const override;
+  CodedMatrix matrix(const CompressedModule& module, ThreadPool& pool) const override;
+  void add_rounding(const CompressedModule& module, std::optional<size_t> bits,
+                    CodedMatrix& matrix) const override;
   double largest_relative_error(const CompressedModule& module) const override;
-  LinearPtr exact_linear(const Projection& projection, Runtime& runtime) const override;
-  LinearPtr tuned_linear(std::span<const Projection> projections, Runtime& runtime) const override;
-  std::vector<device::Matrix> device_matrices(const Projection& projection, Runtime& runtime) const override;
-
-  /// Throws unless the checkpoint says all that running this module needs.
-  const StoredModule& runnable(const CompressedModule& module) const;
 
  private:
   const Checkpoint& checkpoint_;

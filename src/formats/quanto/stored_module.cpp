@@ -122,7 +122,7 @@ void StoredModule::read_codes(size_t row, std::span<uint8_t> codes) const {
     if (!type.is_float8() || all_finite(type.dtype, codes)) return;
     // Upstream stores 0 / 0 for the zeros of a row whose scale is zero.
     float scale = 0;
-    read_scales(row, {&scale, 1});
+    read_group_values(scales_, row, {&scale, 1});
     if (scale != 0) codes_.fail_not_finite(row);
     std::ranges::fill(codes, 0);
     return;
@@ -155,62 +155,47 @@ void StoredModule::read_group_values(const Tensor& stored, size_t first_row, std
   }
 }
 
-void StoredModule::read_scales(size_t first_row, std::span<float> scales) const {
-  read_group_values(scales_, first_row, scales);
-}
-
-void StoredModule::read_shifts(size_t first_row, std::span<float> shifts) const {
-  if (shifts_ == nullptr) return std::fill(shifts.begin(), shifts.end(), 0.0F);
-  read_group_values(*shifts_, first_row, shifts);
+void StoredModule::read_factors(size_t row, std::span<float> scales, std::span<float> shifts) const {
+  read_group_values(scales_, row, scales);
+  read_group_values(*shifts_, row, shifts);
   if (is_dense_float(shifts_->dtype)) return;
-  std::vector<float> scales(shifts.size());
-  read_scales(first_row, scales);
   for (size_t i = 0; i < shifts.size(); ++i) shifts[i] *= scales[i];
 }
 
-std::vector<float> StoredModule::scales() const {
-  std::vector<float> scales(layout_.rows * groups_per_row());
-  read_scales(0, scales);
-  return scales;
-}
+CodedMatrix StoredModule::matrix() const {
+  const QType& type = layout_.type;
+  // Upstream multiplies in the model's type. Blocks of bytes are faster, and lose far less than the weights
+  // do.
+  CodedMatrix matrix{.name = name_, .rows = layout_.rows, .input = {layout_.columns, nullptr, Unrounded{8}}};
+  if (type.is_affine()) {
+    const DType factor_type = shifts_->dtype == scales_.dtype ? scales_.dtype : DType::F32;
+    matrix.terms = {{layout_.columns, AffineTerm{type.bits, group_columns_, factor_type,
+                                                 std::bind_front(&StoredModule::read_codes, this),
+                                                 std::bind_front(&StoredModule::read_factors, this)}}};
+    return matrix;
+  }
 
-void StoredModule::decode(size_t row, std::span<float> weights) const {
-  std::vector<uint8_t> codes(layout_.columns);
-  std::vector<float> scales(groups_per_row());
-  std::vector<float> shifts(groups_per_row());
-  read_codes(row, codes);
-  read_scales(row, scales);
-  read_shifts(row, shifts);
-
-  const size_t width = group_columns();
-  const auto decode_with = [&](auto value_of) {
-    for (size_t group = 0; group < scales.size(); ++group) {
-      const float scale = scales[group];
-      const float shift = shifts[group];
-#pragma omp simd
-      for (size_t i = group * width; i < (group + 1) * width; ++i) {
-        weights[i] = scale * value_of(codes[i]) - shift;
-      }
-    }
+  matrix.scales.resize(layout_.rows);
+  read_group_values(scales_, 0, matrix.scales);
+  const auto read_floats = [this](size_t row, std::span<std::byte> elements) {
+    read_codes(row, {reinterpret_cast<uint8_t*>(elements.data()), elements.size()});
   };
-  if (layout_.type.is_float8()) {
-    decode_with([values = float8_values(layout_.type.dtype)](uint8_t code) { return values[code]; });
-  } else {
-    decode_with([](uint8_t code) { return static_cast<float>(static_cast<int8_t>(code)); });
-  }
+  const auto read_integers = [this](size_t row, std::span<uint8_t> codes) {
+    read_codes(row, codes);
+    flip_top_bits(codes);
+  };
+  matrix.terms = {type.is_float8() ? Term{layout_.columns, FloatTerm{type.dtype, read_floats}}
+                                   : Term{layout_.columns, TableTerm{int8_codebook(), read_integers}}};
+  return matrix;
 }
 
-std::optional<ActivationScales> StoredModule::activation_scales() const {
-  if (setting_.activations == nullptr) return std::nullopt;
-  return ActivationScales{setting_.activations,
-                          read_activation_scale(checkpoint_.at(name_ + kInputScaleSuffix)),
-                          read_activation_scale(checkpoint_.at(name_ + kOutputScaleSuffix))};
-}
-
-void StoredModule::release() const {
-  for (const Tensor* tensor : {&codes_, &scales_, shifts_}) {
-    if (tensor != nullptr) tensor->release();
-  }
+void StoredModule::add_rounding(CodedMatrix& matrix) const {
+  if (setting_.activations == nullptr) return;
+  const auto rounding = [&](const char* suffix) {
+    return RoundByScale{setting_.activations->dtype, read_activation_scale(checkpoint_.at(name_ + suffix))};
+  };
+  matrix.input.rounding = rounding(kInputScaleSuffix);
+  matrix.output_rounding = rounding(kOutputScaleSuffix);
 }
 
 std::vector<TensorSpec> activation_tensors(const Checkpoint& checkpoint, const std::string& module) {

@@ -6,20 +6,13 @@
 #include "formats/description.h"
 #include "formats/quanto/contents.h"
 #include "formats/quanto/layout.h"
+#include "weights/coded_matrix.h"
 
 namespace bitfold::quanto {
 
-/// A module rounds x to `scale * code(x / scale)` on its way in and on its way out.
-struct ActivationScales {
-  const QType* type;
-  float input;
-  float output;
-};
-
 /// One quantized module of a checkpoint, whichever release wrote it. A weight is `scale * code - shift`.
 ///
-/// Making one checks names, types and shapes. Reading throws at a value that is not finite, and may be done
-/// from several threads at once.
+/// Making one checks names, types and shapes.
 class StoredModule {
  public:
   /// `entry` has a weight type.
@@ -33,32 +26,15 @@ class StoredModule {
   bool knows_shape() const { return knows_shape_; }
   void require_shape() const;
 
-  /// How many neighbours in a row share a scale and a shift.
-  size_t group_columns() const { return group_columns_; }
-  size_t groups_per_row() const { return layout_.columns / group_columns_; }
-
-  /// A byte for each column: the bits of an int8 or of a float8, or an unsigned code of 4 or 2 bits.
-  void read_codes(size_t row, std::span<uint8_t> codes) const;
-  /// Both fill whole rows of `groups_per_row()`, from `first_row` on. At 8 bits the shifts are zero.
-  void read_scales(size_t first_row, std::span<float> scales) const;
-  void read_shifts(size_t first_row, std::span<float> shifts) const;
-  /// A type that holds every scale and shift exactly.
-  DType factor_type() const {
-    return shifts_ != nullptr && shifts_->dtype == scales_.dtype ? scales_.dtype : DType::F32;
-  }
-  /// One for each group of each row.
-  std::vector<float> scales() const;
-
-  /// The definition of one row's weights.
-  void decode(size_t row, std::span<float> weights) const;
-
-  /// Nothing if activations stay in float.
-  std::optional<ActivationScales> activation_scales() const;
-
-  /// Call once the codes have been copied.
-  void release() const;
+  /// It borrows this module.
+  CodedMatrix matrix() const;
+  void add_rounding(CodedMatrix& matrix) const;
 
  private:
+  size_t groups_per_row() const { return layout_.columns / group_columns_; }
+  /// A byte for each column: the bits of an int8 or of a float8, or an unsigned code of 4 or 2 bits.
+  void read_codes(size_t row, std::span<uint8_t> codes) const;
+  void read_factors(size_t row, std::span<float> scales, std::span<float> shifts) const;
   /// Sets `knows_shape_`.
   Shape find_shape(const Contents& contents);
   void open_shifts();
@@ -73,6 +49,7 @@ class StoredModule {
   const Tensor* shifts_ = nullptr;
   bool knows_shape_ = true;
   Layout layout_;
+  /// How many neighbours in a row share a scale and a shift.
   size_t group_columns_;
 };
 

@@ -1,19 +1,11 @@
 target_sources(bitfold PRIVATE
-  activations.cpp
-  codes.cpp
-  contents.cpp
-  device.cpp
   encoder.cpp
   manifest.cpp
-  model_config.cpp
   module_converter.cpp
   prune.cpp
   reader.cpp
   settings.cpp
-  slide.cpp
+  slid_rows.cpp
   slidesparse.cpp
   sparsegpt.cpp
-  stored_matrix.cpp
-  ternary.cpp
-  tuned_linear.cpp
   verify.cpp)

@@ -6,11 +6,12 @@
 
 #include "base/stopwatch.h"
 #include "containers/loaded_names.h"
+#include "formats/bitnet/bitnet.h"
+#include "formats/compressed_tensors/compressed_tensors.h"
 #include "formats/loader_notes.h"
 #include "formats/module_names.h"
-#include "formats/slidesparse/contents.h"
-#include "formats/slidesparse/model_config.h"
 #include "formats/slidesparse/module_converter.h"
+#include "formats/slidesparse/reader.h"
 #include "formats/slidesparse/slidesparse.h"
 
 namespace bitfold::slidesparse {
@@ -48,8 +49,8 @@ class SlideSparseEncoder final : public Encoder {
  public:
   SlideSparseEncoder(const Checkpoint& source, const Recipe& recipe)
       : source_(source),
-        quantized_(read_contents(source)),
-        settings_(choose_settings(source, quantized_, recipe)),
+        quantized_(open_source(source)),
+        settings_(choose_settings(source, quantized_ ? &quantized_->first_rows() : nullptr, recipe)),
         seed_(recipe.seed) {
     plan_.description = {.method = std::string(kMethod), .notes = notes(recipe)};
     plan_.sharding = Sharding::LikeSource;
@@ -81,18 +82,18 @@ class SlideSparseEncoder final : public Encoder {
   }
 
   void finish(const fs::path& folder) override {
-    const OutputWeights weights{
+    const compressed_tensors::OutputWeights weights{
         .dtype = *settings_.dtype,
         .one_scale = plan_.description.modules.front().tensors.back().elements() == 1,
         .ignored = dense_linears(),
         .has_dense_experts = has_fused_experts(source_) && std::ranges::none_of(converted_, names_expert)};
-    update_model_config(folder, source_, weights);
+    compressed_tensors::write_config(folder, source_, weights);
     write_manifests(folder, settings_, source_, layers_, stopwatch_.seconds());
   }
 
  private:
-  const StoredMatrix* quantized(const std::string& module) const {
-    return quantized_ ? quantized_->find(module) : nullptr;
+  const ScaledRows* quantized(const std::string& module) const {
+    return quantized_ ? quantized_->find_rows(module) : nullptr;
   }
 
   /// compressed-tensors expects codes for every other Linear of the class that loads the model.
@@ -122,7 +123,7 @@ class SlideSparseEncoder final : public Encoder {
     }
     if (!quantized_) {
       weight.expect_dense_float();
-    } else if (const DType dtype = quantized_->matrices.front().weight().dtype;
+    } else if (const DType dtype = quantized_->first_rows().weight().dtype;
                quantized(module.name) == nullptr || weight.dtype != dtype) {
       weight.fail(fmt::format("is not one of the source's {} modules", dtype_name(dtype)),
                   "leave it out, or convert the dense model");
@@ -132,7 +133,7 @@ class SlideSparseEncoder final : public Encoder {
   void add(const Module& module, std::optional<DType> model_dtype) {
     require_convertible(module);
     converted_.insert(module.name);
-    const StoredMatrix* matrix = quantized(module.name);
+    const ScaledRows* matrix = quantized(module.name);
     const Layer& layer =
         layers_.emplace_back(Layer{module.name, matrix != nullptr ? matrix->rows() : module.out_features(),
                                    module.in_features(), module.weight});
@@ -148,11 +149,12 @@ class SlideSparseEncoder final : public Encoder {
 
   /// The output's config could not say that the others are still packed, or still to be rounded.
   void require_all_bitnet_modules() const {
-    if (!quantized_) return;
-    for (const StoredMatrix& matrix : quantized_->matrices) {
-      if (matrix.is_bitnet() && !converted_.contains(matrix.name())) {
-        matrix.weight().fail("is ternary like the rest, and cannot be left as it is", "convert every module");
-      }
+    if (!quantized_ || quantized_->description().method != bitnet::kMethod) return;
+    for (const CompressedModule& module : quantized_->description().modules) {
+      if (converted_.contains(module.name)) continue;
+      quantized(module.name)
+          ->weight()
+          .fail("is ternary like the rest, and cannot be left as it is", "convert every module");
     }
   }
 
@@ -173,8 +175,8 @@ class SlideSparseEncoder final : public Encoder {
 
   std::vector<std::string> notes(const Recipe& recipe) const {
     std::vector<std::string> notes = Manifest{.settings = settings_}.notes();
-    const bool bitnet = is_bitnet_model(source_);
-    if (settings_.ternary && !bitnet) {
+    const bool is_bitnet = bitnet::is_ternary_model(source_);
+    if (settings_.ternary && !is_bitnet) {
       notes.emplace_back("Ternary weights ruin a model that was not trained for them.");
     }
     const bool prunes_blindly = settings_.mode == "random" || (settings_.mode == "magnitude" &&
@@ -183,7 +185,7 @@ class SlideSparseEncoder final : public Encoder {
       notes.emplace_back(
           "Pruning at random, or to 2:4 by magnitude, ruins most models. Use --mode sparsegpt.");
     }
-    if (bitnet && quantized_ && !is_dense_float(quantized_->matrices.front().weight().dtype) &&
+    if (is_bitnet && quantized_ && !is_dense_float(quantized_->first_rows().weight().dtype) &&
         settings_.prunes() && settings_.mode == "magnitude") {
       notes.emplace_back(
           "The source's weights all have one magnitude, so ties alone decide which go. Convert the master "
@@ -200,7 +202,7 @@ class SlideSparseEncoder final : public Encoder {
 
   const Stopwatch stopwatch_{};
   const Checkpoint& source_;
-  const std::optional<Contents> quantized_;
+  const std::unique_ptr<const ScaledRowsReader> quantized_;
   const Settings settings_;
   const uint64_t seed_;
   Plan plan_;

@@ -8,7 +8,7 @@
 #include "base/json/json.h"
 #include "containers/modules.h"
 #include "formats/provenance.h"
-#include "formats/slidesparse/codes.h"
+#include "weights/codes.h"
 
 namespace bitfold::slidesparse {
 namespace {
@@ -21,12 +21,12 @@ bool is_pattern(const JsonView& json) {
   return json.is_object() && json.has("Z") && json.has("L") && json.has("window_size");
 }
 
-Pattern parse_pattern(const JsonView& json) {
+Sparsity parse_pattern(const JsonView& json) {
   if (json.at("Z").count() != kZeros) {
     json.at("Z").fail("is not 2, the only value that can be slid", kRestore);
   }
   const JsonView length = json.at("L");
-  if (!Pattern::allows(length.count())) {
+  if (!Sparsity::allows(length.count())) {
     length.fail(fmt::format("is not an even number from 2 to {}", kMaxGroupSize), kRestore);
   }
   return {length.count()};
@@ -71,7 +71,7 @@ void parse_layer(const JsonView& json, Manifest& manifest) {
 
 double ratio(size_t part, size_t whole) { return static_cast<double>(part) / static_cast<double>(whole); }
 
-Json pattern_json(Pattern pattern) {
+Json pattern_json(Sparsity pattern) {
   return {{"Z", kZeros},
           {"L", pattern.group_size},
           {"N", pattern.group_size / 2},
@@ -115,7 +115,7 @@ Json dense_stages(const Settings& settings, const Layer& layer) {
   return stages;
 }
 
-Json slide_stage(Pattern pattern, const Layer& layer) {
+Json slide_stage(Sparsity pattern, const Layer& layer) {
   const size_t slid = pattern.slid_columns(layer.columns);
   return {{"name", "slide"},
           {"shape", {layer.rows, slid}},

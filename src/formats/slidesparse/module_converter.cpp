@@ -9,10 +9,10 @@
 #include <fmt/core.h>
 
 #include "base/round_to_dtype.h"
+#include "formats/bitnet/ternary.h"
 #include "formats/slidesparse/prune.h"
-#include "formats/slidesparse/slide.h"
 #include "formats/slidesparse/sparsegpt.h"
-#include "formats/slidesparse/ternary.h"
+#include "weights/sliding.h"
 
 namespace bitfold::slidesparse {
 namespace {
@@ -32,9 +32,10 @@ class ModuleConverter {
         seed_(conversion.seed),
         context_(context) {
     if (codes_ == nullptr && settings_.ternary) {
-      const bool is_master = conversion.quantized != nullptr && conversion.quantized->is_master();
-      ternary_factor_ = is_master ? ternary_factor(weight_, context.runtime.pool)
-                                  : ternary_factor_unless_rounded(weight_, context.runtime.pool);
+      const bool is_master =
+          conversion.quantized != nullptr && conversion.quantized->dtype() != weight_.dtype;
+      ternary_factor_ = is_master ? bitnet::ternary_factor(weight_, context.runtime.pool)
+                                  : bitnet::ternary_factor_unless_rounded(weight_, context.runtime.pool);
     } else if (codes_ == nullptr && is_scaled(dtype_)) {
       row_scales_.resize(rows_);
     }
@@ -107,7 +108,7 @@ class ModuleConverter {
 
   void scale_row(size_t row, std::span<float> values) {
     if (codes_ != nullptr) return;
-    if (settings_.ternary) return ternarize(values, ternary_factor_);
+    if (settings_.ternary) return bitnet::ternarize(values, ternary_factor_);
     const float peak = magnitude_range(DType::F32, std::as_bytes(values)).largest;
     if (!std::isfinite(peak)) weight_.fail_not_finite(row);
     if (row_scales_.empty()) return;
@@ -160,7 +161,7 @@ class ModuleConverter {
   }
 
   void write_scales() const {
-    const std::string name = module_.name + kScaleSuffix;
+    const std::string name = module_.name + ScaledRows::kScaleSuffix;
     if (codes_ != nullptr) {
       const std::vector<float> scales = codes_->scales();
       context_.writer.write_floats(name, 0, std::span(scales).first(codes_->stored_scales()->elements()));
@@ -172,12 +173,12 @@ class ModuleConverter {
   }
 
   const Settings& settings_;
-  const Pattern pattern_;
+  const Sparsity pattern_;
   const DType dtype_;
   const Module& module_;
   const Tensor& weight_;
   /// Null unless the source already has codes and scales.
-  const StoredMatrix* codes_;
+  const ScaledRows* codes_;
   const size_t rows_;
   const size_t columns_;
   const uint64_t seed_;
@@ -199,7 +200,7 @@ std::vector<TensorSpec> output_tensors(const Settings& settings, const Layer& la
     tensors.push_back({layer.module + kLanesSuffix, DType::U8, {layer.rows, columns / kWindowSize}});
   }
   if (is_scaled(*settings.dtype)) {
-    tensors.push_back({layer.module + kScaleSuffix, settings.scale_dtype,
+    tensors.push_back({layer.module + ScaledRows::kScaleSuffix, settings.scale_dtype,
                        settings.ternary ? Shape{1} : Shape{layer.rows, 1}});
   }
   return tensors;

@@ -5,7 +5,7 @@
 
 #include "formats/encoder.h"
 #include "formats/slidesparse/manifest.h"
-#include "formats/slidesparse/stored_matrix.h"
+#include "formats/slidesparse/slid_rows.h"
 
 namespace bitfold::slidesparse {
 
@@ -17,7 +17,7 @@ struct Conversion {
   const Settings& settings;
   const Module& module;
   /// Null for a plain dense source.
-  const StoredMatrix* quantized;
+  const ScaledRows* quantized;
   /// For `--mode random`.
   uint64_t seed;
 };

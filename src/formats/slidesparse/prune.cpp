@@ -67,13 +67,13 @@ std::array<size_t, 2> two_smallest(std::span<const float> keys) {
   return {first & UINT32_MAX, second & UINT32_MAX};
 }
 
-void prune_row(Pattern pattern, std::span<float> values, std::span<const float> keys) {
+void prune_row(Sparsity pattern, std::span<float> values, std::span<const float> keys) {
   for (size_t first = 0; first < values.size(); first += pattern.group_size) {
     for (const size_t pick : two_smallest(keys.subspan(first, pattern.group_size))) values[first + pick] = 0;
   }
 }
 
-void prune_ternary_row(Pattern pattern, std::span<float> values, std::span<const float> keys) {
+void prune_ternary_row(Sparsity pattern, std::span<float> values, std::span<const float> keys) {
   for (size_t first = 0; first < values.size(); first += pattern.group_size) {
     const std::span<float> group = values.subspan(first, pattern.group_size);
     size_t zeros = 0;

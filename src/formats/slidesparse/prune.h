@@ -3,7 +3,7 @@
 #include <array>
 #include <span>
 
-#include "formats/slidesparse/pattern.h"
+#include "weights/sparsity.h"
 
 namespace bitfold::slidesparse {
 
@@ -14,8 +14,8 @@ std::array<size_t, 2> two_smallest(std::span<const float> keys);
 /// Both take a row that is padded with zeros to whole groups, and a key for each value.
 ///
 /// Sets the two values with the smallest keys in each group to +0.
-void prune_row(Pattern pattern, std::span<float> values, std::span<const float> keys);
+void prune_row(Sparsity pattern, std::span<float> values, std::span<const float> keys);
 /// Removes only as many weights as a group lacks zeros: the ones with the smallest keys.
-void prune_ternary_row(Pattern pattern, std::span<float> values, std::span<const float> keys);
+void prune_ternary_row(Sparsity pattern, std::span<float> values, std::span<const float> keys);
 
 }  // namespace bitfold::slidesparse

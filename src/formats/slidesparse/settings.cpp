@@ -6,18 +6,18 @@
 
 #include "base/strings.h"
 #include "bitfold/error.h"
-#include "formats/slidesparse/contents.h"
-#include "formats/slidesparse/model_config.h"
+#include "formats/bitnet/bitnet.h"
+#include "formats/slidesparse/manifest.h"
 
 namespace bitfold::slidesparse {
 namespace {
 
 /// Upstream's code counts a group's zeros, and its paper the weights that are left: 2:8 is 6:8.
-Pattern parse_preset(const std::string& preset) {
+Sparsity parse_preset(const std::string& preset) {
   const std::vector<std::string_view> parts = split(preset, ':');
   const auto count = static_cast<size_t>(parse_integer(parts.front()).value_or(0));
   const auto group_size = static_cast<size_t>(parse_integer(parts.back()).value_or(0));
-  if (parts.size() != 2 || !Pattern::allows(group_size) || count == 0 ||
+  if (parts.size() != 2 || !Sparsity::allows(group_size) || count == 0 ||
       (count != kZeros && count != group_size - kZeros)) {
     throw UsageError("--method slidesparse:" + preset, "there is no such pattern",
                      fmt::format("use 2:L with an even L up to {}, such as 2:8 (or 6:8)", kMaxGroupSize));
@@ -28,7 +28,7 @@ Pattern parse_preset(const std::string& preset) {
 void apply_options(const Options& options, Settings& settings) {
   options.choice("--Z", {"2"});
   if (const auto group_size = options.integer("--L", kZeros, kMaxGroupSize)) {
-    if (!Pattern::allows(*group_size)) options.fail("--L", "that is odd", "use an even number");
+    if (!Sparsity::allows(*group_size)) options.fail("--L", "that is odd", "use an even number");
     settings.pattern = {static_cast<size_t>(*group_size)};
   }
   settings.mode = options.text("--mode").value_or(settings.mode);
@@ -58,14 +58,14 @@ Settings requested_settings(const Recipe& recipe) {
 }
 
 /// Weights that already have 8 bits are only pruned, and keep their scales.
-void keep_codes(const Checkpoint& source, const StoredMatrix& first, const Options& options,
+void keep_codes(const Checkpoint& source, const ScaledRows& first, const Options& options,
                 Settings& settings) {
   const DType dtype = first.dtype();
   const std::string cause = fmt::format("its weights are already {}", code_type_name(dtype));
   if (options.has("--output-dtype") && settings.dtype != dtype) {
     throw Error(source.path().string(), cause, "leave out --output-dtype, or convert the dense model");
   }
-  if (options.has("--bitnet") && !is_bitnet_model(source)) {
+  if (options.has("--bitnet") && !bitnet::is_ternary_model(source)) {
     throw Error(source.path().string(), cause, "leave out --bitnet, or convert the dense model");
   }
   settings.dtype = dtype;
@@ -73,7 +73,7 @@ void keep_codes(const Checkpoint& source, const StoredMatrix& first, const Optio
 }
 
 void choose_rounding(const Checkpoint& source, const Recipe& recipe, Settings& settings) {
-  const bool ternary = recipe.options.has("--bitnet") || is_bitnet_model(source);
+  const bool ternary = recipe.options.has("--bitnet") || bitnet::is_ternary_model(source);
   if (settings.ternary && !ternary) {
     throw Error(source.path().string(),
                 fmt::format("{} has ternary weights, which would ruin a model that is not BitNet",
@@ -99,10 +99,8 @@ std::string Settings::scheme() const {
   return text;
 }
 
-Settings choose_settings(const Checkpoint& source, const std::optional<Contents>& quantized,
-                         const Recipe& recipe) {
+Settings choose_settings(const Checkpoint& source, const ScaledRows* first, const Recipe& recipe) {
   Settings settings = requested_settings(recipe);
-  const StoredMatrix* first = quantized ? &quantized->matrices.front() : nullptr;
   if (first != nullptr && is_scaled(first->weight().dtype)) {
     keep_codes(source, *first, recipe.options, settings);
   } else {

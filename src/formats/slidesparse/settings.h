@@ -5,15 +5,14 @@
 
 #include "base/dtype.h"
 #include "formats/recipe.h"
-#include "formats/slidesparse/pattern.h"
+#include "formats/scaled_rows.h"
+#include "weights/sparsity.h"
 
 namespace bitfold::slidesparse {
 
-struct Contents;
-
 /// The options of one conversion.
 struct Settings {
-  Pattern pattern;
+  Sparsity pattern;
   std::string mode = "magnitude";
   bool ternary = false;
   /// Of the output's codes. A manifest may not say.
@@ -29,8 +28,7 @@ struct Settings {
   std::string scheme() const;
 };
 
-/// What `recipe` means for this source, with `dtype` set. `quantized` is nothing for a plain dense source.
-Settings choose_settings(const Checkpoint& source, const std::optional<Contents>& quantized,
-                         const Recipe& recipe);
+/// What `recipe` means for this source, with `dtype` set. `first` is its first quantized module, if any.
+Settings choose_settings(const Checkpoint& source, const ScaledRows* first, const Recipe& recipe);
 
 }  // namespace bitfold::slidesparse

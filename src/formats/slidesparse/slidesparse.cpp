@@ -1,10 +1,8 @@
 #include "formats/slidesparse/slidesparse.h"
 
-#include <algorithm>
-
 #include "formats/module_names.h"
-#include "formats/slidesparse/contents.h"
 #include "formats/slidesparse/module_converter.h"
+#include "formats/slidesparse/reader.h"
 
 namespace bitfold::slidesparse {
 namespace {
@@ -60,10 +58,8 @@ class SlideSparse final : public Format {
   }
 
   bool takes_quantized(const Checkpoint& source) const override {
-    const std::optional<Contents> contents = read_contents(source);
-    return contents && std::ranges::none_of(contents->matrices, [](const StoredMatrix& matrix) {
-             return matrix.slide() || matrix.is_compressed();
-           });
+    const std::unique_ptr<SlideSparseReader> own = slidesparse::open(source);
+    return own ? !own->is_rearranged() : open_source(source) != nullptr;
   }
 };
 

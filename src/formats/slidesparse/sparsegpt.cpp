@@ -5,8 +5,8 @@
 #include <tuple>
 
 #include "backends/cpu/linear_algebra.h"
-#include "formats/slidesparse/codes.h"
-#include "formats/slidesparse/ternary.h"
+#include "formats/bitnet/ternary.h"
+#include "weights/codes.h"
 
 namespace bitfold::slidesparse {
 namespace {
@@ -122,7 +122,7 @@ void SparseGpt::prune_block(size_t first_column, Floats block, Floats errors) co
 }
 
 void SparseGpt::round(std::span<float> values) const {
-  settings_.ternary ? ternarize(values, 1) : round_to_codes(*settings_.dtype, values);
+  settings_.ternary ? bitnet::ternarize(values, 1) : round_to_codes(*settings_.dtype, values);
 }
 
 }  // namespace bitfold::slidesparse

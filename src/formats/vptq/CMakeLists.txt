@@ -1,10 +1,8 @@
 target_sources(bitfold PRIVATE
   codebooks.cpp
   config.cpp
-  device.cpp
   encoder.cpp
   layout.cpp
-  linear.cpp
   nearest.cpp
   quantizer.cpp
   reader.cpp
@@ -14,4 +12,4 @@ target_sources(bitfold PRIVATE
   training.cpp
   verify.cpp
   vptq.cpp)
-bitfold_kernel_sources(kernels.cpp search_kernels.cpp)
+bitfold_kernel_sources(search_kernels.cpp)

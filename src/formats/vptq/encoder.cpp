@@ -7,10 +7,10 @@
 #include "base/json/json.h"
 #include "base/strings.h"
 #include "bitfold/error.h"
-#include "formats/vptq/bit_stream.h"
 #include "formats/vptq/quantizer.h"
 #include "formats/vptq/request.h"
 #include "formats/vptq/vptq.h"
+#include "weights/bit_fields.h"
 
 namespace bitfold::vptq {
 namespace {

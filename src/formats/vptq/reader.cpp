@@ -2,8 +2,6 @@
 #include <map>
 
 #include "formats/vptq/config.h"
-#include "formats/vptq/device.h"
-#include "formats/vptq/linear.h"
 #include "formats/vptq/verify.h"
 #include "formats/vptq/vptq.h"
 
@@ -51,19 +49,8 @@ class VptqReader final : public Reader {
   const Description& description() const override { return description_; }
   JsonView manifest() const override { return *checkpoint_.config(); }
 
-  void decode(const CompressedModule& module, size_t first_row, Floats rows) const override {
-    modules_.at(module.name).decode(first_row, rows);
-  }
-
-  /// Each projection orders and scales the input in its own way, so they have nothing to share.
-  LinearPtr tuned_linear(std::span<const Projection> projections, Runtime& runtime) const override {
-    std::vector<LinearPtr> parts;
-    for (const auto& [module, bias] : projections) {
-      const StoredModule& stored = modules_.at(module.name);
-      parts.push_back(packed_linear(stored, bias, runtime));
-      stored.release();
-    }
-    return side_by_side(std::move(parts));
+  CodedMatrix matrix(const CompressedModule& module, ThreadPool& /*pool*/) const override {
+    return modules_.at(module.name).matrix();
   }
 
   void verify_manifests(const Checkpoint& checkpoint) const override { verify_config(checkpoint); }
@@ -71,11 +58,6 @@ class VptqReader final : public Reader {
     verify_indices(modules_.at(module.name), checkpoint);
   }
   bool holds_integers(const TensorSpec& tensor) const override { return names_integers(tensor.name); }
-
-  std::vector<device::Matrix> device_matrices(const Projection& projection,
-                                              Runtime& /*runtime*/) const override {
-    return vptq::device_matrices(modules_.at(projection.module.name), projection.bias);
-  }
 
  private:
   const Checkpoint& checkpoint_;

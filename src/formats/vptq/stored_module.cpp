@@ -7,7 +7,7 @@
 
 #include <fmt/core.h>
 
-#include "formats/vptq/bit_stream.h"
+#include "weights/bit_fields.h"
 
 namespace bitfold::vptq {
 namespace {
@@ -87,20 +87,8 @@ std::vector<uint32_t> StoredModule::column_order() const {
 }
 
 std::vector<float> StoredModule::norm_values(const char* suffix) const {
-  if (layout_.norm == Norm::None) return {};
   std::vector<float> values(tensor(suffix).elements());
   read_finite(tensor(suffix), 0, values);
-  return values;
-}
-
-std::vector<float> StoredModule::codebook(const Band& band) const {
-  std::vector<float> values(band.codec.codebook_values());
-  const size_t main_values = band.codec.centroids * band.codec.vector_len;
-  read_finite(tensor(band.is_outliers ? kOutlierCentroidsSuffix : kCentroidsSuffix), band.group,
-              std::span(values).first(main_values));
-  if (band.codec.residuals > 0) {
-    read_finite(tensor(kResidualsSuffix), band.group, std::span(values).subspan(main_values));
-  }
   return values;
 }
 
@@ -125,43 +113,41 @@ void StoredModule::read_fields(const Band& band, size_t vector_row, std::span<ui
   }
 }
 
-void StoredModule::decode_band(const Band& band, std::span<const uint32_t> columns, size_t first_row,
-                               Floats rows) const {
+VectorTerm StoredModule::term_of(const Band& band) const {
   const Codec& codec = band.codec;
-  const size_t main_bits = codec.main_bits();
-  const std::vector<float> entries = codebook(band);
-  std::vector<uint32_t> fields(band.columns);
-  for (size_t row = first_row; row < first_row + rows.rows; ++row) {
-    const size_t element = row % codec.vector_len;
-    if (row == first_row || element == 0) read_fields(band, row / codec.vector_len, fields);
-    const auto value_of = [&](size_t entry) { return entries[entry * codec.vector_len + element]; };
-    for (size_t i = 0; i < fields.size(); ++i) {
-      float weight = value_of(fields[i] & low_bits(main_bits));
-      if (codec.residuals > 0) weight += value_of(codec.centroids + (fields[i] >> main_bits));
-      rows.row(row - first_row)[columns[i]] = weight;
-    }
-  }
+  const Tensor& centroids = tensor(band.is_outliers ? kOutlierCentroidsSuffix : kCentroidsSuffix);
+  VectorTerm term{.vector_len = codec.vector_len,
+                  .centroid_bits = codec.main_bits(),
+                  .residual_bits = codec.residual_bits(),
+                  .codebook_type = centroids.dtype,
+                  .centroids = std::vector<float>(codec.centroids * codec.vector_len),
+                  .residuals = std::vector<float>(codec.residuals * codec.vector_len),
+                  .read_fields = std::bind_front(&StoredModule::read_fields, this, band)};
+  read_finite(centroids, band.group, term.centroids);
+  if (codec.residuals == 0) return term;
+  read_finite(tensor(kResidualsSuffix), band.group, term.residuals);
+  if (tensor(kResidualsSuffix).dtype != centroids.dtype) term.codebook_type = DType::F32;
+  return term;
 }
 
-void StoredModule::decode(size_t first_row, Floats rows) const {
-  const std::vector<uint32_t> order = column_order();
-  for (const Band& band : layout_.bands()) {
-    decode_band(band, std::span(order).subspan(band.first_column, band.columns), first_row, rows);
+// A weight is its vectors' sum times a scale, plus an offset. Those of a column move to the input.
+CodedMatrix StoredModule::matrix() const {
+  CodedMatrix matrix{.name = name_, .rows = layout_.rows, .input = {layout_.columns}};
+  for (const Band& band : layout_.bands()) matrix.terms.push_back({band.columns, term_of(band)});
+  Transform gather{column_order(), std::vector(layout_.columns, 1.0F)};
+  if (layout_.norm == Norm::Rows) {
+    matrix.scales = norm_values(kScalesSuffix);
+    matrix.row_offsets = norm_values(kOffsetsSuffix);
+    matrix.feature_offsets.assign(layout_.columns, 1);
+  } else if (layout_.norm == Norm::Columns) {
+    const std::vector<float> scales = norm_values(kScalesSuffix);
+    std::ranges::transform(gather.sources, gather.factors.begin(),
+                           [&](uint32_t column) { return scales[column]; });
+    matrix.row_offsets.assign(layout_.rows, 1);
+    matrix.feature_offsets = norm_values(kOffsetsSuffix);
   }
-  if (layout_.norm == Norm::None) return;
-
-  const std::vector<float> scale = scales();
-  const std::vector<float> offset = offsets();
-  for (size_t row = 0; row < rows.rows; ++row) {
-    for (size_t column = 0; column < rows.columns; ++column) {
-      const size_t i = layout_.norm == Norm::Rows ? first_row + row : column;
-      rows.row(row)[column] = rows.row(row)[column] * scale[i] + offset[i];
-    }
-  }
-}
-
-void StoredModule::release() const {
-  for (const TensorSpec& spec : tensors_) checkpoint_.at(spec.name).release();
+  matrix.input.transform = std::make_shared<const Transform>(std::move(gather));
+  return matrix;
 }
 
 }  // namespace bitfold::vptq

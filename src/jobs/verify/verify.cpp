@@ -24,11 +24,12 @@ namespace {
 
 /// Decoding meets every check that running would make. Returns false if all the weights are zeros.
 bool expect_decodable(const Verified& verified, const CompressedModule& module, ThreadPool& pool) {
+  const CodedMatrix matrix = verified.reader->matrix(module, pool);
   std::atomic<bool> has_values = module.weight_count() == 0;
   pool.for_each_run(module.out_features(), kDecodedRowsPerTask, [&](size_t first, size_t count) {
     thread_local Matrix rows;
     rows.reshape(count, module.in_features());
-    verified.reader->decode(module, first, rows);
+    decode_rows(matrix, first, rows);
     if (!std::ranges::all_of(rows.values(), [](float weight) { return std::isfinite(weight); })) {
       throw Error(verified.checkpoint.path().string(),
                   fmt::format("module {} decodes to weights that overflow", module.name),

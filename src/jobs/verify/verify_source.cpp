@@ -32,7 +32,6 @@ class SourceCheck {
     for (const Module& module : classify_modules(source)) originals_.emplace(module.name, module);
     if (!source_reader_) return;
     for (const CompressedModule& module : source_reader_->description().modules) {
-      originals_.insert_or_assign(module.name, Rows(*source_reader_, module));
       for (const TensorSpec& tensor : module.tensors) quantized_in_source_.insert(tensor.name);
     }
   }
@@ -42,14 +41,15 @@ class SourceCheck {
     const std::optional<std::string> name = original_name(module.name);
     if (!name) fail(module.name, "is not in the source");
     if (verified_.is_faulty(module.name)) return;
-    const Rows actual(*verified_.reader, module);
+    const Rows actual(verified_.reader->matrix(module, pool_));
+    const Rows original = original_rows(*name);
     const Tensor* weight = source_.find(*name + ".weight");
     // A format that records no shapes shows a module as rows of one group.
-    const bool regrouped = weight != nullptr && actual.shape != originals_.at(*name).shape &&
+    const bool regrouped = weight != nullptr && actual.shape != original.shape &&
                            weight->elements() == module.weight_count() &&
                            weight->columns() % actual.shape[1] == 0;
     const WeightDistance distance =
-        measure(module.name, actual, regrouped ? Rows(*weight, actual.shape) : originals_.at(*name));
+        measure(module.name, actual, regrouped ? Rows(*weight, actual.shape) : original);
     for (const TensorSpec& tensor : module.tensors) verified_.checkpoint.at(tensor.name).release();
     if (weight != nullptr) weight->release();
 
@@ -87,10 +87,10 @@ class SourceCheck {
   void check_added(const Tensor& tensor) {
     const std::string module = tensor.name.substr(0, tensor.name.rfind('.'));
     if (explained_.contains(tensor.name) || verified_.is_faulty(module) || is_incidental(tensor)) return;
-    if (const CompressedModule* decoded = source_reader_ ? source_reader_->find(module) : nullptr;
+    if (const CompressedModule* decoded = find_quantized(module);
         decoded != nullptr && tensor.name == module + ".weight" && is_dense_float(tensor.dtype)) {
       const Module dense{module, decoded->transposed ? ModuleKind::Conv1D : ModuleKind::Linear, &tensor};
-      return expect_copy(tensor.name, Rows(dense), Rows(*source_reader_, *decoded));
+      return expect_copy(tensor.name, Rows(dense), original_rows(module));
     }
     // A scalar is a setting of the format's, such as the scale of a norm's output.
     if (!tensor.shape.empty() && !has_twin(tensor, source_)) fail(tensor.name, "is not in the source");
@@ -105,8 +105,19 @@ class SourceCheck {
 
  private:
   std::optional<std::string> original_name(const std::string& module) const {
-    return known_spelling(source_names_.find(module).value_or(module),
-                          [&](const std::string& text) { return originals_.contains(text); });
+    return known_spelling(source_names_.find(module).value_or(module), [&](const std::string& text) {
+      return originals_.contains(text) || find_quantized(text) != nullptr;
+    });
+  }
+
+  const CompressedModule* find_quantized(const std::string& module) const {
+    return source_reader_ ? source_reader_->find(module) : nullptr;
+  }
+
+  Rows original_rows(const std::string& module) const {
+    const CompressedModule* quantized = find_quantized(module);
+    return quantized != nullptr ? Rows(source_reader_->matrix(*quantized, pool_))
+                                : Rows(originals_.at(module));
   }
 
   /// A format may store a tensor under the name that transformers gives it in memory.
@@ -179,7 +190,7 @@ class SourceCheck {
   SourceNames source_names_;
   std::unique_ptr<Reader> source_reader_;
   ThreadPool& pool_;
-  std::map<std::string, Rows> originals_;
+  std::map<std::string, Module> originals_;
   std::set<std::string_view> quantized_in_source_;
   std::set<std::string> explained_;
   std::vector<WeightError> errors_;

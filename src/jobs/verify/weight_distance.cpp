@@ -60,9 +60,8 @@ std::optional<size_t> find_lost_row(std::span<const Sums> rows, const Sums& tota
 
 }  // namespace
 
-Rows::Rows(const Reader& reader, const CompressedModule& module)
-    : shape{module.out_features(), module.in_features()},
-      read([&](size_t first, Floats rows) { reader.decode(module, first, rows); }) {}
+Rows::Rows(CodedMatrix matrix)
+    : shape{matrix.rows, matrix.columns()}, read(std::bind_front(decode_rows, std::move(matrix))) {}
 
 Rows::Rows(const Module& module)
     : shape{module.out_features(), module.in_features()}, read([module](size_t first, Floats rows) {

@@ -5,15 +5,13 @@
 #include <optional>
 
 #include "containers/modules.h"
-#include "formats/reader.h"
+#include "weights/decode.h"
 
 namespace bitfold {
 
-constexpr size_t kDecodedRowsPerTask = 64;
-
 /// A matrix that is read a few rows at a time. It borrows what it is made from.
 struct Rows {
-  Rows(const Reader& reader, const CompressedModule& module);
+  explicit Rows(CodedMatrix matrix);
   explicit Rows(const Module& module);
   /// The tensor's elements in order, as a matrix of any shape.
   Rows(Tensor tensor, const Shape& matrix);

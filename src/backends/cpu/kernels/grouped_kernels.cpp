@@ -7,7 +7,8 @@ namespace bitfold::BITFOLD_ISA {
 namespace {
 
 /// With 32 registers, a tile this size keeps both its integer and its float sums in them.
-constexpr size_t kBatchTileTokens = kPairsBytes ? SmallByteDot::kTokens : kAccumulators / 2 / kTileVectors;
+template <class D>
+constexpr size_t kBatchTileTokens = kPairsBytes ? D::kTokens : kAccumulators / 2 / kTileVectors;
 
 constexpr size_t kBlockVectors = kBlockColumns / kLanes;
 constexpr float kLargestCode = 127;
@@ -112,7 +113,7 @@ F32 load_factors(const float* factors, const Grouping& grouping, size_t v, size_
 }
 
 /// `factors` are those of the tile's first panel, and `x` is its first token.
-template <size_t Tokens, class Source>
+template <class D, size_t Tokens, class Source>
 [[gnu::flatten, gnu::noinline]] void sum_tile(F32 (&totals)[Tokens][Source::kVectors], Source source,
                                               const Grouping& grouping, const uint8_t* lines,
                                               const float* factors, const uint8_t* x, size_t x_stride) {
@@ -132,11 +133,10 @@ template <size_t Tokens, class Source>
   for (size_t group = 0; group < grouping.groups; ++group, factors += 2 * kPanelRows) {
     F32 dots[Tokens][kVectors]{};
     for (size_t first = 0; first < grouping.padded_group(); first += kBlockColumns) {
-      SmallByteDot::Sum sums[Tokens][kVectors]{};
-      add_steps<SmallByteDot, kBlockColumns / kStepBytes>(sums, source, lines, x, x_stride);
+      typename D::Sum sums[Tokens][kVectors]{};
+      add_steps<D, kBlockColumns / kStepBytes>(sums, source, lines, x, x_stride);
       with_next_factors([&](auto token, auto v, F32 scale) {
-        dots[token][v] =
-            mul_add(to_float(as<I32>(SmallByteDot::widen(sums[token][v]))), scale, dots[token][v]);
+        dots[token][v] = mul_add(to_float(as<I32>(D::widen(sums[token][v]))), scale, dots[token][v]);
       });
     }
     with_next_factors([&](auto token, auto v, F32 sum) {
@@ -162,7 +162,7 @@ template <class Source>
       // A dot with a lone 1 widens that column's codes, signed or not.
       const auto lone_one = as<U8>(U32{} + (1U << column % kStepBytes * 8));
       unroll<Source::kVectors>([&](auto v) {
-        const U8 operand = source.operand(load_bits<U8>(line + v * kVectorBytes), step % Source::kSteps);
+        const U8 operand = source.operand(line + v * kVectorBytes, step % Source::kSteps);
         const F32 codes = to_float(as<I32>(ByteDot::add(U32{}, operand, lone_one)));
         const F32 weights = mul_add(codes, load_factors(scales, grouping, v, 0),
                                     -load_factors(scales, grouping, v, kPanelRows));
@@ -182,7 +182,7 @@ template <size_t Vectors>
 }
 
 /// `tile_at(first_row)` gives a tile's lines and its factors.
-template <size_t MaxTokens, class Source, class TileAt>
+template <class D, size_t MaxTokens, class Source, class TileAt>
 void multiply_tiles(Source source, const GroupedPanels& weights, MatrixView<const uint8_t> x, Floats y,
                     const TileAt& tile_at) {
   for_each_output_tile<MaxTokens, Source::kVectors>(
@@ -190,7 +190,7 @@ void multiply_tiles(Source source, const GroupedPanels& weights, MatrixView<cons
         __builtin_prefetch(weights.bias + first_row);
         const auto [lines, factors] = tile_at(first_row);
         F32 totals[tokens][Source::kVectors];
-        sum_tile(totals, source, weights.grouping, lines, factors, x.row(first_token).data(), x.stride);
+        sum_tile<D>(totals, source, weights.grouping, lines, factors, x.row(first_token).data(), x.stride);
         add_outliers(totals, source, weights.grouping, lines, factors, x.slice_rows(first_token, tokens));
         add_bias_and_store(totals, weights.bias + first_row, outputs);
       });
@@ -212,10 +212,11 @@ const uint8_t* widen_factors(const GroupedPanels& weights, size_t panel, float* 
 template <Coding kCoding>
 void multiply_coded(const GroupedPanels& weights, MatrixView<const uint8_t> x, Floats y, float* factors,
                     uint8_t* unpacked) {
-  const Packed<kCoding, SmallByteDot> source;
+  using D = std::conditional_t<code_bits(kCoding) <= 4, SmallByteDot, ByteDot>;
+  const Packed<kCoding, D> source;
   const Grouping& grouping = weights.grouping;
   if (y.rows <= kStreamingTokens) {
-    return multiply_tiles<kStreamingTileTokens>(source, weights, x, y, [&](size_t row) {
+    return multiply_tiles<D, kStreamingTileTokens>(source, weights, x, y, [&](size_t row) {
       return std::pair(widen_factors(weights, row / kPanelRows, factors), factors);
     });
   }
@@ -223,7 +224,7 @@ void multiply_coded(const GroupedPanels& weights, MatrixView<const uint8_t> x, F
     const uint8_t* lines = widen_factors(weights, panel, factors + panel * grouping.panel_factors());
     unpack_panel(source, lines, panel, grouping.padded_columns() / kStepBytes, unpacked);
   }
-  multiply_tiles<kBatchTileTokens>(Unpacked{}, weights, x, y, [&](size_t row) {
+  multiply_tiles<D, kBatchTileTokens<D>>(Unpacked{}, weights, x, y, [&](size_t row) {
     return std::pair(unpacked + row * grouping.padded_columns(),
                      factors + row / kPanelRows * grouping.panel_factors());
   });
@@ -231,12 +232,12 @@ void multiply_coded(const GroupedPanels& weights, MatrixView<const uint8_t> x, F
 
 void multiply(const GroupedPanels& weights, MatrixView<const uint8_t> x, Floats y, float* factors,
               uint8_t* unpacked) {
-  const Coding coding = weights.grouping.coding;
-  if constexpr (!kPairsBytes) {
-    if (coding == Coding::Bytes) return multiply_coded<Coding::Bytes>(weights, x, y, factors, unpacked);
-  }
-  if (coding == Coding::Nibbles) return multiply_coded<Coding::Nibbles>(weights, x, y, factors, unpacked);
-  multiply_coded<Coding::Crumbs>(weights, x, y, factors, unpacked);
+  // Where products are paired, whole bytes would overflow.
+  constexpr auto kCodings = static_cast<size_t>(kPairsBytes ? Coding::Plain6 : Coding::Plain8) + 1;
+  unroll<kCodings>([&](auto index) {
+    constexpr auto kCoding = static_cast<Coding>(index());
+    if (weights.grouping.coding == kCoding) multiply_coded<kCoding>(weights, x, y, factors, unpacked);
+  });
 }
 
 }  // namespace

@@ -24,7 +24,7 @@ struct Outlier {
 struct Grouping {
   size_t groups;
   size_t group_columns;
-  Coding coding;  ///< Crumbs, Nibbles, or, unless the instruction set pairs its byte products, Bytes
+  Coding coding;  ///< a plain one, and under 8 bits if the instruction set pairs its byte products
 
   bool operator==(const Grouping&) const = default;
 

@@ -39,9 +39,10 @@ void multiply_panels(Source source, const uint8_t* lines, size_t steps, const In
 }
 
 /// `Coding::Floating`, as words. The table holds the powers of two.
-struct Floating : Packed<Coding::Bytes, WordDot> {
-  U8 operand(U8 stored, size_t step) const {
-    const auto powers = as<U16>(look_up(table, stored & 7));
+struct Floating : Packed<Coding::Plain8, WordDot> {
+  U8 operand(const uint8_t* unit, size_t step) const {
+    const auto stored = load_bits<U8>(unit);
+    const auto powers = as<U16>(look_up(tables[0], stored & 7));
     const I16 mantissas = as<I16>(step == 0 ? as<U16>(stored) << 8 : as<U16>(stored)) >> 11;
     return as<U8>(mantissas * as<I16>(step == 0 ? powers & 0xFF : powers >> 8));
   }
@@ -50,7 +51,7 @@ struct Floating : Packed<Coding::Bytes, WordDot> {
 template <Coding kCoding, class D, class Source = Packed<kCoding, D>>
 void multiply_as(const IntegerPanels& weights, const IntegerTokens& x, Floats y, uint8_t* scratch) {
   Source source;
-  source.table = load_table(weights.table.data());
+  source.load_tables(weights.table);
   const size_t steps = weights.padded_columns / kGroupColumns * D::kStepsPerGroup;
   if (y.rows <= kStreamingTokens) {
     return multiply_panels<D, kStreamingTileTokens>(source, weights.lines, steps, weights, x, y);
@@ -64,7 +65,7 @@ void multiply_as(const IntegerPanels& weights, const IntegerTokens& x, Floats y,
 template <Coding kCoding>
 void multiply_coded(const IntegerPanels& weights, const IntegerTokens& x, Floats y, uint8_t* scratch) {
   if (x.dot == Dot::Words) return multiply_as<kCoding, WordDot>(weights, x, y, scratch);
-  if constexpr (kCoding == Coding::Crumbs) {
+  if constexpr (kCoding == Coding::Plain2) {
     if (x.dot == Dot::SmallBytes) return multiply_as<kCoding, SmallByteDot>(weights, x, y, scratch);
   }
   multiply_as<kCoding, ByteDot>(weights, x, y, scratch);
@@ -72,19 +73,26 @@ void multiply_coded(const IntegerPanels& weights, const IntegerTokens& x, Floats
 
 void multiply(const IntegerPanels& weights, const IntegerTokens& x, Floats y, uint8_t* scratch) {
   switch (weights.coding) {
-    case Coding::Bytes:
-      return multiply_coded<Coding::Bytes>(weights, x, y, scratch);
+    case Coding::Plain8:
+      return multiply_coded<Coding::Plain8>(weights, x, y, scratch);
     case Coding::Floating:
       return multiply_as<Coding::Floating, WordDot, Floating>(weights, x, y, scratch);
-    case Coding::Nibbles:
-    case Coding::NibbleTable:
-      return multiply_coded<Coding::NibbleTable>(weights, x, y, scratch);
-    case Coding::CrumbTable:
-      return multiply_coded<Coding::CrumbTable>(weights, x, y, scratch);
-    case Coding::Crumbs:
-      return multiply_coded<Coding::Crumbs>(weights, x, y, scratch);
+    case Coding::Plain2:
+      return multiply_coded<Coding::Plain2>(weights, x, y, scratch);
+    case Coding::Table2:
+      return multiply_coded<Coding::Table2>(weights, x, y, scratch);
+    case Coding::Table3:
+      return multiply_coded<Coding::Table3>(weights, x, y, scratch);
+    case Coding::Table4:
+      return multiply_coded<Coding::Table4>(weights, x, y, scratch);
+    case Coding::Table5:
+      return multiply_coded<Coding::Table5>(weights, x, y, scratch);
+    case Coding::Table6:
+      return multiply_coded<Coding::Table6>(weights, x, y, scratch);
     case Coding::TwoOfFour:
       return multiply_sparse(weights, x, y, scratch);
+    default:  // the other plain codings are for grouped weights
+      return;
   }
 }
 
@@ -104,30 +112,40 @@ int32_t arrange(std::span<const int16_t> codes, Dot dot, uint8_t* operands) {
   return static_cast<int32_t>(sum_of_lanes(sums));
 }
 
-// A row's four bytes move as one word, so interleaving rows is a transposition of words.
-[[gnu::flatten]] void pack_panel(MatrixView<const uint8_t> codes, Coding coding, uint8_t* lines) {
-  const size_t bits = code_bits(coding);
-  const size_t planes = 8 / bits;
+/// Packs `bits` of each code, from bit `lowest` up. After the lines of each 32 columns, it leaves `gap` lines
+/// out.
+///
+/// A row's four bytes move as one word, so interleaving rows is a transposition of words.
+[[gnu::flatten]] void pack_plane(MatrixView<const uint8_t> codes, size_t lowest, size_t bits, size_t gap,
+                                 uint8_t* lines) {
+  const uint32_t mask = 0x01010101U * ((1U << bits) - 1);
   for (size_t first_row = 0; first_row < kPanelRows; first_row += kLanes) {
     uint8_t* target = lines + first_row * kGroupColumns;
     U32 line{};
-    size_t plane = 0;
-    for_each_vector(codes.columns / kGroupColumns, [&](size_t group, auto lanes) {
+    for_each_vector(codes.columns / kGroupColumns, [&](size_t first_group, auto lanes) {
       F32 square[kLanes];
       unroll<kLanes>([&](auto i) {
-        square[i] = load(reinterpret_cast<const float*>(codes.row(first_row + i).data()) + group, lanes);
+        square[i] =
+            load(reinterpret_cast<const float*>(codes.row(first_row + i).data()) + first_group, lanes);
       });
       transpose(square);
-      for (size_t i = 0; i < lanes; ++i) {
-        line |= as<U32>(square[i]) << (plane * bits);
-        if (++plane < planes) continue;
+      for (size_t i = 0, group = first_group; i < lanes; ++i, ++group) {
+        const size_t place = group * bits % 8;
+        line |= (as<U32>(square[i]) >> lowest & mask) << place;
+        if (place + bits < 8) continue;
         store_bits(target, line);
-        target += kLineBytes;
+        target += (group % 8 == 7 ? 1 + gap : 1) * kLineBytes;
         line = U32{};
-        plane = 0;
       }
     });
   }
+}
+
+void pack_panel(MatrixView<const uint8_t> codes, Coding coding, uint8_t* lines) {
+  const size_t low_bits = std::bit_floor(code_bits(coding));
+  const size_t high_bits = code_bits(coding) - low_bits;
+  pack_plane(codes, 0, low_bits, high_bits, lines);
+  if (high_bits > 0) pack_plane(codes, low_bits, high_bits, low_bits, lines + low_bits * kLineBytes);
 }
 
 }  // namespace

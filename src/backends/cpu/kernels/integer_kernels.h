@@ -2,11 +2,15 @@
 // so a whole dot product is summed in integers and scaled once.
 //
 // A panel is a run of 64-byte lines. Bytes 4r to 4r + 3 of a line belong to row r, and hold four neighbouring
-// columns. Narrower codes stack such groups in bit planes: plane p of a line holds the p-th group of four. A
-// code stands for a byte, which is the weight plus the matrix's `offset`. The byte is unsigned, except where
-// the instruction set multiplies `ByteProducts::SignedWeights`.
+// columns. Narrower codes stack such groups in bit planes: plane p of a line holds the p-th group of four.
+// Codes of 3, 5 and 6 bits are split: for 32 columns come the lines of their low 2 or 4 bits, and then those
+// of the rest.
+//
+// A code stands for a byte, which is the weight plus the matrix's `offset`. The byte is unsigned, except
+// where the instruction set multiplies `ByteProducts::SignedWeights`.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 
@@ -22,15 +26,24 @@ constexpr size_t kLineBytes = kPanelRows * kGroupColumns;
 /// Rows are padded with zero activations to a multiple of this, which fills whole lines and vectors.
 constexpr size_t kColumnAlignment = 32;
 
+/// By their bits. A plain code is the byte itself, and the others are indices into `table`.
 enum class Coding {
-  Bytes,        ///< 8 bits: the byte itself
-  Floating,     ///< 8 bits: a signed 5-bit integer above a 3-bit shift to the left, for `Dot::Words` only
-  NibbleTable,  ///< 4 bits: an index into `table`
-  Nibbles,      ///< 4 bits: the byte itself, for grouped weights only
-  CrumbTable,   ///< 2 bits: an index into `table`
-  Crumbs,       ///< 2 bits: the byte itself
-  TwoOfFour,    ///< 5 bits: two signed bytes for each group, and which of its columns they are in
+  Plain2,
+  Plain3,
+  Plain4,
+  Plain5,
+  Plain6,
+  Plain8,
+  Table2,
+  Table3,
+  Table4,
+  Table5,
+  Table6,
+  Floating,   ///< 8 bits: a signed 5-bit integer above a 3-bit shift to the left, for `Dot::Words` only
+  TwoOfFour,  ///< 5 bits: two signed bytes for each group, and which of its columns they are in
 };
+
+using ByteTable = std::array<uint8_t, 64>;
 
 /// `Coding::TwoOfFour` keeps this many columns in five lines. In a row's part of a line, the low 16 bits are
 /// for each group's first weight and the high 16 for its second. The first line holds their columns, at two
@@ -38,9 +51,16 @@ enum class Coding {
 constexpr size_t kSparseBlockColumns = 32;
 
 constexpr size_t code_bits(Coding coding) {
-  if (coding == Coding::TwoOfFour) return 5;
-  if (coding == Coding::Bytes || coding == Coding::Floating) return 8;
-  return coding == Coding::NibbleTable || coding == Coding::Nibbles ? 4 : 2;
+  return std::array<size_t, 13>{2, 3, 4, 5, 6, 8, 2, 3, 4, 5, 6, 8, 5}[static_cast<size_t>(coding)];
+}
+
+constexpr bool has_table(Coding coding) { return coding >= Coding::Table2 && coding <= Coding::Table6; }
+
+/// The narrowest that holds `bits`. Beyond 6, both give `Plain8`.
+constexpr Coding plain_coding(size_t bits) { return static_cast<Coding>(std::clamp<size_t>(bits, 2, 7) - 2); }
+constexpr Coding table_coding(size_t bits) {
+  return bits > 6 ? Coding::Plain8
+                  : static_cast<Coding>(static_cast<size_t>(Coding::Table2) + std::max<size_t>(bits, 2) - 2);
 }
 
 /// How activations meet the weights, from the most general to the fastest. All three give the same sums.
@@ -62,7 +82,7 @@ struct IntegerPanels {
   size_t rows;
   size_t padded_columns;
   Coding coding;
-  std::array<uint8_t, 16> table;
+  const uint8_t* table;  ///< a ByteTable
   int32_t offset;
 };
 

@@ -5,6 +5,8 @@
 // into scratch memory that stays in cache.
 #pragma once
 
+#include <bit>
+
 #include "backends/cpu/kernels/integer_kernels.h"
 #include "backends/cpu/kernels/prefetch.h"
 #include "simd/vec.h"
@@ -69,41 +71,78 @@ struct LateWideningDot {
 /// For runs of products whose sums are known to fit 16 bits.
 using SmallByteDot = std::conditional_t<kPairsBytes, LateWideningDot, ByteDot>;
 
-// Sources turn one vector of a line into the operand of each of that line's steps.
+// A source reads units of `kLines` lines. It turns one vector of those into the operand of each of their
+// steps.
 
 template <Coding kCoding, class D>
 struct Packed {
   static constexpr size_t kVectors = kPanelVectors;
-  static constexpr size_t kBits = code_bits(kCoding);
-  static constexpr size_t kSteps = 8 / kBits * D::kStepsPerGroup;
+  static constexpr size_t kLowBits = std::bit_floor(code_bits(kCoding));
+  static constexpr size_t kHighBits = code_bits(kCoding) - kLowBits;
+  static constexpr size_t kLines = kHighBits == 0 ? 1 : code_bits(kCoding);
+  static constexpr size_t kSteps = 8 * kLines / code_bits(kCoding) * D::kStepsPerGroup;
+  static constexpr size_t kTables = code_bits(kCoding) > 4 ? size_t{1} << kHighBits : 1;
   static constexpr bool kFromMemory = true;
-  U8 table{};
+  U8 tables[kTables]{};
 
-  U8 operand(U8 stored, size_t step) const {
-    constexpr uint8_t kMask = (1 << kBits) - 1;
-    U8 group = as<U8>(as<U16>(stored) >> (step / D::kStepsPerGroup * kBits)) & kMask;
-    if constexpr (kCoding == Coding::NibbleTable || kCoding == Coding::CrumbTable) {
-      group = look_up(table, group);
+  void load_tables(const uint8_t* entries) {
+    unroll<kTables>([&](auto i) { tables[i] = load_table(entries + 16 * i); });
+  }
+
+  U8 operand(const uint8_t* unit, size_t step) const {
+    return D::operand(bytes_of_group(unit, step / D::kStepsPerGroup), step % D::kStepsPerGroup);
+  }
+
+ private:
+  /// A group's part of a plane of `Bits`, moved to start at bit `Lowest`.
+  template <size_t Bits, size_t Lowest>
+  static U8 field(const uint8_t* lines, size_t group) {
+    const auto stored = load_bits<U16>(lines + group / (8 / Bits) * kLineBytes);
+    const size_t place = group % (8 / Bits) * Bits;
+    constexpr uint8_t kMask = ((1 << Bits) - 1) << Lowest;
+    return as<U8>(place + 1 > Lowest ? stored >> (place - Lowest) : stored << (Lowest - place)) & kMask;
+  }
+
+  U8 bytes_of_group(const uint8_t* unit, size_t group) const {
+    U8 low = field<kLowBits, 0>(unit, group);
+    if constexpr (kHighBits > 0) {
+      const U8 high = field<kHighBits, kLowBits>(unit + kLowBits * kLineBytes, group);
+      if constexpr (has_table(kCoding) && kTables > 1) {
+        U8 bytes = look_up(tables[0], low);
+        unroll<kTables - 1>(
+            [&](auto i) { bytes = high == uint8_t{16 * (i + 1)} ? look_up(tables[i + 1], low) : bytes; });
+        return bytes;
+      }
+      low |= high;
     }
-    return D::operand(group, step % D::kStepsPerGroup);
+    if constexpr (has_table(kCoding)) return look_up(tables[0], low);
+    return low;
   }
 };
 
 struct Unpacked {
   static constexpr size_t kVectors = kTileVectors;
+  static constexpr size_t kLines = 1;
   static constexpr size_t kSteps = 1;
   static constexpr bool kFromMemory = false;
 
-  static U8 operand(U8 stored, size_t /*step*/) { return stored; }
+  static U8 operand(const uint8_t* unit, size_t /*step*/) { return load_bits<U8>(unit); }
 };
 
-/// The bytes that a source reads in this many steps.
+/// The bytes of the whole units that a source reads in this many steps.
 template <class Source>
 constexpr size_t bytes_of_steps(size_t steps) {
-  return steps / Source::kSteps * Source::kVectors * kVectorBytes;
+  return steps / Source::kSteps * Source::kLines * Source::kVectors * kVectorBytes;
 }
 
-/// Moves `line` and `x` on past these steps, which make up whole lines.
+template <class Source>
+[[gnu::always_inline]] inline void prefetch_unit(const uint8_t* unit) {
+  if constexpr (Source::kFromMemory) {
+    unroll<Source::kLines>([&](auto line) { prefetch_stream(unit + line * kLineBytes); });
+  }
+}
+
+/// Moves `line` and `x` on past these steps, which make up whole units.
 template <class D, size_t Steps, size_t Tokens, class Source>
 [[gnu::always_inline]] inline void add_steps(typename D::Sum (&sums)[Tokens][Source::kVectors], Source source,
                                              const uint8_t*& line, const uint8_t*& x, size_t x_stride) {
@@ -112,12 +151,11 @@ template <class D, size_t Steps, size_t Tokens, class Source>
   constexpr bool kAddsApart = !kPairsBytes && Tokens * kVectors < 4;
   // Left to itself, the compiler gives up on inlining the larger tiles, and keeps their sums in memory.
   unroll<Steps>([&](auto step) __attribute__((always_inline)) {
-    constexpr size_t kStepOfLine = step % Source::kSteps;
-    if constexpr (Source::kFromMemory && kStepOfLine == 0) prefetch_stream(line);
+    constexpr size_t kStepOfUnit = step % Source::kSteps;
+    if constexpr (kStepOfUnit == 0) prefetch_unit<Source>(line);
     U8 weights[kVectors];
-    unroll<kVectors>([&](auto v) {
-      weights[v] = pinned(source.operand(load_bits<U8>(line + v * kVectorBytes), kStepOfLine));
-    });
+    unroll<kVectors>(
+        [&](auto v) { weights[v] = pinned(source.operand(line + v * kVectorBytes, kStepOfUnit)); });
     unroll<Tokens>([&](auto token) {
       const auto activations = as<U8>(U32{} + load_bits<uint32_t>(x + token * x_stride));
       unroll<kVectors>([&](auto v) {
@@ -127,7 +165,7 @@ template <class D, size_t Steps, size_t Tokens, class Source>
       });
     });
     x += kStepBytes;
-    if constexpr (kStepOfLine + 1 == Source::kSteps) line += kVectors * kVectorBytes;
+    if constexpr (kStepOfUnit + 1 == Source::kSteps) line += bytes_of_steps<Source>(Source::kSteps);
   });
 }
 
@@ -138,11 +176,11 @@ template <class Source>
   constexpr size_t kTilePanels = kTileVectors / kPanelVectors;
   uint8_t* target =
       scratch + panel / kTilePanels * bytes_of_steps<Unpacked>(steps) + panel % kTilePanels * kLineBytes;
-  for (size_t done = 0; done < steps; done += Source::kSteps, line += kLineBytes) {
-    prefetch_stream(line);
+  for (size_t done = 0; done < steps; done += Source::kSteps, line += Source::kLines * kLineBytes) {
+    prefetch_unit<Source>(line);
     unroll<Source::kSteps>([&](auto step) {
       unroll<kPanelVectors>([&](auto v) {
-        store_bits(target + v * kVectorBytes, source.operand(load_bits<U8>(line + v * kVectorBytes), step));
+        store_bits(target + v * kVectorBytes, source.operand(line + v * kVectorBytes, step));
       });
       target += kTilePanels * kLineBytes;
     });

@@ -39,13 +39,6 @@ struct UnpackedPairs {
   }
 };
 
-template <class Source>
-[[gnu::always_inline]] inline void prefetch_lines(const uint8_t* lines) {
-  if constexpr (Source::kFromMemory) {
-    unroll<Source::kLines>([&](auto line) { prefetch_stream(lines + line * kLineBytes); });
-  }
-}
-
 template <size_t Tokens, class Source>
 [[gnu::flatten, gnu::noinline]] TileSums<Tokens, kPanelVectors> sum_sparse_tile(const uint8_t* lines,
                                                                                 const uint8_t* x,
@@ -55,7 +48,7 @@ template <size_t Tokens, class Source>
   const Source source;
   U32 sums[Tokens][kPanelVectors]{};
   for (const uint8_t* end = x + groups * kGroupOperandBytes; x != end; lines += Source::kLines * kLineBytes) {
-    prefetch_lines<Source>(lines);
+    prefetch_unit<Source>(lines);
     unroll<Source::kGroups>([&](auto group) {
       WeightPairs pairs[kPanelVectors];
       unroll<kPanelVectors>([&](auto v) { pairs[v] = source.pairs(lines + v * kVectorBytes, group); });
@@ -91,7 +84,7 @@ void multiply_sparse_panels(const uint8_t* lines, const IntegerPanels& weights, 
 [[gnu::flatten]] void unpack_pairs(const uint8_t* lines, size_t blocks, uint8_t* target) {
   const PackedPairs source;
   for (size_t block = 0; block < blocks; ++block, lines += PackedPairs::kLines * kLineBytes) {
-    prefetch_lines<PackedPairs>(lines);
+    prefetch_unit<PackedPairs>(lines);
     unroll<kBlockGroups>([&](auto group) {
       unroll<kPanelVectors>([&](auto v) {
         const WeightPairs pairs = source.pairs(lines + v * kVectorBytes, group);

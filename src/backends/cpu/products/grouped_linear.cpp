@@ -4,16 +4,12 @@
 #include <iterator>
 
 #include "backends/cpu/for_each_token.h"
-#include "backends/cpu/products/integer_matrix.h"
 #include "backends/cpu/products/row_tasks.h"
 #include "base/weight_buffer.h"
+#include "weights/coded_matrix.h"
 
 namespace bitfold {
 namespace {
-
-Coding plain_coding(size_t bits) {
-  return bits == 8 ? Coding::Bytes : bits == 4 ? Coding::Nibbles : Coding::Crumbs;
-}
 
 /// Moves each group of a row to its padded place. Padding meets zero activations, so any code will do there.
 void spread_groups(std::span<uint8_t> codes, const Grouping& grouping) {
@@ -27,7 +23,7 @@ void spread_groups(std::span<uint8_t> codes, const Grouping& grouping) {
 
 /// The same weights, with each code 128 lower and stored as a signed byte.
 void make_signed(const GroupedMatrix::Row& row) {
-  to_int8_codes(std::as_bytes(row.codes).data(), row.codes);  // flips the top bit, and so is its own inverse
+  flip_top_bits(row.codes);
   for (size_t group = 0; group < row.scales.size(); ++group) row.shifts[group] -= 128 * row.scales[group];
 }
 
@@ -125,7 +121,7 @@ LinearPtr grouped_linear(std::vector<GroupedMatrix> matrices, Runtime& runtime) 
 }
 
 std::vector<float> as_rounded(std::span<const float> token, Isa isa) {
-  const Grouping grouping{1, token.size(), Coding::Nibbles};
+  const Grouping grouping{1, token.size(), Coding::Plain4};
   Buffer<uint8_t> rounded(grouping.token_bytes());
   grouped_kernels(isa).round(token.data(), grouping, rounded.data());
 

@@ -25,7 +25,7 @@ class GroupedMatrix {
     size_t rows;
     size_t columns;
     size_t group_columns;  ///< divides `columns`
-    size_t bits;           ///< 2, 4, or, if `takes_bytes`, 8
+    size_t bits;           ///< 2 to 6, or, if `takes_bytes`, 8
     /// A dense float type that holds every scale and shift exactly. They are read for every token.
     DType factor_type = DType::F32;
   };

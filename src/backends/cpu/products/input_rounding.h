@@ -2,9 +2,11 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 
-#include "simd/isa.h"
+#include "backends/integer_levels.h"
+#include "weights/input_stage.h"
 
 namespace bitfold {
 
@@ -32,5 +34,15 @@ class InputRounding {
 /// And AVX2 multiplies full-range 8-bit weights by 16-bit values no slower than by 8-bit ones, which
 /// saturate.
 std::unique_ptr<const InputRounding> fine_rounding(Isa isa);
+
+/// Whether `integer_rounding` takes the stage: it rounds to I8, or not at all.
+bool has_integer_codes(const InputStage& stage);
+/// Gives the very codes that the stage defines, or else fine ones.
+std::unique_ptr<const InputRounding> integer_rounding(const InputStage& stage, Isa isa);
+
+/// For a stage that rounds directions. It finds the very indices that the stage defines, and gives their
+/// `levels`. If that is null it gives fine ones, which with a `pair_limit` are narrowed to bytes.
+std::unique_ptr<const InputRounding> direction_rounding(const InputStage& stage, const IntegerLevels* levels,
+                                                        std::optional<int> pair_limit, Isa isa);
 
 }  // namespace bitfold

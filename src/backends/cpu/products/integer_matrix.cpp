@@ -16,8 +16,8 @@ bool is_consecutive(const Alphabet& alphabet) {
 }
 
 Coding narrowest_coding(const Alphabet& alphabet) {
-  if (alphabet.size() <= 4) return is_consecutive(alphabet) ? Coding::Crumbs : Coding::CrumbTable;
-  return alphabet.size() <= 16 ? Coding::NibbleTable : Coding::Bytes;
+  if (alphabet.size() <= 4 && is_consecutive(alphabet)) return Coding::Plain2;
+  return table_coding(std::bit_width(alphabet.size() - 1));
 }
 
 void add_to_each(std::span<uint8_t> bytes, uint8_t term) {
@@ -53,17 +53,6 @@ void pack_two_of_four(std::span<const uint8_t> weights, uint8_t* line) {
 
 }  // namespace
 
-Alphabet int8_alphabet() {
-  Alphabet alphabet(256);
-  for (size_t code = 0; code < alphabet.size(); ++code) alphabet[code] = static_cast<int8_t>(code ^ 0x80);
-  return alphabet;
-}
-
-void to_int8_codes(const std::byte* weights, std::span<uint8_t> codes) {
-#pragma omp simd
-  for (size_t i = 0; i < codes.size(); ++i) codes[i] = std::to_integer<uint8_t>(weights[i]) ^ 0x80;
-}
-
 IntegerMatrix::IntegerMatrix(size_t columns, Coding coding, std::vector<float> scales,
                              std::vector<float> bias, ThreadPool& pool)
     : rows_(scales.size()),
@@ -80,7 +69,7 @@ IntegerMatrix::IntegerMatrix(size_t columns, const Alphabet& alphabet, RowReader
                              std::vector<float> scales, std::vector<float> bias, Runtime& runtime)
     : IntegerMatrix(columns, narrowest_coding(alphabet), std::move(scales), std::move(bias), runtime.pool) {
   const IntegerKernels& kernels = integer_kernels(runtime.isa);
-  const bool signed_bytes = kernels.byte_products == ByteProducts::SignedWeights && coding_ != Coding::Crumbs;
+  const bool signed_bytes = kernels.byte_products == ByteProducts::SignedWeights && coding_ != Coding::Plain2;
   offset_ = signed_bytes ? 0 : -alphabet.front();
   largest_paired_byte_ = kernels.byte_products == ByteProducts::Paired ? alphabet.back() + offset_ : 0;
   std::array<uint8_t, 256> byte_of_code{};
@@ -92,9 +81,9 @@ IntegerMatrix::IntegerMatrix(size_t columns, const Alphabet& alphabet, RowReader
 
   const auto read_bytes = [&](size_t row, std::span<uint8_t> codes) {
     read_row(row, codes);
-    if (coding_ == Coding::Bytes && !consecutive) {
+    if (coding_ == Coding::Plain8 && !consecutive) {
       for (uint8_t& code : codes) code = byte_of_code[code];
-    } else if (coding_ == Coding::Bytes && signed_bytes) {
+    } else if (coding_ == Coding::Plain8 && signed_bytes) {
       add_to_each(codes, byte_of_code[0]);
     }
   };
@@ -148,7 +137,7 @@ IntegerPanels IntegerMatrix::panels(size_t first_row, size_t count) const {
           count,
           padded_columns(),
           coding_,
-          table_,
+          table_.data(),
           offset_};
 }
 

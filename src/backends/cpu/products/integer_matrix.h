@@ -13,12 +13,8 @@ namespace bitfold {
 /// order.
 using Alphabet = std::vector<int8_t>;
 
-/// -128 to 127, so that a weight's code is its byte with the top bit flipped.
-Alphabet int8_alphabet();
-/// Turns stored int8 weights into codes of `int8_alphabet()`.
-void to_int8_codes(const std::byte* weights, std::span<uint8_t> codes);
-
-/// Weights of the form `scale[row] * alphabet[code]`, held at 2, 4 or 8 bits in the kernels' private layout.
+/// Weights of the form `scale[row] * alphabet[code]`, held at 2 to 6 or 8 bits in the kernels' private
+/// layout.
 class IntegerMatrix {
  public:
   /// Fills one row with its codes. It is called from several threads at once.
@@ -62,7 +58,7 @@ class IntegerMatrix {
   Coding coding_;
   int32_t offset_ = 0;
   int32_t largest_paired_byte_ = 0;  ///< 0 where products are not paired
-  std::array<uint8_t, 16> table_{};
+  ByteTable table_{};
   std::vector<float> scales_;
   std::vector<float> bias_;
   Buffer<uint8_t> lines_;

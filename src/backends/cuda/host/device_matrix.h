@@ -1,4 +1,4 @@
-// How a format describes its weights to a device's back end, which knows these layouts and no format.
+// The layouts that the CUDA back end holds weights in. lowering.h makes them from a CodedMatrix.
 //
 //   y[row] = round(scales[row] * (weights[row] . x') + offsets[row] * (input.offsets . x) + bias[row])
 //
@@ -13,10 +13,6 @@
 #include <vector>
 
 #include "base/dtype.h"
-
-namespace bitfold {
-struct Tensor;
-}
 
 namespace bitfold::device {
 
@@ -105,8 +101,5 @@ struct Matrix {
   /// Is handed zeros, at least as many as the slid row has weights.
   RowReader read_slid_row{};
 };
-
-/// For a weight that no format has touched.
-Matrix dense_matrix(const Tensor& weight, std::vector<float> bias);
 
 }  // namespace bitfold::device

@@ -38,17 +38,18 @@ class Vectors {
   std::map<std::string, std::vector<std::byte>> contents_;
 };
 
-void add_rotation(Vectors& vectors, const Rotation& rotation, int64_t seed) {
-  const std::vector<int64_t> permutation(rotation.permutation().begin(), rotation.permutation().end());
+void add_rotation(Vectors& vectors, const Transform& rotation, int64_t seed) {
+  const std::vector<int64_t> permutation(rotation.sources.begin(), rotation.sources.end());
   std::vector<int64_t> inverse(permutation.size());
   for (size_t i = 0; i < permutation.size(); ++i) inverse[permutation[i]] = static_cast<int64_t>(i);
-  const std::string name = fmt::format("dim{}_seed{}_block{}", permutation.size(), seed, rotation.block());
+  const std::string name =
+      fmt::format("dim{}_seed{}_block{}", permutation.size(), seed, rotation.hadamard_block);
   vectors.add(name + ".permutation", DType::I64, permutation);
   vectors.add(name + ".inverse_permutation", DType::I64, inverse);
   vectors.add(name + ".signs", DType::I8,
-              std::vector<int8_t>(rotation.signs().begin(), rotation.signs().end()));
+              std::vector<int8_t>(rotation.factors.begin(), rotation.factors.end()));
   vectors.add(name + ".normalization", DType::F32,
-              std::vector{static_cast<float>(1 / std::sqrt(rotation.block()))});
+              std::vector{static_cast<float>(1 / std::sqrt(rotation.hadamard_block))});
 }
 
 void write_bases(const fs::path& folder, const Manifest& manifest, const Bases& bases) {
@@ -58,7 +59,7 @@ void write_bases(const fs::path& folder, const Manifest& manifest, const Bases& 
     if (module.storage != Storage::Rotated) continue;
     add_rotation(rotations, *bases.rotation(module.in_features), manifest.config.rotation_seed);
     for (const size_t bits : {module.bits, manifest.config.activation_bits}) {
-      const Codebook& codebook = bases.codebook(module.in_features, bits);
+      const Codebook& codebook = *bases.codebook(module.in_features, bits);
       const std::string name = codebook_name(module.in_features, bits);
       codebooks.add(name + ".centroids", DType::F32, codebook.centroids);
       codebooks.add(name + ".boundaries", DType::F32, codebook.boundaries);

@@ -24,7 +24,8 @@ std::optional<Codebook> read_codebook(const fs::path& file, size_t width, size_t
   const Tensor* centroids = copies.find(name + ".centroids");
   if (centroids == nullptr) return std::nullopt;
   const size_t levels = size_t{1} << bits;
-  return Codebook{read_levels(*centroids, levels), read_levels(copies.at(name + ".boundaries"), levels - 1)};
+  return with_probabilities(
+      {read_levels(*centroids, levels), read_levels(copies.at(name + ".boundaries"), levels - 1)}, width);
 }
 
 template <class Map, class Make>
@@ -39,27 +40,21 @@ const typename Map::mapped_type& cached(std::mutex& mutex, Map& map, const typen
 
 std::string codebook_name(size_t width, size_t bits) { return fmt::format("dim{}_bits{}", width, bits); }
 
-std::shared_ptr<const Rotation> Bases::rotation(size_t width) const {
+std::shared_ptr<const Transform> Bases::rotation(size_t width) const {
   return cached(mutex_, rotations_, width, [&] {
-    return std::make_shared<const Rotation>(width, static_cast<uint32_t>(config_.rotation_seed),
-                                            config_.block_for(width));
+    return std::make_shared<const Transform>(
+        make_rotation(width, static_cast<uint32_t>(config_.rotation_seed), config_.block_for(width)));
   });
 }
 
-const Codebook& Bases::codebook(size_t width, size_t bits) const {
+CodebookPtr Bases::codebook(size_t width, size_t bits) const {
   return cached(mutex_, codebooks_, {width, bits}, [&] {
-    if (config_.codebook_version == 1 && !folder_.empty()) {
-      if (std::optional<Codebook> copy = read_codebook(folder_ / kCodebooksFile, width, bits)) {
-        return std::move(*copy);
-      }
-    }
-    return solve_codebook(width, bits, config_.codebook_version);
+    const bool may_have_copy = config_.codebook_version == 1 && !folder_.empty();
+    const std::optional<Codebook> copy =
+        may_have_copy ? read_codebook(folder_ / kCodebooksFile, width, bits) : std::nullopt;
+    return std::make_shared<const Codebook>(copy ? *copy
+                                                 : solve_codebook(width, bits, config_.codebook_version));
   });
-}
-
-const Surrogates& Bases::surrogates(size_t width, size_t bits) const {
-  const Codebook& levels = codebook(width, bits);
-  return cached(mutex_, surrogates_, {width, bits}, [&] { return find_surrogates(levels, width); });
 }
 
 }  // namespace bitfold::orbitquant

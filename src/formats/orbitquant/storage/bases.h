@@ -5,8 +5,8 @@
 #include <mutex>
 
 #include "formats/orbitquant/manifest/config.h"
+#include "formats/orbitquant/storage/codebook.h"
 #include "formats/orbitquant/storage/rotation.h"
-#include "formats/orbitquant/surrogate.h"
 
 namespace bitfold::orbitquant {
 
@@ -23,9 +23,8 @@ class Bases {
   /// any.
   explicit Bases(const Config& config, fs::path folder = {}) : config_(config), folder_(std::move(folder)) {}
 
-  std::shared_ptr<const Rotation> rotation(size_t width) const;
-  const Codebook& codebook(size_t width, size_t bits) const;
-  const Surrogates& surrogates(size_t width, size_t bits) const;
+  std::shared_ptr<const Transform> rotation(size_t width) const;
+  CodebookPtr codebook(size_t width, size_t bits) const;
 
  private:
   using WidthAndBits = std::pair<size_t, size_t>;
@@ -33,9 +32,8 @@ class Bases {
   const Config& config_;
   fs::path folder_;
   mutable std::mutex mutex_;
-  mutable std::map<size_t, std::shared_ptr<const Rotation>> rotations_;
-  mutable std::map<WidthAndBits, Codebook> codebooks_;
-  mutable std::map<WidthAndBits, Surrogates> surrogates_;
+  mutable std::map<size_t, std::shared_ptr<const Transform>> rotations_;
+  mutable std::map<WidthAndBits, CodebookPtr> codebooks_;
 };
 
 }  // namespace bitfold::orbitquant

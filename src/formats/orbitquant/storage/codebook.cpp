@@ -174,8 +174,16 @@ Vector converged_centroids(double width, size_t levels) {
 
 }  // namespace
 
-size_t Codebook::index_of(float value) const {
-  return std::ranges::lower_bound(boundaries, value) - boundaries.begin();
+// A normal distribution is close enough for weighing errors.
+Codebook with_probabilities(Codebook codebook, size_t width) {
+  double below = 0;
+  for (const float boundary : codebook.boundaries) {
+    const double cumulative = std::erfc(-boundary * std::sqrt(static_cast<double>(width) / 2)) / 2;
+    codebook.probabilities.push_back(cumulative - below);
+    below = cumulative;
+  }
+  codebook.probabilities.push_back(1 - below);
+  return codebook;
 }
 
 Codebook solve_codebook(size_t width, size_t bits, size_t version) {
@@ -186,7 +194,7 @@ Codebook solve_codebook(size_t width, size_t bits, size_t version) {
     codebook.centroids.push_back(static_cast<float>(centroids[k]));
     if (k > 0) codebook.boundaries.push_back(static_cast<float>(edge(centroids, k, -1)));
   }
-  return codebook;
+  return with_probabilities(std::move(codebook), width);
 }
 
 }  // namespace bitfold::orbitquant

@@ -1,20 +1,14 @@
+// Lloyd-Max quantizers for one coordinate of a random unit vector.
 #pragma once
 
-#include <cstddef>
-#include <vector>
+#include "weights/codebook.h"
 
 namespace bitfold::orbitquant {
 
-/// A Lloyd-Max quantizer for one coordinate of a random unit vector.
-struct Codebook {
-  std::vector<float> centroids;   ///< ascending
-  std::vector<float> boundaries;  ///< one between each two centroids
-
-  /// A tie takes the lower index.
-  size_t index_of(float value) const;
-};
-
 /// For vectors of `width` coordinates, two or more. Version 1 stops short of convergence; version 2 does not.
 Codebook solve_codebook(size_t width, size_t bits, size_t version);
+
+/// Adds how often such a coordinate takes each centroid.
+Codebook with_probabilities(Codebook codebook, size_t width);
 
 }  // namespace bitfold::orbitquant

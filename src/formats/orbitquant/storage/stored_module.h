@@ -1,10 +1,8 @@
 #pragma once
 
-#include <algorithm>
-#include <cmath>
-
-#include "formats/orbitquant/storage/bit_stream.h"
+#include "formats/orbitquant/storage/bases.h"
 #include "formats/orbitquant/storage/packed_module.h"
+#include "weights/coded_matrix.h"
 
 namespace bitfold::orbitquant {
 
@@ -14,18 +12,8 @@ struct StoredModule {
   const Tensor* codes;
   const Tensor* scales;
 
-  /// `indices` holds one whole row.
-  void read_indices(size_t row, std::span<uint8_t> indices) const {
-    unpack_indices(codes->bytes(), layout.bits, row * indices.size(), indices);
-  }
-
-  std::vector<float> read_scales(size_t first_row, size_t rows) const {
-    std::vector<float> values(rows * scales->columns());
-    scales->read_rows(first_row, values);
-    const auto bad = std::ranges::find_if_not(values, [](float value) { return std::isfinite(value); });
-    if (bad != values.end()) scales->fail_not_finite(first_row + (bad - values.begin()) / scales->columns());
-    return values;
-  }
+  /// It borrows this module.
+  CodedMatrix matrix(const Config& config, const Bases& bases) const;
 };
 
 }  // namespace bitfold::orbitquant

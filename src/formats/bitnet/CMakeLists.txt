@@ -1,0 +1,3 @@
+target_sources(bitfold PRIVATE
+  bitnet.cpp
+  ternary.cpp)

@@ -1,0 +1,3 @@
+target_sources(bitfold PRIVATE
+  config_writer.cpp
+  reader.cpp)
