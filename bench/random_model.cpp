@@ -21,7 +21,9 @@ float bell_value(uint64_t key) {
 }
 
 void fill(const TensorSpec& tensor, uint64_t first_key, const TensorWriter& writer, ThreadPool& pool) {
-  const float mean = contains(tensor.name, "norm") ? 1 : 0;
+  const float mean =
+      contains(tensor.name, "norm") || (contains(tensor.name, "ln_") && tensor.name.ends_with(".weight")) ? 1
+                                                                                                          : 0;
   const float deviation =
       tensor.shape.size() < 2 ? 0.1F : 1 / std::sqrt(static_cast<float>(tensor.columns()));
   pool.for_each_run(tensor.elements(), size_t{1} << 18, [&](size_t first, size_t count) {
@@ -32,12 +34,13 @@ void fill(const TensorSpec& tensor, uint64_t first_key, const TensorWriter& writ
 }
 
 Json config_of(const ModelShape& shape) {
-  const std::map<std::string, std::string> families = {{"llama", "Llama"},
-                                                       {"mistral", "Mistral"},
-                                                       {"qwen2", "Qwen2"},
-                                                       {"qwen3", "Qwen3"},
-                                                       {"bitnet", "BitNet"}};
-  Json config = {{"architectures", {families.at(shape.model_type) + (shape.bare ? "Model" : "ForCausalLM")}},
+  const std::map<std::string, std::string> families = {{"llama", "Llama"},   {"mistral", "Mistral"},
+                                                       {"qwen2", "Qwen2"},   {"qwen3", "Qwen3"},
+                                                       {"bitnet", "BitNet"}, {"gemma3_text", "Gemma3"}};
+  const std::string class_name = shape.model_type == "gpt2"
+                                     ? "GPT2LMHeadModel"
+                                     : families.at(shape.model_type) + (shape.bare ? "Model" : "ForCausalLM");
+  Json config = {{"architectures", {class_name}},
                  {"model_type", shape.model_type},
                  {"dtype", torch_dtype_name(shape.dtype)},
                  {"num_hidden_layers", shape.layers},
@@ -49,6 +52,7 @@ Json config_of(const ModelShape& shape) {
                  {"vocab_size", shape.vocabulary},
                  {"max_position_embeddings", shape.context},
                  {"tie_word_embeddings", shape.tied}};
+  if (shape.model_type == "gpt2") config["n_inner"] = shape.intermediate;
   config.update(parse_json(shape.more_config, "more_config"));
   return config;
 }
@@ -61,9 +65,33 @@ TensorWriter create_files(const fs::path& folder, const std::vector<TensorSpec>&
   return {folder, pack_shards(groups, "model"), "model"};
 }
 
+/// Its heads share the hidden width, whatever the shape says of theirs.
+std::vector<TensorSpec> gpt2_tensors(const ModelShape& shape) {
+  const size_t hidden = shape.hidden;
+  std::vector<TensorSpec> tensors = {{"wte.weight", shape.dtype, {shape.vocabulary, hidden}},
+                                     {"wpe.weight", shape.dtype, {shape.context, hidden}}};
+  const auto add = [&](const std::string& module, const Shape& sizes) {
+    tensors.push_back({module + ".weight", shape.dtype, sizes});
+    tensors.push_back({module + ".bias", shape.dtype, {sizes.back()}});
+  };
+  for (size_t layer = 0; layer < shape.layers; ++layer) {
+    const std::string scope = "h." + std::to_string(layer);
+    add(scope + ".ln_1", {hidden});
+    add(scope + ".attn.c_attn", {hidden, 3 * hidden});
+    add(scope + ".attn.c_proj", {hidden, hidden});
+    add(scope + ".ln_2", {hidden});
+    add(scope + ".mlp.c_fc", {hidden, shape.intermediate});
+    add(scope + ".mlp.c_proj", {shape.intermediate, hidden});
+  }
+  add("ln_f", {hidden});
+  if (!shape.tied) tensors.push_back({"lm_head.weight", shape.dtype, {shape.vocabulary, hidden}});
+  return tensors;
+}
+
 }  // namespace
 
 std::vector<TensorSpec> tensors_of(const ModelShape& shape) {
+  if (shape.model_type == "gpt2") return gpt2_tensors(shape);
   std::vector<TensorSpec> tensors;
   std::string scope = shape.bare ? "" : "model.";
   const auto add = [&](const std::string& name, Shape sizes) {
@@ -91,7 +119,11 @@ std::vector<TensorSpec> tensors_of(const ModelShape& shape) {
     add("mlp.gate_proj.weight", {shape.intermediate, shape.hidden});
     add("mlp.up_proj.weight", {shape.intermediate, shape.hidden});
     add("mlp.down_proj.weight", {shape.hidden, shape.intermediate});
-    if (shape.model_type == "qwen3") {
+    if (shape.model_type == "gemma3_text") {
+      add("pre_feedforward_layernorm.weight", {shape.hidden});
+      add("post_feedforward_layernorm.weight", {shape.hidden});
+    }
+    if (shape.model_type == "qwen3" || shape.model_type == "gemma3_text") {
       add("self_attn.q_norm.weight", {shape.head_dim});
       add("self_attn.k_norm.weight", {shape.head_dim});
     } else if (shape.model_type == "bitnet") {

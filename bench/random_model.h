@@ -28,8 +28,8 @@ struct ModelShape {
 
 std::vector<TensorSpec> tensors_of(const ModelShape& shape);
 
-/// Creates `folder` with bell-shaped weights that keep activations near 1. Vectors of norm gains are near 1
-/// too.
+/// Creates `folder` with bell-shaped weights that keep activations near 1. So are the
+/// weights of norms.
 void write_random_tensors(const fs::path& folder, const std::vector<TensorSpec>& tensors, uint64_t seed = 0);
 
 /// The same, with a config.json that transformers accepts.

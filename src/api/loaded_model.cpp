@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "architectures/describe.h"
 #include "backends/cuda/host/device_backend.h"
 #include "jobs/locate.h"
 #include "jobs/stored_weights.h"
@@ -12,7 +13,7 @@ LoadedModel::LoadedModel(const Options& options, Reporter& reporter)
     : runtime(inference_runtime_options(options)),
       path(locate_model(*options.text("MODEL"), Need::Weights, reporter)),
       decoder(StoredWeights(path, runtime)) {
-  decoder.config().warn_of_unused_layers(path.string(), reporter);
+  warn_of_unused_layers(decoder.spec(), path.string(), reporter);
   constexpr int kTriedCapability = 90;
   if (const int capability = runtime.backend ? runtime.backend->properties().capability : kTriedCapability;
       capability != kTriedCapability) {
@@ -31,7 +32,7 @@ Evaluation LoadedModel::evaluate(const ScoredText& text, const std::optional<std
   const fs::path original = locate_model(*reference, Need::Weights, reporter);
   require_same_tokenizer(folder(), model_folder(original), windows.front());
   Decoder other(StoredWeights(original, runtime, StoredWeights::Role::Reference));
-  other.config().warn_of_unused_layers(*reference, reporter);
+  warn_of_unused_layers(other.spec(), *reference, reporter);
   return bitfold::evaluate(decoder, &other, windows, reporter);
 }
 

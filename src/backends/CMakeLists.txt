@@ -17,6 +17,9 @@ target_sources(bitfold PRIVATE
   cpu/products/level_pairing.cpp
   cpu/products/staged_linear.cpp
   cpu/products/table_linear.cpp
+  cpu/stack.cpp
+  cpu/sublayers/attention.cpp
+  cpu/sublayers/mlp.cpp
   cuda/host/cuda_loader.cpp
   cuda/host/lowering.cpp)
 bitfold_kernel_sources(

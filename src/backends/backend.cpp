@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/cpu/products/cpu_linear.h"
+#include "backends/cpu/stack.h"
 #include "backends/cuda/host/device_backend.h"
 #include "backends/cuda/host/lowering.h"
 
@@ -14,6 +15,11 @@ LinearPtr make_linear(std::span<const CodedMatrix> matrices, Runtime& runtime) {
   for (const CodedMatrix& matrix : matrices)
     std::ranges::move(lower_for_cuda(matrix), std::back_inserter(lowered));
   return runtime.backend->linear(lowered);
+}
+
+std::unique_ptr<Stack> make_stack(const ModelSpec& model, const LayerWeights& weights, Runtime& runtime) {
+  return runtime.backend ? runtime.backend->stack(model, weights)
+                         : cpu_stack(model, model.layers, weights, runtime);
 }
 
 }  // namespace bitfold

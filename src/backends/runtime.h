@@ -11,7 +11,6 @@ namespace bitfold {
 
 namespace device {
 class Backend;
-class Cache;
 }  // namespace device
 
 struct RuntimeOptions {

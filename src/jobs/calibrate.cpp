@@ -1,23 +1,22 @@
 #include "jobs/calibrate.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <list>
 
 #include <fmt/core.h>
 
+#include "architectures/describe.h"
 #include "backends/cpu/kernels/vector_kernels.h"
 #include "backends/cpu/linear_algebra.h"
-#include "backends/cpu/products/dense_linear.h"
+#include "backends/cpu/sublayers/norm.h"
 #include "base/strings.h"
 #include "bitfold/error.h"
-#include "model/decoder.h"
+#include "model/head.h"
+#include "model/single_layer.h"
 
 namespace bitfold {
 namespace {
-
-constexpr const char* kHead = "lm_head";
 
 float peak_of(ConstFloats values, const Runtime& runtime) {
   float peak = 0;
@@ -115,6 +114,9 @@ class ProbedWeights final : public Weights {
   const Checkpoint& checkpoint() const override { return inner_.checkpoint(); }
   Runtime& runtime() const override { return inner_.runtime(); }
   bool has_module(const std::string& module) const override { return inner_.has_module(module); }
+  CodedMatrix table(const std::string& module, size_t columns) const override {
+    return inner_.table(module, columns);
+  }
 
   LinearPtr linear(const LinearSpec& spec) const override {
     std::vector<std::string> wanted;
@@ -133,25 +135,14 @@ class ProbedWeights final : public Weights {
   std::list<Probe>& probes_;
 };
 
-std::vector<Matrix> embed(const Checkpoint& model, const DecoderConfig& config,
-                          std::span<const Window> text) {
-  const Embedding embedding(model, config);
-  std::vector<Matrix> streams;
-  for (const Window& window : text) {
-    embedding.look_up(window, streams.emplace_back(window.size(), config.hidden));
-  }
-  return streams;
-}
-
 }  // namespace
 
 void require_calibratable(const Weights& weights, const std::set<std::string>& modules) {
-  const DecoderConfig config(weights.checkpoint());
+  const ModelSpec spec = describe_model(weights.checkpoint());
   std::set<std::string> unreached = modules;
-  unreached.erase(kHead);
-  for (size_t layer = 0; layer < config.layers; ++layer) {
-    std::list<Probe> probes;
-    const Block checked(config, layer, ProbedWeights(weights, Calibration::Norms, unreached, probes));
+  unreached.erase(HeadSpec::kModule);
+  for (const LinearSpec* linear : spec.linears()) {
+    for (const LinearSpec::Part& part : linear->parts) unreached.erase(part.module);
   }
   if (unreached.empty()) return;
   throw Error(weights.checkpoint().path().string(),
@@ -162,8 +153,11 @@ void require_calibratable(const Weights& weights, const std::set<std::string>& m
 void calibrate(const Weights& weights, std::span<const Window> text, Calibration kind,
                std::set<std::string> modules, Progress& progress,
                FunctionRef<void(const std::string&, const InputStatistics&)> consume) {
-  const DecoderConfig config(weights.checkpoint());
-  std::vector<Matrix> streams = embed(weights.checkpoint(), config, text);
+  const ModelSpec spec = describe_model(weights.checkpoint());
+  const Embedding embedding(spec, weights);
+  std::vector<Matrix> streams;
+  for (const Window& window : text)
+    embedding.look_up(window, 0, streams.emplace_back(window.size(), spec.hidden));
   std::set<const MappedFile*> files;
   for (const Tensor& tensor : weights.checkpoint().tensors()) files.insert(tensor.file.get());
   std::list<Probe> probes;
@@ -175,24 +169,19 @@ void calibrate(const Weights& weights, std::span<const Window> text, Calibration
     }
   };
 
-  Batch batch;
-  for (size_t layer = 0; layer < config.layers && !modules.empty(); ++layer) {
-    const Block block(config, layer, ProbedWeights(weights, kind, modules, probes));
+  for (size_t index = 0; index < spec.layers.size() && !modules.empty(); ++index) {
+    SingleLayer layer(spec, index, ProbedWeights(weights, kind, modules, probes));
     for (Matrix& stream : streams) {
-      Sequence sequence(config, weights.runtime());
-      batch.assign(std::array{Segment{&sequence, stream.rows()}}, config);
-      block.apply(stream, batch);
+      layer.apply(stream);
       progress.advance(0);
     }
     hand_over();
   }
 
-  if (!modules.contains(kHead)) return;
-  const RmsNorm final_norm(weights, config.prefix + "norm", config.hidden, config.norm_epsilon);
-  Probe& probe = probes.emplace_back(std::vector<std::string>{kHead}, config.hidden, kind);
-  const Tensor table = Embedding(weights.checkpoint(), config).table();
-  const LinearPtr head = weights.has_module(kHead) ? weights.linear({config.hidden, {{kHead, table.rows()}}})
-                                                   : dense_linear(table, {}, weights.runtime());
+  if (!modules.contains(HeadSpec::kModule)) return;
+  const Norm final_norm(spec.final_norm, weights, weights.runtime().isa);
+  Probe& probe = probes.emplace_back(std::vector<std::string>{HeadSpec::kModule}, spec.hidden, kind);
+  const LinearPtr head = load_head(spec, weights, embedding);
   constexpr size_t kTokensOfLogits = 128;
   Matrix logits;
   for (Matrix& stream : streams) {
@@ -201,7 +190,7 @@ void calibrate(const Weights& weights, std::span<const Window> text, Calibration
     for (size_t first = 0; first < stream.rows(); first += kTokensOfLogits) {
       logits.reshape(std::min(kTokensOfLogits, stream.rows() - first), head->out_features());
       head->apply(stream.view().slice_rows(first, logits.rows()), logits);
-      probe.observe_outputs(kHead, logits, weights.runtime());
+      probe.observe_outputs(HeadSpec::kModule, logits, weights.runtime());
     }
   }
   hand_over();

@@ -73,7 +73,7 @@ class Reading {
 
   /// The final hidden states.
   ConstFloats read(const Passage& passage) {
-    if (passage.starts_window) sequence_.set_length(0);
+    if (passage.starts_window) sequence_.rewind(0);
     return decoder_.forward(std::array{Decoder::Step{sequence_, passage.tokens}});
   }
 
@@ -212,7 +212,7 @@ ReferenceOutputs::ReferenceOutputs(Decoder& reference, std::span<const Window> w
 Evaluation ReferenceOutputs::score(Decoder& model, Reporter& reporter) const {
   const MappedFile file(file_);
   const ConstFloats states{reinterpret_cast<const float*>(file.bytes().data()), own_.tokens,
-                           reference_.config().hidden};
+                           reference_.spec().hidden};
   return score_windows(model, &reference_, windows_, reporter,
                        [&](const Passage& passage, ConstFloats /*hidden*/) {
                          file.release(file.bytes());  // or a long text would come to fill the memory

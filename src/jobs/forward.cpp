@@ -20,7 +20,7 @@ std::vector<TensorSpec> tensors_of(const TensorSpec& output) {
 }  // namespace
 
 size_t output_width(const Decoder& decoder) {
-  return decoder.has_head() ? decoder.vocabulary_size() : decoder.config().hidden;
+  return decoder.has_head() ? decoder.vocabulary_size() : decoder.spec().hidden;
 }
 
 void for_each_output(Decoder& decoder, std::span<const Token> tokens,

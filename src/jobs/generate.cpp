@@ -13,7 +13,7 @@ size_t PrefixCache::reusable(std::span<const Token> prompt) const {
 
 std::span<const Token> PrefixCache::rewind_for(std::span<const Token> prompt) {
   tokens_.resize(reusable(prompt));
-  sequence_.set_length(length());
+  sequence_.rewind(length());
   return prompt.subspan(length());
 }
 

@@ -32,20 +32,13 @@ const CompressedModule* StoredWeights::find_compressed(const std::string& module
 CodedMatrix StoredWeights::projection(const LinearSpec::Part& part, const LinearSpec& spec) const {
   CodedMatrix matrix;
   if (const CompressedModule* module = find_compressed(part.module)) {
-    const Shape shape = module->transposed ? Shape{spec.in_features, part.out_features}
-                                           : Shape{part.out_features, spec.in_features};
-    if (module->dense_shape != shape) {
-      throw Error(checkpoint().path().string(),
-                  fmt::format("module {} has shape {}, not {}", part.module,
-                              format_shape(module->dense_shape), format_shape(shape)),
-                  "check that the weights and the config belong to one model");
-    }
+    expect_module(checkpoint(), *module, spec.stored_shape(part), spec.transposed);
     matrix = reader()->matrix(*module, runtime_.pool);
     reader()->add_rounding(*module, runtime_.activation_bits, matrix);
     matrix.owner = stored_;
   } else {
-    matrix = dense_matrix(
-        checkpoint().at(part.module + ".weight").expect_shape({part.out_features, spec.in_features}));
+    matrix = dense_matrix(checkpoint().at(part.module + ".weight").expect_shape(spec.stored_shape(part)),
+                          spec.transposed);
   }
   if (const std::string bias = part.module + ".bias";
       spec.requires_bias || checkpoint().find(bias) != nullptr) {
@@ -69,6 +62,33 @@ LinearPtr StoredWeights::linear(const LinearSpec& spec) const {
     }
   }
   return linear;
+}
+
+CodedMatrix StoredWeights::table(const std::string& module, size_t columns) const {
+  const CompressedModule* compressed = find_compressed(module);
+  if (compressed == nullptr) {
+    const Tensor& weight = checkpoint().at(module + ".weight");
+    return dense_matrix(
+        weight.expect_dense_float().expect_shape({std::max<size_t>(weight.rows(), 1), columns}));
+  }
+  expect_module(checkpoint(), *compressed, {compressed->out_features(), columns}, /*transposed=*/false);
+  CodedMatrix matrix = reader()->matrix(*compressed, runtime_.pool);
+  matrix.owner = stored_;
+  return matrix;
+}
+
+void expect_module(const Checkpoint& checkpoint, const CompressedModule& module, const Shape& shape,
+                   bool transposed) {
+  const auto fail = [&](const std::string& cause) {
+    throw Error(checkpoint.path().string(), fmt::format("module {} {}", module.name, cause),
+                "check that the weights and the config belong to one model");
+  };
+  if (module.dense_shape != shape) {
+    fail(fmt::format("has shape {}, but the config makes it {}", format_shape(module.dense_shape),
+                     format_shape(shape)));
+  }
+  if (module.transposed != transposed)
+    fail(transposed ? "is a Conv1D, but was compressed as a Linear" : "was compressed as a Conv1D");
 }
 
 }  // namespace bitfold

@@ -20,6 +20,7 @@ class StoredWeights final : public Weights {
   Runtime& runtime() const override { return runtime_; }
   bool has_module(const std::string& module) const override;
   LinearPtr linear(const LinearSpec& spec) const override;
+  CodedMatrix table(const std::string& module, size_t columns) const override;
 
   /// Null for a dense checkpoint.
   const Reader* reader() const { return stored_->reader.get(); }
@@ -40,5 +41,9 @@ class StoredWeights final : public Weights {
   std::shared_ptr<const Stored> stored_;
   Runtime& runtime_;
 };
+
+/// Throws unless a compressed module is what its model makes it.
+void expect_module(const Checkpoint& checkpoint, const CompressedModule& module, const Shape& shape,
+                   bool transposed);
 
 }  // namespace bitfold

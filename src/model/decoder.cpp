@@ -6,8 +6,11 @@
 
 #include <fmt/core.h>
 
+#include "architectures/describe.h"
 #include "backends/backend.h"
+#include "backends/cpu/for_each_token.h"
 #include "bitfold/error.h"
+#include "model/head.h"
 
 namespace bitfold {
 namespace {
@@ -51,27 +54,15 @@ class CheckedHead final : public Linear {
 Decoder::Decoder(const Weights& weights)
     : watch_(weights.checkpoint().weight_files()),
       path_(weights.checkpoint().path().string()),
-      config_(weights.checkpoint()),
+      spec_(describe_model(weights.checkpoint())),
       runtime_(weights.runtime()),
-      embedding_(weights.checkpoint(), config_),
-      final_norm_(weights, config_.prefix + "norm", config_.hidden, config_.norm_epsilon) {
-  blocks_.reserve(config_.layers);
-  for (size_t layer = 0; layer < config_.layers; ++layer) blocks_.emplace_back(config_, layer, weights);
-  if (runtime_.backend) device_stack_.emplace(config_, blocks_, *runtime_.backend);
-
-  const bool stored = weights.has_module("lm_head");
-  if (config_.tied_head && !stored) {
-    head_ = make_linear(std::array{dense_matrix(embedding_.table())}, runtime_);
-    plain_head_ = embedding_.table();
-  } else if (config_.promises_head || stored) {
-    head_ = weights.linear({config_.hidden, {{"lm_head", vocabulary_size()}}});
-    const Tensor* weight = weights.checkpoint().find("lm_head.weight");
-    const bool plain =
-        weight != nullptr && is_dense_float(weight->dtype) && weight->shape == embedding_.table().shape;
-    if (plain && weights.checkpoint().find("lm_head.bias") == nullptr) plain_head_ = *weight;
-  }
-  if (head_) head_ = std::make_unique<CheckedHead>(std::move(head_), path_, watch_, runtime_);
-  if (device_stack_) plain_head_.reset();  // a GPU reads the whole head sooner than the CPU a screen
+      embedding_(spec_, weights),
+      stack_(make_stack(spec_, weights, runtime_)),
+      final_norm_(spec_.final_norm, weights, runtime_.isa) {
+  if (!bitfold::has_head(spec_, weights)) return;
+  head_ = std::make_unique<CheckedHead>(load_head(spec_, weights, embedding_), path_, watch_, runtime_);
+  // A GPU reads the whole head sooner than the CPU a screen.
+  if (!runtime_.backend && !runtime_.exact) dense_head_ = dense_head(spec_, weights, embedding_);
 }
 
 void Decoder::require_context(size_t tokens, std::string_view what) const {
@@ -82,32 +73,28 @@ void Decoder::require_context(size_t tokens, std::string_view what) const {
 }
 
 ConstFloats Decoder::forward(std::span<const Step> steps, size_t first_wanted) {
-  std::vector<Segment> segments;
+  std::vector<Run> runs;
+  size_t rows = 0;
   for (const auto& [sequence, tokens] : steps) {
     require_context(sequence.length() + tokens.size(), "the text");
-    segments.push_back({&sequence, tokens.size()});
+    runs.push_back({sequence.cache_.get(), sequence.length(), tokens.size()});
+    rows += tokens.size();
   }
-  batch_.assign(segments, config_);
-  hidden_.reshape(batch_.size(), config_.hidden);
+  hidden_.reshape(rows, spec_.hidden);
   size_t row = 0;
-  for (const Step& step : steps) {
-    embedding_.look_up(step.tokens, hidden_.view().slice_rows(row, step.tokens.size()));
-    row += step.tokens.size();
+  for (const auto& [sequence, tokens] : steps) {
+    embedding_.look_up(tokens, sequence.length(), hidden_.view().slice_rows(row, tokens.size()));
+    row += tokens.size();
   }
 
-  if (device_stack_) {
-    device_stack_->apply(hidden_, batch_, first_wanted);
-  } else {
-    for (const Block& block : blocks_)
-      block.apply(hidden_, batch_, &block == &blocks_.back() ? first_wanted : 0);
-  }
+  stack_->apply(runs, hidden_, first_wanted);
   watch_.require_unchanged();
-  const Floats wanted = hidden_.view().slice_rows(first_wanted, batch_.size() - first_wanted);
+  const Floats wanted = hidden_.view().slice_rows(first_wanted, rows - first_wanted);
   for_each_token(runtime_.pool, wanted.rows, [&](size_t token) {
     final_norm_.apply(wanted.row(token));
     expect_finite(wanted.row(token), path_, runtime_.isa);
   });
-  for (const auto& [sequence, length] : segments) sequence->set_length(sequence->length() + length);
+  for (const auto& [sequence, tokens] : steps) sequence.length_ += tokens.size();
   return wanted;
 }
 
@@ -137,13 +124,13 @@ const Linear& Decoder::head() const {
 }
 
 void Decoder::best_logits(ConstFloats hidden, size_t best, Floats logits) {
-  if (plain_head_ && !runtime_.exact) {
+  if (dense_head_) {
     if (!HeadScreen::suits(vocabulary_size(), best)) {
-      dense_logits(*plain_head_, hidden, logits, runtime_);
+      dense_logits(*dense_head_, hidden, logits, runtime_);
       watch_.require_unchanged();
       return expect_finite(logits, path_, runtime_);
     }
-    if (!screen_) screen_.emplace(*plain_head_, runtime_);
+    if (!screen_) screen_.emplace(*dense_head_, runtime_);
     screen_->best_logits(hidden, best, logits);
     return watch_.require_unchanged();
   }

@@ -4,15 +4,15 @@
 #include <span>
 #include <vector>
 
+#include "backends/cpu/sublayers/norm.h"
 #include "base/os/file_watch.h"
-#include "model/block.h"
-#include "model/device_stack.h"
 #include "model/embedding.h"
 #include "model/head_screen.h"
+#include "model/sequence.h"
 
 namespace bitfold {
 
-/// A Llama-style language model. It keeps nothing of a text: that is in a Sequence.
+/// Runs a ModelSpec on a back end. It keeps nothing of a text: that is in a Sequence.
 class Decoder {
  public:
   /// Tokens that continue one sequence.
@@ -31,13 +31,13 @@ class Decoder {
   Decoder(const Decoder&) = delete;
   Decoder& operator=(const Decoder&) = delete;
 
-  const DecoderConfig& config() const { return config_; }
+  const ModelSpec& spec() const { return spec_; }
   Runtime& runtime() const { return runtime_; }
   const Embedding& embedding() const { return embedding_; }
   size_t vocabulary_size() const { return embedding_.vocabulary_size(); }
-  size_t context() const { return config_.rope.context(); }
-  size_t batch_tokens() const { return device_stack_ ? kDeviceBatchTokens : kBatchTokens; }
-  Sequence new_sequence() const { return {config_, runtime_}; }
+  size_t context() const { return spec_.context; }
+  size_t batch_tokens() const { return runtime_.backend ? kDeviceBatchTokens : kBatchTokens; }
+  Sequence new_sequence() const { return Sequence(stack_->new_cache()); }
 
   /// Throws if `tokens` would not fit the context. `what` names them: "the prompt".
   void require_context(size_t tokens, std::string_view what) const;
@@ -69,19 +69,16 @@ class Decoder {
   /// Dense weights are read where they are mapped, so a file that is written to would mix two models.
   FileWatch watch_;
   std::string path_;
-  DecoderConfig config_;
+  ModelSpec spec_;
   Runtime& runtime_;
   Embedding embedding_;
-  std::vector<Block> blocks_;
-  /// If set, it runs the blocks.
-  std::optional<DeviceStack> device_stack_;
-  RmsNorm final_norm_;
+  std::unique_ptr<Stack> stack_;
+  Norm final_norm_;
   LinearPtr head_;
-  /// The head's weight, if it is dense and has no bias. Its screen is made on first use.
-  std::optional<Tensor> plain_head_;
+  /// The head's weight, if it is dense. Its screen is made on first use.
+  std::optional<Tensor> dense_head_;
   std::optional<HeadScreen> screen_;
   Matrix all_logits_;
-  Batch batch_;
   Matrix hidden_;
 };
 

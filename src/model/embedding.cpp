@@ -2,35 +2,51 @@
 
 #include <fmt/core.h>
 
-namespace bitfold {
-namespace {
+#include "bitfold/error.h"
+#include "weights/decode.h"
 
-/// A tied model may store its table under either name.
-const Tensor& table_of(const Checkpoint& checkpoint, const DecoderConfig& config) {
-  const std::string name = config.prefix + "embed_tokens.weight";
-  const Tensor* head = checkpoint.find("lm_head.weight");
-  return config.tied_head && head != nullptr && checkpoint.find(name) == nullptr ? *head
-                                                                                 : checkpoint.at(name);
+namespace bitfold {
+
+Embedding::Embedding(const ModelSpec& spec, const Weights& weights)
+    : model_(weights.checkpoint().path().string()),
+      table_(weights.table(stored_module(spec, weights.checkpoint()), spec.hidden)),
+      scale_(spec.embedding_scale) {
+  if (!spec.positions) return;
+  positions_ = weights.table(*spec.positions, spec.hidden);
+  if (positions_->rows == spec.context) return;
+  throw Error(model_,
+              fmt::format("{} has {} positions, but the config gives it {}", *spec.positions,
+                          positions_->rows, spec.context),
+              "check that the weights and the config belong to one model");
 }
 
-}  // namespace
-
-Embedding::Embedding(const Checkpoint& checkpoint, const DecoderConfig& config)
-    : table_(table_of(checkpoint, config)) {
-  table_.expect_dense_float().expect_shape({std::max<size_t>(table_.rows(), 1), config.hidden});
+std::string Embedding::stored_module(const ModelSpec& spec, const Checkpoint& checkpoint) {
+  const auto is_stored = [&](const std::string& module) {
+    return checkpoint.find(module + ".weight") != nullptr;
+  };
+  return spec.head.is_tied && !is_stored(spec.embedding) && is_stored(HeadSpec::kModule) ? HeadSpec::kModule
+                                                                                         : spec.embedding;
 }
 
 void Embedding::require_known(std::span<const Token> tokens) const {
   for (const Token token : tokens) {
     if (token >= 0 && static_cast<size_t>(token) < vocabulary_size()) continue;
-    table_.fail(fmt::format("has no row for token id {}, which is out of range", token),
+    throw Error(model_,
+                fmt::format("{} has no row for token id {}, which is out of range", table_.name, token),
                 fmt::format("use ids from 0 to {}, from this model's own tokenizer", vocabulary_size() - 1));
   }
 }
 
-void Embedding::look_up(std::span<const Token> tokens, Floats vectors) const {
+void Embedding::look_up(std::span<const Token> tokens, size_t first_position, Floats vectors) const {
   require_known(tokens);
-  for (size_t i = 0; i < tokens.size(); ++i) table_.read_rows(tokens[i], vectors.row(i));
+  std::vector<float> position(vectors.columns);
+  for (size_t i = 0; i < tokens.size(); ++i) {
+    decode_rows(table_, tokens[i], vectors.slice_rows(i, 1));
+    if (positions_) decode_rows(*positions_, first_position + i, {position.data(), 1, position.size()});
+    float* vector = vectors.row(i).data();
+#pragma omp simd
+    for (size_t j = 0; j < vectors.columns; ++j) vector[j] = vector[j] * scale_ + position[j];
+  }
 }
 
 }  // namespace bitfold

@@ -2,26 +2,32 @@
 
 #include <span>
 
-#include "base/matrix.h"
-#include "model/config.h"
+#include "model/weights.h"
 #include "text/token.h"
 
 namespace bitfold {
 
-/// The table of token vectors, read where it is mapped.
+/// From tokens to the residual stream. Rows are decoded where they are stored, so it holds no copy.
 class Embedding {
  public:
-  Embedding(const Checkpoint& checkpoint, const DecoderConfig& config);
+  Embedding(const ModelSpec& spec, const Weights& weights);
 
-  const Tensor& table() const { return table_; }
-  size_t vocabulary_size() const { return table_.rows(); }
+  /// A tied model may store its table under either name.
+  static std::string stored_module(const ModelSpec& spec, const Checkpoint& checkpoint);
+
+  const CodedMatrix& table() const { return table_; }
+  size_t vocabulary_size() const { return table_.rows; }
 
   /// Throws if an id is out of range.
   void require_known(std::span<const Token> tokens) const;
-  void look_up(std::span<const Token> tokens, Floats vectors) const;
+  /// The tokens lie within the model's context.
+  void look_up(std::span<const Token> tokens, size_t first_position, Floats vectors) const;
 
  private:
-  Tensor table_;
+  std::string model_;
+  CodedMatrix table_;
+  float scale_;
+  std::optional<CodedMatrix> positions_;
 };
 
 }  // namespace bitfold

@@ -1,39 +1,35 @@
 #pragma once
 
 #include <string>
-#include <vector>
 
-#include "backends/linear.h"
 #include "backends/runtime.h"
+#include "backends/stack.h"
 #include "containers/checkpoint.h"
+#include "weights/coded_matrix.h"
 
 namespace bitfold {
 
-/// Projections of one input, as the architecture expects them to be.
-struct LinearSpec {
-  struct Part {
-    std::string module;
-    size_t out_features;
-  };
-
-  size_t in_features;
-  std::vector<Part> parts;
-  /// A stored bias is applied either way.
-  bool requires_bias = false;
-};
-
 /// Where a model gets its weights. This is all that the model knows of formats.
-class Weights {
+class Weights : public LayerWeights {
  public:
-  virtual ~Weights() = default;
-
-  /// For what no format touches: the config, norms and embeddings.
   virtual const Checkpoint& checkpoint() const = 0;
   virtual Runtime& runtime() const = 0;
 
   virtual bool has_module(const std::string& module) const = 0;
-  /// Throws if a part is missing or has another shape.
-  virtual LinearPtr linear(const LinearSpec& spec) const = 0;
+  /// A module whose rows are looked up, compressed or not. It throws unless it has `columns`.
+  virtual CodedMatrix table(const std::string& module, size_t columns) const = 0;
+
+  NormWeights norm(const NormSpec& spec) const override { return read_norm(checkpoint(), spec); }
+
+  /// No format touches a norm.
+  static NormWeights read_norm(const Checkpoint& checkpoint, const NormSpec& spec) {
+    const auto read = [&](const char* suffix) {
+      return checkpoint.at(spec.module + suffix).expect_shape({spec.width}).floats();
+    };
+    NormWeights weights{read(".weight"), spec.kind == NormKind::Layer ? read(".bias") : std::vector<float>{}};
+    for (float& weight : weights.weight) weight += spec.weight_offset;
+    return weights;
+  }
 };
 
 }  // namespace bitfold

@@ -79,7 +79,7 @@ class EmbeddingJob final : public ApiJob {
           fmt::format(R"({{"object":"embedding","index":{},"embedding":{}}})", index, encode_(vector));
     };
     const Prompt& input = inputs_[index];
-    Pooler pooler(modules().pooling().modes, model().decoder.config().hidden, input.text ? unpooled_ : 0);
+    Pooler pooler(modules().pooling().modes, model().decoder.spec().hidden, input.text ? unpooled_ : 0);
     return std::make_unique<EmbeddingTask>(input.tokens, std::move(pooler), keep);
   }
 

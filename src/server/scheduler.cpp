@@ -13,7 +13,7 @@ Scheduler::Scheduler(Decoder& decoder, size_t vocabulary_size, const SchedulerLi
     : decoder_(decoder),
       vocabulary_size_(vocabulary_size),
       limits_(limits),
-      last_states_(limits.slots, decoder.config().hidden),
+      last_states_(limits.slots, decoder.spec().hidden),
       thread_([this] { work(); }) {}
 
 Scheduler::~Scheduler() {

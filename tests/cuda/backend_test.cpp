@@ -248,8 +248,8 @@ TEST_P(CudaModel, FollowsTheExactPath) {
 }
 
 TEST_F(Cuda, RunsEveryArchitecture) {
-  std::vector<ModelShape> shapes = {tiny_shape("qwen3"), tiny_shape("bitnet"), tiny_shape("mistral"),
-                                    tiny_shape()};
+  std::vector<ModelShape> shapes = {tiny_shape("qwen3"), tiny_shape("bitnet"),      tiny_shape("mistral"),
+                                    tiny_shape(),        tiny_shape("gemma3_text"), tiny_shape("gpt2")};
   shapes[0].head_dim = 128;
   shapes[0].heads = 2;
   shapes[0].tied = true;
@@ -257,6 +257,11 @@ TEST_F(Cuda, RunsEveryArchitecture) {
   shapes[2].more_config = R"({"sliding_window": 5})";
   shapes[3].heads = 18;
   shapes[3].kv_heads = 1;
+  shapes[4].head_dim = 256;
+  shapes[4].heads = 2;
+  shapes[4].kv_heads = 1;
+  shapes[4].more_config =
+      R"({"sliding_window": 5, "sliding_window_pattern": 2, "query_pre_attn_scalar": 900})";
   const std::vector<Token> tokens = random_tokens(41);
   for (const ModelShape& shape : shapes) {
     SCOPED_TRACE(shape.model_type);
@@ -298,9 +303,9 @@ TEST_F(Cuda, OneStepServesSequencesOfDifferentLengths) {
     Sequence shorter = decoder.new_sequence();
     decoder.advance(longer, std::span(tokens).first(253));
     decoder.advance(shorter, std::span(tokens).last(9));
-    shorter.set_length(4);
+    shorter.rewind(4);
     // The longer sequence gets its second page between replays.
-    Matrix results(15, decoder.config().hidden);
+    Matrix results(15, decoder.spec().hidden);
     for (size_t step = 0; step < 5; ++step) {
       const std::span<const Token> next = std::span(tokens).subspan(3 * step, 3);
       const ConstFloats hidden = decoder.forward(
@@ -314,9 +319,9 @@ TEST_F(Cuda, OneStepServesSequencesOfDifferentLengths) {
 
 TEST_F(Cuda, RefusesWhatItCannotRun) {
   ModelShape shape = tiny_shape();
-  shape.head_dim = 130;
+  shape.head_dim = 258;
   write_tiny_model(source, shape);
-  EXPECT_THAT([&] { run_model(source, {1}, kOnGpu); }, fails_with("130 wide", "--device cpu"));
+  EXPECT_THAT([&] { run_model(source, {1}, kOnGpu); }, fails_with("258 wide", "--device cpu"));
   EXPECT_THAT([&] { compress_to(source, output, "quanto", kOnGpu); }, fails_with("only on the CPU"));
 }
 

@@ -12,6 +12,11 @@ YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 
 LLAMA3 = {**YARN, "rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0}
 SLIDING = {"use_sliding_window": True, "sliding_window": 33, "max_window_layers": 1}
 ALTERNATING = ["sliding_attention", "full_attention"]
+GEMMA = {"head_dim": 24, "sliding_window": 20, "query_pre_attn_scalar": 40}
+GEMMA_ROPES = {
+    "full_attention": {**YARN, "rope_theta": 1e5},
+    "sliding_attention": {"rope_type": "default", "rope_theta": 300.0},
+}
 
 VARIANTS = {
     "linear-rope": ("llama", {"rope_scaling": {"type": "linear", "factor": 3.0}}),
@@ -35,6 +40,13 @@ VARIANTS = {
     "yarn-unset": ("llama", {"rope_scaling": {**YARN, "beta_fast": 0, "truncate": None}}),
     "empty-rope-scaling": ("llama", {"rope_scaling": {}, "rope_parameters": {**YARN, "rope_theta": 1e3}}),
     "biases-of-another-family": ("qwen2", {"attention_bias": True, "mlp_bias": True}),
+    "gemma3-defaults": ("gemma3_text", {"num_hidden_layers": 7, "sliding_window": 20}),
+    "gemma3-older-ropes": ("gemma3_text", {**GEMMA, "sliding_window_pattern": 2, "rope_theta": 5e4, "rope_local_base_freq": 500.0, "rope_scaling": {"rope_type": "linear", "factor": 8.0}}),
+    "gemma3-newer-ropes": ("gemma3_text", {**GEMMA, "layer_types": ALTERNATING, "rope_parameters": GEMMA_ROPES}),
+    "gemma3-untied": ("gemma3_text", {**GEMMA, "attention_bias": True, "tie_word_embeddings": False}),
+    "gpt2": ("gpt2", {}),
+    "gpt2-untied": ("gpt2", {"n_inner": 50, "tie_word_embeddings": False, "scale_attn_weights": False}),
+    "gpt2-by-layer": ("gpt2", {"scale_attn_by_inverse_layer_idx": True, "layer_norm_epsilon": 0.01}),
 }
 
 
@@ -82,6 +94,19 @@ def test_a_tied_model_may_store_only_its_head(bitfold, forward, tmp_path):
     bitfold("compress", tmp_path / "model", tmp_path / "small", "--method", "quanto")
     bitfold("verify", tmp_path / "small", "--source", tmp_path / "model")
     assert relative_l2(forward(tmp_path / "small", ids), expected) < 0.05
+
+
+@pytest.mark.parametrize("variant", ["gemma3-newer-ropes", "gpt2"])
+def test_other_families_calibrate_verify_and_export(bitfold, forward, tmp_path, variant):
+    dense, small = tmp_path / "model", tmp_path / "small"
+    save_tiny_model(dense, *VARIANTS[variant], torch.float32)
+    bitfold("compress", dense, small, "--method", "orbitquant:w6a8", "--rounding", "gptq", "--calibration-tokens", 1024)
+    bitfold("verify", small, "--source", dense)
+    bitfold("export", small, tmp_path / "exported", "--dtype", "f32")
+    ids = torch.arange(60)
+    ours = forward(small, ids, "--exact", "--activation-bits", 16)
+    assert relative_l2(ours, load(tmp_path / "exported")(ids[None]).logits[0]) < 1e-4
+    assert relative_l2(forward(small, ids), load(dense)(ids[None]).logits[0]) < 0.15
 
 
 def test_layers_beyond_the_config_are_left_out_with_a_warning(bitfold, forward, tmp_path):

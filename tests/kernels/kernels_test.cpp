@@ -309,7 +309,11 @@ TEST_P(Kernels, RowKernelsAtEveryTailLength) {
     std::vector<float> powers(size);
     std::vector<float> gated = x;
     kernels.rms_norm(x, other.data(), 0, normed.data());
-    kernels.silu_gate(gated, other.data());
+    kernels.activate(Activation::Silu, gated, other.data());
+    std::vector<float> gelu(size);
+    kernels.center(x, gelu.data());
+    const std::vector<float> centered = gelu;
+    kernels.activate(Activation::TanhGelu, gelu, nullptr);
     const double total = kernels.exponentials(x, largest, 0.5, powers.data());
     double squares = 0;
     double expected_total = 0;
@@ -320,6 +324,9 @@ TEST_P(Kernels, RowKernelsAtEveryTailLength) {
       EXPECT_NEAR(powers[i], power, 4e-7 * power);
       EXPECT_NEAR(normed[i], x[i] * other[i] / std::sqrt(squares / static_cast<double>(size)), 1e-5);
       EXPECT_NEAR(gated[i], x[i] / (1 + std::exp(-double{x[i]})) * other[i], 1e-5);
+      const double z = centered[i];
+      EXPECT_NEAR(z, x[i] - std::reduce(x.begin(), x.end(), 0.0) / static_cast<double>(size), 1e-4);
+      EXPECT_NEAR(gelu[i], z / 2 * (1 + std::tanh(std::sqrt(2 / M_PI) * (z + 0.044715 * z * z * z))), 1e-4);
     }
     EXPECT_NEAR(total, expected_total, 1e-5);
   }

@@ -5,7 +5,7 @@ find_program(BITFOLD_NVCC nvcc HINTS ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES
              DOC "The CUDA compiler, or OFF for no CUDA back end")
 
 # The tests' stand-in shares these two parts.
-set(kernels attention.cu batch.cu pack.cu rotate.cu stream.cu)
+set(kernels attention.cu batch.cu norm.cu pack.cu rotate.cu stream.cu)
 list(TRANSFORM kernels PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 set(BITFOLD_CUDA_KERNELS ${kernels} CACHE INTERNAL "")
 add_library(bitfold_cuda_host OBJECT EXCLUDE_FROM_ALL backend.cpp held_input.cpp held_weights.cpp product.cpp stack.cpp)

@@ -12,6 +12,16 @@ constexpr int kThreads = 128;
 /// Below any score, but finite, so that subtracting it from itself gives no NaN.
 constexpr float kNoScore = -1e30F;
 
+/// A warp's registers hold sums for this many dimensions of the values. Wider heads are shared out by the
+/// grid's second axis, and each share works out the scores anew.
+template <int kDim>
+constexpr int kSummedDims = kDim < kWideHead ? kDim : kWideHead;
+
+template <int kDim>
+__device__ inline int first_summed_dim() {
+  return kDim > kWideHead ? block_row() * kWideHead : 0;
+}
+
 /// One of a lane's two queries.
 struct Query {
   size_t index;  ///< by token and head
@@ -66,7 +76,7 @@ __device__ inline float soften(Query& query, int half, int first_position, int w
 template <int kDim>
 __device__ inline void add_step(const uint16_t* step, int first_position, int window,
                                 const uint4 (&fragments)[2][kDim / 32], Query (&queries)[2],
-                                float (&sums)[kDim / 8][4]) {
+                                float (&sums)[kSummedDims<kDim> / 8][4]) {
   const uint4* keys = reinterpret_cast<const uint4*>(step) + lane_index();
   const int first_own = lane_index() % 4 * 8;
   const Scales scales = {load<uint4>(step + scale_index(first_own, false, kDim)),
@@ -94,8 +104,8 @@ __device__ inline void add_step(const uint16_t* step, int first_position, int wi
       weights[half][block] = to_halves(scores[block][2 * half], scores[block][2 * half + 1]);
   }
 #pragma unroll
-  for (int i = 0; i < kDim / 8; ++i) {
-    const uint4 values = keys[(kDim / 8 + i) * kWarpLanes];
+  for (int i = 0; i < kSummedDims<kDim> / 8; ++i) {
+    const uint4 values = keys[((kDim + first_summed_dim<kDim>()) / 8 + i) * kWarpLanes];
 #pragma unroll
     for (int j = 0; j < 4; ++j) sums[i][j] *= shrinks[j / 2];
     mma(sums[i], {weights[0][0], weights[0][1]}, {weights[1][0], weights[1][1]}, {values.x, values.y});
@@ -105,19 +115,20 @@ __device__ inline void add_step(const uint16_t* step, int first_position, int wi
 
 template <int kDim>
 __device__ inline void write_result(const Attention& task, const Query& query, float total, int half,
-                                    int split, const float (&sums)[kDim / 8][4]) {
+                                    int split, const float (&sums)[kSummedDims<kDim> / 8][4]) {
   const bool whole = task.splits == 1;
   float* result =
       whole ? task.attended + query.index * task.head_dim
             : task.partials + (query.index * task.splits + split) * (kDim + Attention::kPartialExtra);
   const float factor = whole ? 1 / total : 1;
 #pragma unroll
-  for (int i = 0; i < kDim / 8; ++i) {
-    const int dim = 8 * i + lane_index() % 4 * 2;
+  for (int i = 0; i < kSummedDims<kDim> / 8; ++i) {
+    const int dim = first_summed_dim<kDim>() + 8 * i + lane_index() % 4 * 2;
     if (dim < task.head_dim)
       store(result + dim, float2{sums[i][2 * half] * factor, sums[i][2 * half + 1] * factor});
   }
-  if (!whole && lane_index() % 4 == 0) store(result + kDim, float2{query.largest, total});
+  if (!whole && lane_index() % 4 == 0 && first_summed_dim<kDim>() == 0)
+    store(result + kDim, float2{query.largest, total});
 }
 
 /// A warp for each split of each tile of each key head.
@@ -162,7 +173,7 @@ __global__ void __launch_bounds__(kThreads) attend_kernel(const __grid_constant_
     }
   }
 
-  float sums[kDim / 8][4] = {};
+  float sums[kSummedDims<kDim> / 8][4] = {};
   for (int step = first_step; step <= last_step; step += task.splits) {
     const uint16_t* current = next;
     next = step_of(task, slot.pages, kv_head, min(step + task.splits, last_step));
@@ -212,7 +223,11 @@ void attend(Gpu& gpu, const Attention& attention) {
   const size_t warps = size_t{1} * attention.tile_count * attention.splits;
   Launch shape = attention.splits == 1 ? for_warps(warps, kThreads) : Launch{warps, 1, kWarpLanes};
   shape.blocks *= attention.kv_heads;
-  launch(gpu, attention.padded_dim == kNarrowHead ? attend_kernel<kNarrowHead> : attend_kernel<kWideHead>,
+  shape.block_rows = ceil_div(attention.padded_dim, kWideHead);
+  launch(gpu,
+         attention.padded_dim == kNarrowHead ? attend_kernel<kNarrowHead>
+         : attention.padded_dim == kWideHead ? attend_kernel<kWideHead>
+                                             : attend_kernel<kWidestHead>,
          shape, attention);
   if (attention.splits == 1) return;
   launch(gpu, merge_kernel,

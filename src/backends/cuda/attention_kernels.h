@@ -16,6 +16,7 @@ constexpr int position_halves(int padded_dim) { return 2 * padded_dim + 2; }
 /// Heads are padded with zeros to one of these widths.
 constexpr int kNarrowHead = 64;
 constexpr int kWideHead = 128;
+constexpr int kWidestHead = 256;
 
 struct Slot {
   uint16_t* const* pages;
@@ -40,19 +41,21 @@ struct Attention {
   int kv_heads;
   int head_dim;
   int padded_dim;
-  float epsilon;
 
   size_t layer_offset;  ///< halves into a page
   int window;
-  const float* query_gains;  ///< both may be null
-  const float* key_gains;
+  float score_scale;
+  /// Of the heads' RMS norms. Both may be null.
+  const float* query_weights;
+  const float* key_weights;
+  float epsilon;
+  const float* angles;  ///< null for no RoPE
 
   int tokens;
   int tile_count;
   int splits;
   const Slot* slots;
   const QueryTile* tiles;
-  const float* angles;
 
   const float* qkv;
   /// Scratch, for each token and head: `padded_dim` halves, whose padding is zero, their scale, and the

@@ -18,8 +18,8 @@ class CudaBackend final : public device::Backend {
     return std::make_unique<Product>(workspace_, matrices);
   }
 
-  std::unique_ptr<device::Stack> stack(const device::Architecture& architecture) override {
-    return make_stack(workspace_, architecture);
+  std::unique_ptr<Stack> stack(const ModelSpec& model, const LayerWeights& weights) override {
+    return gpu_stack(workspace_, model, weights);
   }
 
  private:
@@ -30,7 +30,7 @@ class CudaBackend final : public device::Backend {
 }  // namespace
 }  // namespace bitfold::cuda
 
-[[gnu::visibility("default")]] bitfold::device::Backend* bitfold_open_cuda_1(
+[[gnu::visibility("default")]] bitfold::device::Backend* bitfold_open_cuda_2(
     const bitfold::device::Host& host) {
   return new bitfold::cuda::CudaBackend(host);
 }

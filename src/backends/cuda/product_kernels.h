@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "architectures/activation.h"
 #include "backends/cuda/gpu.h"
 
 namespace bitfold::cuda {
@@ -21,10 +22,11 @@ struct Grid {
 struct Source {
   const float* values;
   size_t stride;
-  /// Unless None, a token is a row's first half through this activation, times its second half.
-  device::Gate gate = device::Gate::None;
+  Activation activation = Activation::Identity;
+  /// A token is then a row's first half, activated, times its second half.
+  bool is_gated = false;
   /// Of an RMS norm, or null.
-  const float* gains = nullptr;
+  const float* norm_weights = nullptr;
   float epsilon = 0;
 };
 

@@ -1,21 +1,24 @@
-// A layer is four products and attention. Norms and the gate are part of a product's way in, and residual
-// sums of its way out.
+// A sublayer is two products, with attention between them or not. An RMS norm and an activation are part of a
+// product's way in, and the residual sum of its way out. Other norms have a kernel of their own.
 //
 // Kernels read positions and pages from device memory, so a small step's launches depend only on its size.
 // They are recorded once as a graph, and replayed.
 #include "backends/cuda/stack.h"
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <limits>
 #include <map>
 
 #include "backends/cuda/attention_kernels.h"
+#include "backends/cuda/norm_kernels.h"
 #include "backends/cuda/product.h"
 
 namespace bitfold::cuda {
 namespace {
 
-class PagedCache final : public device::Cache {
+class DevicePages final : public Cache {
  public:
   /// Returns the table of pages, on the device.
   uint16_t* const* reserve(Gpu& gpu, size_t positions, size_t page_halves) {
@@ -35,51 +38,85 @@ class PagedCache final : public device::Cache {
   Buffer<uint16_t*> table_;
 };
 
-struct HeldLayer {
-  HeldLayer(Gpu& gpu, const device::Layer& layer)
-      : qkv(static_cast<const Product&>(*layer.qkv)),
-        output(static_cast<const Product&>(*layer.output)),
-        gate_up(static_cast<const Product&>(*layer.gate_up)),
-        down(static_cast<const Product&>(*layer.down)),
-        window(static_cast<int>(std::min<size_t>(layer.window, std::numeric_limits<int>::max()))),
-        attention_gains(gpu.upload(layer.attention_gains)),
-        query_gains(gpu.upload(layer.query_gains)),
-        key_gains(gpu.upload(layer.key_gains)),
-        attended_gains(gpu.upload(layer.attended_gains)),
-        mlp_gains(gpu.upload(layer.mlp_gains)),
-        gated_gains(gpu.upload(layer.gated_gains)) {}
-
-  const Product &qkv, &output, &gate_up, &down;
-  int window;
-  Buffer<float> attention_gains, query_gains, key_gains, attended_gains, mlp_gains, gated_gains;
-};
-
-class GpuStack final : public device::Stack {
- public:
-  GpuStack(Workspace& workspace, const device::Architecture& architecture)
-      : workspace_(workspace),
-        gpu_(workspace.gpu()),
-        gate_(architecture.gate),
-        shape_{.heads = static_cast<int>(architecture.heads),
-               .kv_heads = static_cast<int>(architecture.kv_heads),
-               .head_dim = static_cast<int>(architecture.head_dim),
-               .padded_dim = architecture.head_dim <= kNarrowHead ? kNarrowHead : kWideHead,
-               .epsilon = architecture.norm_epsilon} {
-    if (architecture.head_dim > kWideHead) {
-      gpu_.host().fail("the model's heads are " + std::to_string(architecture.head_dim) +
-                           " wide, and the back end's at most " + std::to_string(kWideHead),
-                       "use --device cpu");
-    }
-    layers_.reserve(architecture.layers.size());
-    for (const device::Layer& layer : architecture.layers) layers_.emplace_back(gpu_, layer);
+/// It has no weights if the model has no such norm.
+struct HeldNorm {
+  HeldNorm(Gpu& gpu, const std::optional<NormSpec>& spec, const LayerWeights& source) {
+    if (!spec) return;
+    const NormWeights stored = source.norm(*spec);
+    weights = gpu.upload(stored.weight);
+    biases = gpu.upload(stored.bias);
+    epsilon = spec->epsilon;
   }
 
-  std::unique_ptr<device::Cache> new_cache() override { return std::make_unique<PagedCache>(); }
+  Buffer<float> weights, biases;
+  float epsilon = 0;
+};
 
-  void apply(std::span<const device::Run> runs, ConstFloats angles, Floats hidden,
-             size_t first_wanted) override {
+struct HeldSublayer {
+  HeldSublayer(Gpu& gpu, const SublayerSpec& spec, const LayerWeights& weights)
+      : attention(std::get_if<AttentionSpec>(&spec.body)),
+        mlp(std::get_if<MlpSpec>(&spec.body)),
+        input(static_cast<const Product*>(weights.linear(spec.input).release())),
+        output(static_cast<const Product*>(weights.linear(spec.output).release())),
+        norm(gpu, spec.norm, weights),
+        query_norm(gpu, attention != nullptr ? attention->query_norm : std::nullopt, weights),
+        key_norm(gpu, attention != nullptr ? attention->key_norm : std::nullopt, weights),
+        inner_norm(gpu, spec.inner_norm, weights),
+        output_norm(gpu, spec.output_norm, weights) {}
+
+  /// One of the two is null.
+  const AttentionSpec* attention;
+  const MlpSpec* mlp;
+  std::unique_ptr<const Product> input, output;
+  HeldNorm norm, query_norm, key_norm, inner_norm, output_norm;
+};
+
+/// The heads of the model's attention sublayers, which share their scratch memory and their tiles.
+Attention common_shape(const ModelSpec& model, const device::Host& host) {
+  const auto refuse = [&](const std::string& cause) { host.fail(cause, "use --device cpu"); };
+  std::optional<std::array<size_t, 3>> common;
+  for (const LayerSpec& layer : model.layers) {
+    for (const SublayerSpec& sublayer : layer) {
+      if (sublayer.inner_norm && sublayer.inner_norm->kind != NormKind::Rms)
+        refuse("the model has a LayerNorm inside a sublayer");
+      const auto* spec = std::get_if<AttentionSpec>(&sublayer.body);
+      if (spec == nullptr) continue;
+      const std::array shape = {spec->heads, spec->kv_heads, spec->head_dim};
+      if (common.value_or(shape) != shape) refuse("the model's layers have heads of different shapes");
+      common = shape;
+    }
+  }
+  const auto [heads, kv_heads, dim] = common.value();
+  if (dim > kWidestHead || dim % 2 != 0) {
+    refuse("the model's heads are " + std::to_string(dim) +
+           " wide, and the back end takes even widths of up to " + std::to_string(kWidestHead));
+  }
+  return {.heads = static_cast<int>(heads),
+          .kv_heads = static_cast<int>(kv_heads),
+          .head_dim = static_cast<int>(dim),
+          .padded_dim = std::max(kNarrowHead, static_cast<int>(std::bit_ceil(dim)))};
+}
+
+class GpuStack final : public Stack {
+ public:
+  GpuStack(Workspace& workspace, const ModelSpec& model, const LayerWeights& weights)
+      : workspace_(workspace),
+        gpu_(workspace.gpu()),
+        ropes_(model.ropes),
+        shape_(common_shape(model, gpu_.host())),
+        angles_(ropes_.size()) {
+    for (const LayerSpec& layer : model.layers) {
+      for (const SublayerSpec& spec : layer) {
+        if (sublayers_.emplace_back(gpu_, spec, weights).attention != nullptr) page_halves_ += layer_halves();
+      }
+    }
+  }
+
+  std::unique_ptr<Cache> new_cache() const override { return std::make_unique<DevicePages>(); }
+
+  void apply(std::span<const Run> runs, Floats hidden, size_t first_wanted) override {
     if (hidden.rows == 0) return;
-    const Attention step = upload_step(runs, angles);
+    const Attention step = upload_step(runs);
     const Floats stream = matrix(hidden_, hidden.rows, hidden.columns);
     gpu_.copy<float>(hidden, stream);
     queue_step(step, stream);
@@ -110,13 +147,13 @@ class GpuStack final : public device::Stack {
   }
 
   /// All of a step's attention that its layers share.
-  Attention upload_step(std::span<const device::Run> runs, ConstFloats angles) {
+  Attention upload_step(std::span<const Run> runs) {
     const int group = shape_.heads / shape_.kv_heads;
     std::vector<Slot> slots;
     std::vector<QueryTile> tiles;
     for (const auto& [cache, position, length] : runs) {
       uint16_t* const* pages =
-          static_cast<PagedCache*>(cache)->reserve(gpu_, position + length, layers_.size() * layer_halves());
+          static_cast<DevicePages*>(cache)->reserve(gpu_, position + length, page_halves_);
       int query = static_cast<int>(slots.size()) * group;
       for (size_t i = 0; i < length; ++i) slots.push_back({pages, static_cast<int>(position + i)});
       for (const int end = static_cast<int>(slots.size()) * group; query < end;
@@ -130,8 +167,7 @@ class GpuStack final : public device::Stack {
         std::clamp<size_t>(kWarpsPerProcessor * gpu_.traits().processors / (tiles.size() * shape_.kv_heads),
                            1, Attention::kMaxSplits);
     const size_t queries = slots.size() * shape_.heads;
-    const Floats held_angles = matrix(angles_, angles.rows, angles.columns);
-    gpu_.copy<float>(angles, held_angles);
+    for (size_t i = 0; i < ropes_.size(); ++i) upload<float>(angles_of(ropes_[i], runs), angles_[i]);
 
     Attention step = shape_;
     step.tokens = static_cast<int>(slots.size());
@@ -139,7 +175,6 @@ class GpuStack final : public device::Stack {
     step.splits = static_cast<int>(splits);
     step.slots = upload<Slot>(slots, slots_);
     step.tiles = upload<QueryTile>(tiles, tiles_);
-    step.angles = held_angles.data;
     step.queries = workspace_.fit(queries_, queries * shape_.padded_dim);
     step.query_scales = workspace_.fit(query_scales_, queries);
     step.partials = workspace_.fit(
@@ -160,47 +195,81 @@ class GpuStack final : public device::Stack {
   }
 
   void queue_layers(Attention attention, Floats hidden) {
-    const auto source = [&](Floats values, const Buffer<float>& gains,
-                            device::Gate gate = device::Gate::None) {
-      return Source{values.data, values.stride, gate, gains.data(), shape_.epsilon};
-    };
-    for (const HeldLayer& layer : layers_) {
-      const Floats qkv = matrix(qkv_, hidden.rows, layer.qkv.out_features());
-      const Floats attended = matrix(attended_, hidden.rows, layer.output.in_features());
-      const Floats gate_up = matrix(gate_up_, hidden.rows, layer.gate_up.out_features());
-      attention.window = layer.window;
-      attention.query_gains = layer.query_gains.data();
-      attention.key_gains = layer.key_gains.data();
-      attention.qkv = qkv.data;
-      attention.attended = attended.data;
+    for (const HeldSublayer& sublayer : sublayers_) {
+      const Floats projected = matrix(projected_, hidden.rows, sublayer.input->out_features());
+      sublayer.input->queue(normed(hidden, sublayer.norm), projected, false);
 
-      layer.qkv.queue(source(hidden, layer.attention_gains), qkv, false);
-      rotate_and_cache(gpu_, attention);
-      attend(gpu_, attention);
-      layer.output.queue(source(attended, layer.attended_gains), hidden, true);
-      layer.gate_up.queue(source(hidden, layer.mlp_gains), gate_up, false);
-      layer.down.queue(source(gate_up, layer.gated_gains, gate_), hidden, true);
-      attention.layer_offset += layer_halves();
+      Source inner = sublayer.attention != nullptr ? queue_attention(sublayer, projected, attention)
+                                                   : Source{projected.data, projected.stride,
+                                                            sublayer.mlp->activation, sublayer.mlp->is_gated};
+      inner.norm_weights = sublayer.inner_norm.weights.data();
+      inner.epsilon = sublayer.inner_norm.epsilon;
+
+      if (sublayer.output_norm.weights.data() == nullptr) {
+        sublayer.output->queue(inner, hidden, true);
+      } else {
+        const Floats update = matrix(normed_, hidden.rows, hidden.columns);
+        sublayer.output->queue(inner, update, false);
+        queue_norm(sublayer.output_norm, update, hidden, true);
+      }
     }
+  }
+
+  Source normed(Floats hidden, const HeldNorm& norm) {
+    if (norm.biases.data() == nullptr) {
+      return {.values = hidden.data,
+              .stride = hidden.stride,
+              .norm_weights = norm.weights.data(),
+              .epsilon = norm.epsilon};
+    }
+    const Floats outputs = matrix(normed_, hidden.rows, hidden.columns);
+    queue_norm(norm, hidden, outputs, false);
+    return {outputs.data, outputs.stride};
+  }
+
+  void queue_norm(const HeldNorm& norm, ConstFloats inputs, Floats outputs, bool adds) {
+    normalize(gpu_,
+              {inputs.data, outputs.data, static_cast<int>(inputs.rows), static_cast<int>(inputs.columns),
+               norm.weights.data(), norm.biases.data(), norm.epsilon, adds});
+  }
+
+  /// Moves `attention` on to the next layer's part of the pages.
+  Source queue_attention(const HeldSublayer& sublayer, Floats qkv, Attention& attention) {
+    const AttentionSpec& spec = *sublayer.attention;
+    const Floats attended = matrix(attended_, qkv.rows, sublayer.output->in_features());
+    attention.window = static_cast<int>(std::min<size_t>(spec.window, std::numeric_limits<int>::max()));
+    attention.score_scale = spec.score_scale;
+    attention.query_weights = sublayer.query_norm.weights.data();
+    attention.key_weights = sublayer.key_norm.weights.data();
+    attention.epsilon = sublayer.query_norm.epsilon;
+    attention.angles = spec.rope ? angles_[*spec.rope].data() : nullptr;
+    attention.qkv = qkv.data;
+    attention.attended = attended.data;
+    rotate_and_cache(gpu_, attention);
+    attend(gpu_, attention);
+    attention.layer_offset += layer_halves();
+    return {attended.data, attended.stride};
   }
 
   Workspace& workspace_;
   Gpu& gpu_;
-  device::Gate gate_;
+  std::span<const Rope> ropes_;
   Attention shape_;
-  std::vector<HeldLayer> layers_;
+  std::vector<HeldSublayer> sublayers_;
+  size_t page_halves_ = 0;
   std::map<std::pair<int, int>, Graph> graphs_;
 
   Buffer<Slot> slots_;
   Buffer<QueryTile> tiles_;
   Buffer<uint16_t> queries_, query_scales_;
-  Buffer<float> angles_, hidden_, qkv_, partials_, attended_, gate_up_;
+  std::vector<Buffer<float>> angles_;
+  Buffer<float> hidden_, normed_, projected_, partials_, attended_;
 };
 
 }  // namespace
 
-std::unique_ptr<device::Stack> make_stack(Workspace& workspace, const device::Architecture& architecture) {
-  return std::make_unique<GpuStack>(workspace, architecture);
+std::unique_ptr<Stack> gpu_stack(Workspace& workspace, const ModelSpec& model, const LayerWeights& weights) {
+  return std::make_unique<GpuStack>(workspace, model, weights);
 }
 
 }  // namespace bitfold::cuda

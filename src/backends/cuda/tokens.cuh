@@ -32,14 +32,14 @@ __device__ inline float finish_output(const Outputs& outputs, const RowTerms& ro
 __host__ __device__ constexpr int work_index(int column) { return column + (column >> 3); }
 
 struct alignas(16) Totals {
-  float squares;  ///< before the gains
-  float gained_squares;
+  float squares;  ///< before the norm's weights
+  float weighted_squares;
   float offset;
   float peak;
 };
 
 __device__ inline Totals totals_of_lanes(const Totals& own) {
-  return {sum_of_lanes(own.squares), sum_of_lanes(own.gained_squares), sum_of_lanes(own.offset),
+  return {sum_of_lanes(own.squares), sum_of_lanes(own.weighted_squares), sum_of_lanes(own.offset),
           max_of_lanes(own.peak)};
 }
 
@@ -68,30 +68,32 @@ __device__ inline Quad<float> load_quad(const float* values, int first, int coun
   return quad;
 }
 
-__device__ inline float activate(device::Gate gate, float value) {
-  if (gate == device::Gate::Silu) return __fdividef(value, 1 + __expf(-value));
-  return gate == device::Gate::None ? value : value < 0 ? 0 : value * value;
+__device__ inline float activate(Activation activation, float value) {
+  if (activation == Activation::Identity) return value;
+  if (activation == Activation::SquaredRelu) return value < 0 ? 0 : value * value;
+  const float slope = activation == Activation::Silu ? 1 : kGeluLinear + kGeluCubic * value * value;
+  return __fdividef(value, 1 + __expf(-value * slope));
 }
 
 __device__ inline Totals read_token(const Source& source, const Preparation& preparation, int token,
                                     float* work) {
   const int features = preparation.features;
   const float* row = source.values + token * source.stride;
-  const float* second_half = source.gate == device::Gate::None ? nullptr : row + features;
+  const float* second_half = source.is_gated ? row + features : nullptr;
   Totals totals{};
   for (int first = 4 * thread_index(); first < features; first += 4 * thread_count()) {
     const Quad<float> values = load_quad(row, first, features, 0);
     const Quad<float> ups = load_quad(second_half, first, features, 1);
-    const Quad<float> gains = load_quad(source.gains, first, features, 1);
+    const Quad<float> weights = load_quad(source.norm_weights, first, features, 1);
     const Quad<float> offsets = load_quad(preparation.offsets, first, features, 0);
     Quad<Route> routes = {{{first, 1}, {first + 1, 1}, {first + 2, 1}, {first + 3, 1}}};
     if (preparation.routes != nullptr) routes = load<Quad<Route>>(preparation.routes + first);
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      float value = activate(source.gate, values.at[i]) * ups.at[i];
+      float value = activate(source.activation, values.at[i]) * ups.at[i];
       totals.squares += value * value;
-      value *= gains.at[i];
-      totals.gained_squares += value * value;
+      value *= weights.at[i];
+      totals.weighted_squares += value * value;
       totals.offset += value * offsets.at[i];
       value *= routes.at[i].factor;
       totals.peak = fmaxf(totals.peak, fabsf(value));
@@ -186,7 +188,7 @@ __device__ inline const float* fetch_constants(const Source& source, const Prepa
   constexpr int kLineFloats = kCacheLineBytes / sizeof(float);
   for (int i = thread_index() * kLineFloats / 2; i < preparation.features;
        i += thread_count() * kLineFloats / 2) {
-    if (source.gains != nullptr) prefetch(source.gains + i);
+    if (source.norm_weights != nullptr) prefetch(source.norm_weights + i);
     if (preparation.offsets != nullptr) prefetch(preparation.offsets + i);
     if (preparation.routes != nullptr) prefetch(preparation.routes + i);
   }
@@ -207,7 +209,7 @@ __device__ inline TokenTerms prepare_token(const Source& source, const Preparati
     if (preparation.rounding != Rounding::Direction) totals.peak = peak_of(work, preparation.columns);
   }
 
-  const float norm = source.gains == nullptr
+  const float norm = source.norm_weights == nullptr
                          ? 1
                          : rsqrtf(totals.squares / static_cast<float>(preparation.features) + source.epsilon);
   // A value is divided by `step` and rounded to a level, which is then worth `unit` times itself.
@@ -218,7 +220,7 @@ __device__ inline TokenTerms prepare_token(const Source& source, const Preparati
     step = fmaxf(totals.peak * factor, 1e-5F) / preparation.grid.highest;
   float unit = step;
   if (preparation.rounding == Rounding::Direction) {
-    const float length = sqrtf(totals.gained_squares) * norm;
+    const float length = sqrtf(totals.weighted_squares) * norm;
     step = length + preparation.epsilon;
     unit *= length;
   }
@@ -244,7 +246,7 @@ __device__ inline TokenTerms prepare_token(const Source& source, const Preparati
     write_quad(operands, operand, column, quad);
   }
   // Integers cannot hold a NaN or an infinity, so the scale carries it.
-  return {unit / spread + 0 * totals.gained_squares, totals.offset * norm};
+  return {unit / spread + 0 * totals.weighted_squares, totals.offset * norm};
 }
 
 }  // namespace bitfold::cuda

@@ -1,11 +1,11 @@
 #include "jobs/compare/compare_layers.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 
-#include "model/block.h"
+#include "architectures/describe.h"
 #include "model/embedding.h"
+#include "model/single_layer.h"
 
 namespace bitfold {
 namespace {
@@ -18,14 +18,15 @@ double squared_distance(std::span<const float> left, std::span<const float> righ
 
 }  // namespace
 
-LayerProbe::LayerProbe(const Weights& source, std::span<const Token> text) : config_(source.checkpoint()) {
+LayerProbe::LayerProbe(const Weights& source, std::span<const Token> text)
+    : spec_(describe_model(source.checkpoint())) {
   text = text.first(std::min(kTokens, text.size()));
-  Embedding(source.checkpoint(), config_).look_up(text, states_.emplace_back(text.size(), config_.hidden));
-  for (size_t layer = 0; layer < config_.layers; ++layer) states_.push_back(output_of(layer, source));
+  Embedding(spec_, source).look_up(text, 0, states_.emplace_back(text.size(), spec_.hidden));
+  for (size_t layer = 0; layer < spec_.layers.size(); ++layer) states_.push_back(output_of(layer, source));
 }
 
 std::vector<double> LayerProbe::errors(const Weights& compressed, Reporter& reporter) const {
-  std::vector<double> errors(config_.layers);
+  std::vector<double> errors(spec_.layers.size());
   Progress progress(reporter, "probing layers", errors.size());
   for (size_t layer = 0; layer < errors.size(); ++layer) {
     const Matrix output = output_of(layer, compressed);
@@ -43,12 +44,9 @@ std::vector<double> LayerProbe::errors(const Weights& compressed, Reporter& repo
 }
 
 Matrix LayerProbe::output_of(size_t layer, const Weights& weights) const {
-  Matrix state(states_[layer].rows(), config_.hidden);
+  Matrix state(states_[layer].rows(), spec_.hidden);
   std::ranges::copy(states_[layer].values(), state.values().begin());
-  Sequence sequence(config_, weights.runtime());
-  Batch batch;
-  batch.assign(std::array{Segment{&sequence, state.rows()}}, config_);
-  Block(config_, layer, weights).apply(state, batch);
+  SingleLayer(spec_, layer, weights).apply(state);
   return state;
 }
 

@@ -3,7 +3,6 @@
 #include <vector>
 
 #include "base/progress.h"
-#include "model/config.h"
 #include "model/weights.h"
 #include "text/token.h"
 
@@ -11,8 +10,8 @@ namespace bitfold {
 
 /// Finds the layers that compression harms, on a short text.
 ///
-/// Each block is given the source's own input, so that it answers for its own error alone. The error is that
-/// of what it adds to a token's state, relative to what the source's block adds. Unlike an error in the
+/// Each layer is given the source's own input, so that it answers for its own error alone. The error is that
+/// of what it adds to a token's state, relative to what the source's layer adds. Unlike an error in the
 /// weights, it counts rounded activations, and gives credit for errors that cancel.
 class LayerProbe {
  public:
@@ -21,14 +20,14 @@ class LayerProbe {
   /// Takes the start of `text`.
   LayerProbe(const Weights& source, std::span<const Token> text);
 
-  /// For each block, the root mean square over the tokens.
+  /// For each layer, the root mean square over the tokens.
   std::vector<double> errors(const Weights& compressed, Reporter& reporter) const;
 
  private:
   Matrix output_of(size_t layer, const Weights& weights) const;
 
-  DecoderConfig config_;
-  /// The source's: before each block, and after the last.
+  ModelSpec spec_;
+  /// The source's: before each layer, and after the last.
   std::vector<Matrix> states_;
 };
 

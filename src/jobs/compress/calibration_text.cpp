@@ -3,8 +3,11 @@
 #include <algorithm>
 #include <random>
 
+#include "architectures/describe.h"
+#include "base/arithmetic.h"
 #include "bitfold/error.h"
 #include "model/decoder.h"
+#include "model/head.h"
 #include "model/sampler.h"
 
 namespace bitfold {
@@ -17,7 +20,7 @@ constexpr size_t kSampledWindowTokens = 256;
 constexpr size_t kSampledAtOnce = 32;
 
 std::vector<Window> spread_over_file(const Checkpoint& model, const CalibrationRequest& request) {
-  const size_t length = std::min({kFileWindowTokens, DecoderConfig(model).rope.context(), request.tokens});
+  const size_t length = std::min({kFileWindowTokens, describe_model(model).context, request.tokens});
   std::vector<Window> all = read_windows(*request.file, Tokenizer(model.folder()), length, SIZE_MAX);
   const size_t count = std::min(all.size(), ceil_div(request.tokens, length));
   std::vector<Window> chosen;
@@ -31,8 +34,7 @@ std::vector<Window> spread_over_file(const Checkpoint& model, const CalibrationR
 /// Refuses a model that cannot write. One with no tokenizer can.
 std::optional<Tokenizer> authors_tokenizer(const Weights& weights) {
   const Checkpoint& model = weights.checkpoint();
-  const DecoderConfig config(model);
-  if (!config.tied_head && !config.promises_head && !weights.has_module("lm_head")) {
+  if (!has_head(describe_model(model), weights)) {
     throw Error(model.path().string(), "it has no head, so it cannot write its own calibration text",
                 "add --calibration FILE");
   }
@@ -118,7 +120,7 @@ void require_calibration_text(const Weights& weights, const CalibrationRequest& 
     return;
   }
   const Checkpoint& model = weights.checkpoint();
-  const Embedding embedding(model, DecoderConfig(model));
+  const Embedding embedding(describe_model(model), weights);
   for (const Window& window : spread_over_file(model, request)) embedding.require_known(window);
 }
 

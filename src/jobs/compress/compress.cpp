@@ -77,7 +77,7 @@ class Compression {
         plan_(encoder_->plan()),
         layout_(source_, plan_, request.recipe.dtype, request.dry_run),
         outcomes_(plan_.sources.size()) {
-    if (!request.format->takes_quantized(source_)) require_complete(source_, runtime);
+    if (!request.format->takes_quantized(source_)) require_complete(source_);
     if (plan_.calibration == Calibration::None) {
       if (request.calibration.file) {
         reporter.warn("these settings need no calibration, so --calibration has no effect");

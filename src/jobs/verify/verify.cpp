@@ -120,7 +120,7 @@ Verification verify(const fs::path& path, const std::optional<fs::path>& source_
     result.module_count = verified.modules().size();
     result.tensor_count = checkpoint->tensors().size();
     if (reader) problems.check([&] { reader->verify_manifests(*checkpoint); });
-    const bool runs = verify_inventory(verified, runtime, result.notes);
+    const bool runs = verify_inventory(verified, result.notes);
     if (!runs && !source) {
       result.notes.emplace_back(
           "bitfold does not run this model, so only --source would show a lost dense tensor.");

@@ -1,76 +1,58 @@
-// Which tensors a checkpoint should have. The reader has claimed the compressed modules. The model's own
-// constructors claim the rest, by asking for them, and what nothing claims is extra.
+// Which tensors a checkpoint should have. The reader has claimed the compressed modules. The model's spec
+// claims the rest, and what nothing claims is extra.
 #include <algorithm>
 
 #include <fmt/core.h>
 
+#include "architectures/describe.h"
 #include "bitfold/error.h"
+#include "jobs/stored_weights.h"
 #include "jobs/verify/verify_steps.h"
-#include "model/block.h"
 #include "model/embedding.h"
 
 namespace bitfold {
 namespace {
 
-/// Checks the headers of what a model asks for, and loads nothing.
-class ExpectedWeights final : public Weights {
- public:
-  ExpectedWeights(const Verified& verified, Runtime& runtime) : verified_(verified), runtime_(runtime) {}
-
-  const Checkpoint& checkpoint() const override { return verified_.checkpoint; }
-  Runtime& runtime() const override { return runtime_; }
-  bool has_module(const std::string& module) const override {
-    return verified_.find_compressed(module) != nullptr || checkpoint().find(module + ".weight") != nullptr;
-  }
-
-  LinearPtr linear(const LinearSpec& spec) const override {
-    for (const LinearSpec::Part& part : spec.parts) {
-      const std::string bias = part.module + ".bias";
-      if (spec.requires_bias || checkpoint().find(bias) != nullptr) {
-        checkpoint().check([&] { checkpoint().at(bias).expect_shape({part.out_features}); });
-      }
-      if (verified_.is_faulty(part.module)) continue;
-      checkpoint().check(part.module,
-                         [&] { expect_weight(part.module, {part.out_features, spec.in_features}); });
-    }
-    return nullptr;
-  }
-
- private:
-  void expect_weight(const std::string& name, const Shape& shape) const {
-    const CompressedModule* module = verified_.find_compressed(name);
-    if (module == nullptr) {
-      checkpoint().at(name + ".weight").expect_dense_float().expect_shape(shape);
-    } else if (module->dense_shape != shape) {
-      throw Error(checkpoint().path().string(),
-                  fmt::format("module {} has shape {}, but the config makes it {}", name,
-                              format_shape(module->dense_shape), format_shape(shape)),
-                  "check that the weights and the config belong to one model");
-    }
-  }
-
-  const Verified& verified_;
-  Runtime& runtime_;
-};
-
-std::optional<DecoderConfig> known_architecture(const Checkpoint& checkpoint) {
-  std::optional<DecoderConfig> config;
-  Problems().check([&] { config.emplace(checkpoint); });
-  return config;
+void expect_weight(const Verified& verified, const std::string& module, const Shape& shape,
+                   bool transposed = false) {
+  if (verified.is_faulty(module)) return;
+  const Checkpoint& checkpoint = verified.checkpoint;
+  checkpoint.check(module, [&] {
+    if (const CompressedModule* compressed = verified.find_compressed(module))
+      return expect_module(checkpoint, *compressed, shape, transposed);
+    checkpoint.at(module + ".weight").expect_dense_float().expect_shape(shape);
+  });
 }
 
-/// A `vocabulary` of 0 stands for the embedding's own.
-void expect_decoder(const DecoderConfig& config, size_t vocabulary, const ExpectedWeights& weights) {
-  const Checkpoint& checkpoint = weights.checkpoint();
-  checkpoint.check(config.prefix + "embed_tokens", [&] {
-    const Embedding embedding(checkpoint, config);
-    if (vocabulary == 0) vocabulary = embedding.vocabulary_size();
-    embedding.table().expect_shape({vocabulary, config.hidden});
-  });
-  for (size_t layer = 0; layer < config.layers; ++layer) const Block block(config, layer, weights);
-  const RmsNorm final_norm(weights, config.prefix + "norm", config.hidden, config.norm_epsilon);
-  if (weights.has_module("lm_head") || (config.promises_head && !config.tied_head)) {
-    weights.linear({config.hidden, {{"lm_head", vocabulary}}});
+void expect_linear(const Verified& verified, const LinearSpec& spec) {
+  const Checkpoint& checkpoint = verified.checkpoint;
+  for (const LinearSpec::Part& part : spec.parts) {
+    if (spec.requires_bias)
+      checkpoint.check([&] { checkpoint.at(part.module + ".bias").expect_shape({part.out_features}); });
+    expect_weight(verified, part.module, spec.stored_shape(part), spec.transposed);
+  }
+}
+
+/// 0 if there is no such module.
+size_t stored_rows(const Verified& verified, const std::string& module) {
+  if (const CompressedModule* compressed = verified.find_compressed(module))
+    return compressed->out_features();
+  const Tensor* weight = verified.checkpoint.find(module + ".weight");
+  return weight != nullptr ? std::max<size_t>(weight->rows(), 1) : 0;
+}
+
+/// Checks headers, and reads only norms. A `vocabulary` of 0 stands for the embedding's own.
+void expect_model(const Verified& verified, const ModelSpec& spec, size_t vocabulary) {
+  const Checkpoint& checkpoint = verified.checkpoint;
+  const std::string embedding = Embedding::stored_module(spec, checkpoint);
+  if (vocabulary == 0) vocabulary = stored_rows(verified, embedding);
+  expect_weight(verified, embedding, {vocabulary, spec.hidden});
+  if (spec.positions) expect_weight(verified, *spec.positions, {spec.context, spec.hidden});
+  for (const LinearSpec* linear : spec.linears()) expect_linear(verified, *linear);
+  for (const NormSpec* norm : spec.norms())
+    checkpoint.check(norm->module, [&] { Weights::read_norm(checkpoint, *norm); });
+  if (stored_rows(verified, HeadSpec::kModule) > 0 || (spec.head.is_promised && !spec.head.is_tied)) {
+    expect_weight(verified, HeadSpec::kModule, {vocabulary, spec.hidden});
   }
 }
 
@@ -94,9 +76,11 @@ std::string_view owner_of(std::string_view tensor, const Problems& problems) {
   return {};
 }
 
-/// Without `all_claimed`, a tensor of no known module is extra only if it looks like a part of a compressed
-/// one.
-void refuse_extras(const Verified& verified, bool all_claimed) {
+/// Unless the spec accounts for the whole model, a tensor of no known module is extra only if it looks like a
+/// part of a compressed one.
+void refuse_extras(const Verified& verified, const std::optional<ModelSpec>& spec) {
+  // A classifier, say, has a head that the spec knows nothing of.
+  const bool all_claimed = spec && (spec->head.is_promised || spec->is_bare);
   std::set<std::string_view> modules;
   std::set<std::string_view> parts;
   std::set<std::string_view> suffixes;
@@ -119,6 +103,9 @@ void refuse_extras(const Verified& verified, bool all_claimed) {
     // Tools leave scalars, empty tensors and RoPE's frequencies behind as a matter of course.
     const bool is_trivial = tensor.shape.empty() || tensor.elements() == 0;
     if (rest == ".weight" || is_trivial || name.ends_with(".inv_freq")) return false;
+    if (spec &&
+        std::ranges::any_of(spec->leftovers, [&](std::string_view end) { return name.ends_with(end); }))
+      return false;
     if (all_claimed || !owner.empty()) return true;
     const bool bare_codes =
         name.ends_with(".weight") && (tensor.dtype == DType::I8 || tensor.dtype == DType::U8);
@@ -132,27 +119,27 @@ void refuse_extras(const Verified& verified, bool all_claimed) {
 
 }  // namespace
 
-bool verify_inventory(const Verified& verified, Runtime& runtime, std::vector<std::string>& notes) {
+bool verify_inventory(const Verified& verified, std::vector<std::string>& notes) {
   verified.problems.check([&] { expect_indexed(verified.checkpoint); });
-  std::optional<DecoderConfig> config;
+  std::optional<ModelSpec> spec;
   if (verified.checkpoint.config()) {
-    check_unless_unsupported(verified.problems, notes, [&] { config.emplace(verified.checkpoint); });
+    check_unless_unsupported(verified.problems, notes, [&] { spec = describe_model(verified.checkpoint); });
   }
-  if (config) {
+  if (spec) {
     size_t vocabulary = 0;
     verified.problems.check([&] { vocabulary = verified.checkpoint.config()->count_or("vocab_size", 0); });
-    expect_decoder(*config, vocabulary, ExpectedWeights(verified, runtime));
+    expect_model(verified, *spec, vocabulary);
   }
-  // A classifier, say, has a head that the decoder knows nothing of.
-  refuse_extras(verified, config && (config->promises_head || config->prefix.empty()));
-  return config.has_value();
+  refuse_extras(verified, spec);
+  return spec.has_value();
 }
 
-void require_complete(const Checkpoint& dense, Runtime& runtime) {
-  const std::optional<DecoderConfig> config = known_architecture(dense);
-  if (!config || !fs::is_directory(dense.path()) || dense.config()->has("auto_map")) return;
+void require_complete(const Checkpoint& dense) {
+  std::optional<ModelSpec> spec;
+  Problems().check([&] { spec = describe_model(dense); });
+  if (!spec || !fs::is_directory(dense.path()) || dense.config()->has("auto_map")) return;
   Problems none;
-  expect_decoder(*config, 0, ExpectedWeights({dense, nullptr, none}, runtime));
+  expect_model({dense, nullptr, none}, *spec, 0);
 }
 
 }  // namespace bitfold

@@ -5,6 +5,7 @@
 
 #include <fmt/core.h>
 
+#include "architectures/describe.h"
 #include "base/files/side_file_names.h"
 #include "base/json/json.h"
 #include "base/strings.h"
@@ -12,7 +13,6 @@
 #include "containers/side_files/checksums.h"
 #include "containers/side_files/side_files.h"
 #include "jobs/verify/verify_steps.h"
-#include "model/config.h"
 
 namespace bitfold {
 namespace {
@@ -64,15 +64,10 @@ void expect_same(const fs::path& ours, const fs::path& theirs, bool resaved) {
 
 /// Catches what a key that only one config has, or has in another spelling, changes in a model that runs.
 void expect_same_decoder(const Checkpoint& checkpoint, const Checkpoint& source) {
-  std::optional<DecoderConfig> ours;
-  std::optional<DecoderConfig> theirs;
-  if (!Problems().check([&] { ours.emplace(checkpoint), theirs.emplace(source); })) return;
-  ours->prefix = theirs->prefix;
-  ours->stored_layers = theirs->stored_layers;
-  ours->tied_head = theirs->tied_head;
-  ours->promises_head = theirs->promises_head;
-  if (*ours != *theirs)
-    fail(checkpoint.folder() / "config.json", "it describes another model than the source's");
+  bool is_same = true;
+  if (checkpoint.config() && source.config())
+    Problems().check([&] { is_same = describe_same_model(*checkpoint.config(), *source.config()); });
+  if (!is_same) fail(checkpoint.folder() / "config.json", "it describes another model than the source's");
 }
 
 }  // namespace

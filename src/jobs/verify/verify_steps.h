@@ -45,11 +45,11 @@ void verify_side_files_against(const Verified& verified, const Checkpoint& sourc
 
 /// Finds missing, misshapen and extra tensors. Returns false if bitfold does not know the architecture, and
 /// so which dense tensors to expect.
-bool verify_inventory(const Verified& verified, Runtime& runtime, std::vector<std::string>& notes);
+bool verify_inventory(const Verified& verified, std::vector<std::string>& notes);
 
 /// Throws unless a dense model has the tensors that its config calls for. That is not known of a lone file,
 /// of custom code, or of an architecture that bitfold does not run.
-void require_complete(const Checkpoint& dense, Runtime& runtime);
+void require_complete(const Checkpoint& dense);
 
 /// Finds each difference in the tensors that compression does not explain, and measures how far they are
 /// apart.

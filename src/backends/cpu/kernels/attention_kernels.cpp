@@ -93,7 +93,7 @@ class Attention {
   }
 
   void start() {
-    const float scale = 1 / __builtin_sqrtf(static_cast<float>(head_dim_));
+    const float scale = task_.score_scale;
     for (size_t query = 0; query < count_; ++query) {
       const float* source = &task_.queries.row(query / heads_)[query % heads_ * head_dim_];
       for_each_vector(head_dim_, [&](size_t i, auto lanes) {

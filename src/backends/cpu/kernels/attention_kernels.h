@@ -45,6 +45,7 @@ struct AttentionTask {
   Floats outputs;
   size_t first_position;
   size_t window;  ///< how many positions a token sees, its own included
+  float score_scale;
 };
 
 /// Floats of scratch for each query head of each token.

@@ -26,7 +26,14 @@ void add(std::span<float> sums, const float* terms) {
   });
 }
 
-void rms_norm(std::span<const float> x, const float* gains, float epsilon, float* y) {
+void center(std::span<const float> x, float* y) {
+  F32 sums{};
+  for_each_vector(x.size(), [&](size_t i, auto lanes) { sums += load(&x[i], lanes); });
+  const float mean = sum_of_lanes(sums) / static_cast<float>(x.size());
+  for_each_vector(x.size(), [&](size_t i, auto lanes) { store(y + i, load(&x[i], lanes) - mean, lanes); });
+}
+
+void rms_norm(std::span<const float> x, const float* weights, float epsilon, float* y) {
   F32 squares{};
   for_each_vector(x.size(), [&](size_t i, auto lanes) {
     const F32 values = load(&x[i], lanes);
@@ -34,7 +41,7 @@ void rms_norm(std::span<const float> x, const float* gains, float epsilon, float
   });
   const float factor = 1 / __builtin_sqrtf(sum_of_lanes(squares) / static_cast<float>(x.size()) + epsilon);
   for_each_vector(x.size(), [&](size_t i, auto lanes) {
-    store(y + i, load(&x[i], lanes) * factor * load(gains + i, lanes), lanes);
+    store(y + i, load(&x[i], lanes) * factor * load(weights + i, lanes), lanes);
   });
 }
 
@@ -50,18 +57,23 @@ void rotate_halves(std::span<float> head, const float* cosines, const float* sin
   });
 }
 
-[[gnu::flatten]] void silu_gate(std::span<float> gate, const float* up) {
-  for_each_vector(gate.size(), [&](size_t i, auto lanes) {
-    const F32 values = load(&gate[i], lanes);
-    store(&gate[i], values / (1.0F + exp(-values)) * load(up + i, lanes), lanes);
-  });
-}
-
-void squared_relu_gate(std::span<float> gate, const float* up) {
-  for_each_vector(gate.size(), [&](size_t i, auto lanes) {
-    const F32 positive = max(F32{}, load(&gate[i], lanes));
-    store(&gate[i], positive * positive * load(up + i, lanes), lanes);
-  });
+[[gnu::flatten]] void activate(Activation activation, std::span<float> values, const float* factors) {
+  const auto apply = [&](const auto& function) {
+    for_each_vector(values.size(), [&](size_t i, auto lanes) {
+      const F32 result = function(load(&values[i], lanes));
+      store(&values[i], factors != nullptr ? result * load(factors + i, lanes) : result, lanes);
+    });
+  };
+  switch (activation) {
+    case Activation::Identity:
+      return apply([](F32 x) { return x; });
+    case Activation::Silu:
+      return apply([](F32 x) { return x / (1.0F + exp(-x)); });
+    case Activation::SquaredRelu:
+      return apply([](F32 x) { return max(F32{}, x) * max(F32{}, x); });
+    case Activation::TanhGelu:
+      return apply([](F32 x) { return x / (1.0F + exp(-x * (kGeluLinear + kGeluCubic * x * x))); });
+  }
 }
 
 Magnitudes magnitudes(std::span<const float> x) {
@@ -105,8 +117,7 @@ float largest(std::span<const float> x) {
 
 }  // namespace
 
-const VectorKernels vector_kernels = {
-    widen,      add,          rms_norm, rotate_halves, silu_gate, squared_relu_gate,
-    magnitudes, round_scaled, largest,  exponentials};
+const VectorKernels vector_kernels = {widen,    add,        center,       rms_norm, rotate_halves,
+                                      activate, magnitudes, round_scaled, largest,  exponentials};
 
 }  // namespace bitfold::BITFOLD_ISA

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <span>
 
+#include "architectures/activation.h"
 #include "base/dtype.h"
 #include "simd/dispatch.h"
 
@@ -18,12 +19,13 @@ struct VectorKernels {
   /// `stored` holds a dense float type.
   void (*widen)(DType dtype, const std::byte* stored, std::span<float> values);
   void (*add)(std::span<float> sums, const float* terms);
-  void (*rms_norm)(std::span<const float> x, const float* gains, float epsilon, float* y);
+  /// Subtracts the mean.
+  void (*center)(std::span<const float> x, float* y);
+  void (*rms_norm)(std::span<const float> x, const float* weights, float epsilon, float* y);
   /// Rotates element i of the first half with element i of the second. The tables cover one half.
   void (*rotate_halves)(std::span<float> head, const float* cosines, const float* sines);
-  /// gate = activation(gate) * up.
-  void (*silu_gate)(std::span<float> gate, const float* up);
-  void (*squared_relu_gate)(std::span<float> gate, const float* up);
+  /// values = activation(values) * factors, which may be null.
+  void (*activate)(Activation activation, std::span<float> values, const float* factors);
 
   Magnitudes (*magnitudes)(std::span<const float> x);
   /// codes = x * factor, within ±limit, rounded to nearest with ties to even.

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cmath>
+#include <span>
+#include <vector>
+
+namespace bitfold {
+
+/// Rotary position embedding. Element i of a head's first half turns with element i of its second.
+struct Rope {
+  std::vector<float> frequencies;
+  float amplitude = 1;
+  /// How many positions the frequencies were made for.
+  size_t context = 0;
+
+  size_t width() const { return 2 * frequencies.size(); }
+
+  /// Gives a position's cosines, and then its sines.
+  void angles_at(size_t position, std::span<float> angles) const {
+    for (size_t i = 0; i < frequencies.size(); ++i) {
+      const float angle = static_cast<float>(position) * frequencies[i];
+      angles[i] = amplitude * std::cos(angle);
+      angles[frequencies.size() + i] = amplitude * std::sin(angle);
+    }
+  }
+
+  bool operator==(const Rope&) const = default;
+};
+
+}  // namespace bitfold

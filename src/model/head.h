@@ -1,0 +1,15 @@
+#pragma once
+
+#include "model/embedding.h"
+
+namespace bitfold {
+
+bool has_head(const ModelSpec& spec, const Weights& weights);
+
+/// From final hidden states to logits, for a model that `has_head`.
+LinearPtr load_head(const ModelSpec& spec, const Weights& weights, const Embedding& embedding);
+
+/// The head's weight, if that is dense. Only such a head is worth screening: a compressed one is read whole.
+std::optional<Tensor> dense_head(const ModelSpec& spec, const Weights& weights, const Embedding& embedding);
+
+}  // namespace bitfold
