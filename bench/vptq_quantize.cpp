@@ -13,8 +13,8 @@
 
 #include "backends/cpu/kernels/float_kernels.h"
 #include "containers/checkpoint.h"
-#include "formats/error_feedback.h"
 #include "formats/vptq/quantizer.h"
+#include "quantize/error_feedback.h"
 
 namespace bitfold::vptq {
 namespace {
@@ -112,27 +112,54 @@ void round_exhaustively(const Codebooks& codebooks, size_t beam, std::span<float
   }
 }
 
-void compare_searches(const Layer& layer, const QuantizedMatrix& matrix, Runtime& runtime) {
-  const ErrorFeedback feedback(layer.statistics.hessian, layer.statistics.tokens, kDamping, runtime);
-  const QuantizedBand& band = matrix.bands.front();
-  const size_t length = band.codec.vector_len;
-  Matrix sample(band.columns, kSampledVectorRows * length);
-  for (size_t position = 0; position < sample.rows(); ++position) {
-    for (size_t row = 0; row < sample.columns(); ++row) {
-      sample.row(position)[row] = layer.weights.row(row)[matrix.order[position]];
-    }
+/// Rounds with any search, and sums the loss. It serves a single strip.
+class SearchGrid final : public Grid {
+ public:
+  using Search = FunctionRef<void(std::span<float> vector)>;
+
+  SearchGrid(const QuantizedMatrix& matrix, Search search) : matrix_(matrix), search_(search) {}
+
+  double loss() const { return loss_; }
+
+  std::unique_ptr<Strip> fit(size_t /*first_row*/, ConstFloats /*rows*/,
+                             std::span<const float> /*costs*/) override {
+    return std::make_unique<SearchStrip>(*this);
   }
-  const auto loss_with = [&](FunctionRef<void(std::span<float>)> round) {
-    double loss = 0;
-    feedback.sweep(sample, [&](size_t position, std::span<float> values) {
-      for (float& value : values) value = (value - matrix.offsets[position]) / matrix.scales[position];
-      for (size_t first = 0; first < values.size(); first += length) round(values.subspan(first, length));
+
+ private:
+  struct SearchStrip final : Strip {
+    explicit SearchStrip(SearchGrid& owner) : grid(owner) {}
+
+    void round(size_t /*trial*/, const Cell& cell, Floats columns) override {
+      const std::span<float> values = columns.row(0);
+      const size_t length = grid.matrix_.bands.front().codec.vector_len;
+      const float scale = grid.matrix_.scales[cell.position];
+      for (float& value : values) value = (value - grid.matrix_.offsets[cell.position]) / scale;
+      for (size_t first = 0; first < values.size(); first += length)
+        grid.search_(values.subspan(first, length));
       for (float& error : values) {
-        error *= matrix.scales[position];
-        loss += feedback.cost(position) * error * error;
+        error *= scale;
+        grid.loss_ += error * error / cell.covariance[0];
       }
-    });
-    return loss;
+    }
+
+    SearchGrid& grid;
+  };
+
+  const QuantizedMatrix& matrix_;
+  Search search_;
+  double loss_ = 0;
+};
+
+void compare_searches(const Layer& layer, const QuantizedMatrix& matrix, Runtime& runtime) {
+  const QuantizedBand& band = matrix.bands.front();
+  const ConstFloats sample = layer.weights.view().slice_rows(0, kSampledVectorRows * band.codec.vector_len);
+  const ErrorFeedback feedback(layer.statistics.hessian, layer.statistics.tokens, kDamping,
+                               {.rows = sample.rows}, runtime);
+  const auto loss_with = [&](SearchGrid::Search search) {
+    SearchGrid grid(matrix, search);
+    feedback.sweep(sample, grid);
+    return grid.loss();
   };
   const VectorRounder rounder(band.codebooks, kFinalBeam, runtime);
   const double pruned = loss_with([&](std::span<float> vector) { rounder.round(vector); });

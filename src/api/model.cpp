@@ -8,8 +8,8 @@
 #include "api/loaded_model.h"
 #include "base/arithmetic.h"
 #include "bitfold/error.h"
+#include "engine/generate.h"
 #include "jobs/forward.h"
-#include "jobs/generate.h"
 #include "text/chat_template.h"
 
 namespace bitfold {
@@ -35,13 +35,13 @@ struct Model::State : LoadedModel {
 struct Generation::State {
   State(std::shared_ptr<Model::State> owner, std::span<const Token> prompt, GenerationSettings settings)
       : model(std::move(owner)),
-        cache(model->decoder),
-        generator(cache, prompt, std::move(settings)),
+        slot(model->decoder),
+        generator(slot, prompt, std::move(settings)),
         text(model->tokenizer(), /*continues_text=*/true),
         prompt_batches(ceil_div(prompt.size(), model->decoder.batch_tokens())) {}
 
   std::shared_ptr<Model::State> model;
-  PrefixCache cache;
+  Slot slot;
   Generator generator;
   TextStream text;
   size_t prompt_batches;

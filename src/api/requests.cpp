@@ -12,29 +12,26 @@
 namespace bitfold {
 namespace {
 
-void choose_method(const Options& options, Reporter& reporter, CompressRequest& request) {
-  if (const auto method = options.text("--method")) request.format = &parse_method(*method, request.recipe);
-  if (const auto like = options.text("--like")) {
-    request.recipe.like = read_manifest(locate_model(*like, Need::Headers, reporter));
-    const Format& described = format_named(describe_manifest(*request.recipe.like).method);
-    if (request.format != nullptr && request.format != &described) {
-      options.fail("--method", fmt::format("--like names a manifest of {}", described.info().name),
-                   "leave one of them out");
-    }
-    request.format = &described;
-  }
-  if (request.format == nullptr) {
+/// From `--method`, `--like`, or both if they agree.
+const Format& choose_format(const Options& options, const std::optional<JsonView>& like) {
+  const std::optional<std::string> method = options.text("--method");
+  if (!like) {
+    if (method) return format_of(*method);
     throw UsageError("compress", "no method was given",
                      "add --method, for example `--method quanto`, or --like");
   }
+  const Format& described = format_named(describe_manifest(*like).method);
+  if (method && &format_of(*method) != &described) {
+    options.fail("--method", fmt::format("--like names a manifest of {}", described.info().name),
+                 "leave one of them out");
+  }
+  return described;
 }
 
 }  // namespace
 
-const Format& parse_method(const std::string& text, Recipe& recipe) {
-  const size_t colon = text.find(':');
-  if (colon != std::string::npos) recipe.preset = text.substr(colon + 1);
-  return format_named(text.substr(0, colon));
+const Format& format_of(const std::string& method) {
+  return format_named(method.substr(0, method.find(':')));
 }
 
 std::vector<OptionSpec> recipe_options() {
@@ -49,21 +46,25 @@ std::vector<OptionSpec> recipe_options() {
           {"--seed", "N", "Seed for a method's random choices (default 0)"}};
 }
 
-void apply_options(const Options& options, const Format& format, Recipe& recipe) {
-  for (const OptionSpec& spec : format.info().options) {
-    for (const std::string& value : options.list(spec.name)) recipe.options.add(spec.name, value);
-  }
+Method parse_method(const Format& format, const std::string& method, const Options& options) {
   for (const Format* other : all_formats()) {
     for (const OptionSpec& spec : other->info().options) {
-      if (!options.has(spec.name) || recipe.options.has(spec.name)) continue;
+      if (!options.has(spec.name) ||
+          std::ranges::count(format.info().options, spec.name, &OptionSpec::name) > 0)
+        continue;
       options.fail(spec.name,
                    fmt::format("that is an option of {}, not of {}", other->info().name, format.info().name),
                    "leave it out");
     }
   }
-  recipe.include = options.list("--include");
-  recipe.exclude = options.list("--exclude");
-  recipe.seed = options.integer("--seed", 0).value_or(0);
+  const size_t colon = method.find(':');
+  return Method(format, colon == std::string::npos ? "" : method.substr(colon + 1), options);
+}
+
+Recipe parse_recipe(const Options& options) {
+  return {.include = options.list("--include"),
+          .exclude = options.list("--exclude"),
+          .seed = static_cast<uint64_t>(options.integer("--seed", 0).value_or(0))};
 }
 
 std::vector<OptionSpec> calibration_options() {
@@ -114,8 +115,11 @@ CompressRequest compress_request(const std::string& source, const fs::path& outp
                                  Reporter& reporter, bool leads) {
   CompressRequest request{.destination = {output, options.has("--force")},
                           .dry_run = options.has("--dry-run")};
-  choose_method(options, reporter, request);
-  apply_options(options, *request.format, request.recipe);
+  request.recipe = parse_recipe(options);
+  if (const auto like = options.text("--like"))
+    request.recipe.like = read_manifest(locate_model(*like, Need::Headers, reporter));
+  request.method = parse_method(choose_format(options, request.recipe.like),
+                                options.text("--method").value_or(""), options);
   request.recipe.dtype = dense_dtype(options);
   request.calibration = calibration_request(options);
   if (leads && !request.dry_run) request.destination.require_vacant();

@@ -8,13 +8,14 @@
 
 namespace bitfold {
 
-/// From "M[:PRESET]". Sets the recipe's preset.
-const Format& parse_method(const std::string& text, Recipe& recipe);
+/// `method` is a name, and perhaps a colon and a preset.
+const Format& format_of(const std::string& method);
+/// Refuses the options of other formats.
+Method parse_method(const Format& format, const std::string& method, const Options& options);
 
 /// `--include`, `--exclude` and `--seed`, which every method takes.
 std::vector<OptionSpec> recipe_options();
-/// Takes those, and the format's own. An option that belongs only to another method is a mistake.
-void apply_options(const Options& options, const Format& format, Recipe& recipe);
+Recipe parse_recipe(const Options& options);
 
 std::vector<OptionSpec> calibration_options();
 CalibrationRequest calibration_request(const Options& options);

@@ -3,7 +3,7 @@
 
 #include "backends/runtime.h"
 #include "base/options.h"
-#include "jobs/generation_settings.h"
+#include "engine/generation_settings.h"
 #include "text/chat_template.h"
 
 namespace bitfold {

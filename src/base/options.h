@@ -1,9 +1,11 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <limits>
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -33,6 +35,13 @@ class Options {
   std::vector<std::string> list(std::string_view name) const;
   std::optional<std::string> text(std::string_view name) const;
   std::optional<std::string> choice(std::string_view name, const std::vector<std::string>& choices) const;
+  /// `names` spells the enumerators, in their order.
+  template <class Enum>
+  std::optional<Enum> enumerator(std::string_view name, std::span<const char* const> names) const {
+    const std::optional<std::string> chosen = choice(name, {names.begin(), names.end()});
+    if (!chosen) return std::nullopt;
+    return static_cast<Enum>(std::find(names.begin(), names.end(), *chosen) - names.begin());
+  }
   std::optional<int64_t> integer(std::string_view name, int64_t lowest = std::numeric_limits<int64_t>::min(),
                                  int64_t highest = std::numeric_limits<int64_t>::max()) const;
   std::optional<double> number(std::string_view name, double lowest, double highest) const;

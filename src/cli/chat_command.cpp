@@ -8,7 +8,7 @@
 #include "cli/chat_input.h"
 #include "cli/command.h"
 #include "cli/template_variables.h"
-#include "jobs/conversation.h"
+#include "engine/conversation.h"
 
 namespace bitfold::cli {
 namespace {

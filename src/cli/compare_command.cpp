@@ -30,9 +30,8 @@ Candidate parse_candidate(const std::string& text, const Options& shared) {
   for (const std::string_view word : split(text, ' ')) {
     if (!word.empty()) words.emplace_back(word);
   }
-  Candidate candidate{.name = join(words, " ")};
-  candidate.format = &parse_method(words.empty() ? "" : words.front(), candidate.recipe);
-  std::vector<OptionSpec> specs = candidate.format->info().options;
+  const Format& format = format_of(words.empty() ? "" : words.front());
+  std::vector<OptionSpec> specs = format.info().options;
   std::ranges::copy(recipe_options(), std::back_inserter(specs));
 
   Options options;
@@ -45,8 +44,7 @@ Candidate parse_candidate(const std::string& text, const Options& shared) {
     const std::string name = words[i].substr(0, equals);
     const auto spec = std::ranges::find(specs, name, &OptionSpec::name);
     if (spec == specs.end() || (spec->value.empty() && equals != std::string::npos)) {
-      throw UsageError(subject,
-                       fmt::format("{} is not an option of {}", words[i], candidate.format->info().name),
+      throw UsageError(subject, fmt::format("{} is not an option of {}", words[i], format.info().name),
                        "see `bitfold compress --help`");
     }
     if (spec->value.empty() || equals != std::string::npos) {
@@ -57,8 +55,7 @@ Candidate parse_candidate(const std::string& text, const Options& shared) {
       throw UsageError(subject, name + " has no value", "put one after it, inside the quotes");
     }
   }
-  apply_options(options, *candidate.format, candidate.recipe);
-  return candidate;
+  return {join(words, " "), parse_method(format, words.front(), options), parse_recipe(options)};
 }
 
 void run_compare(const Options& options, Console& console) {

@@ -11,8 +11,8 @@
 #include "bitfold/error.h"
 #include "cli/command.h"
 #include "containers/checkpoint.h"
+#include "engine/generate.h"
 #include "jobs/forward.h"
-#include "jobs/generate.h"
 #include "jobs/output/output_file.h"
 
 namespace bitfold::cli {

@@ -28,9 +28,9 @@ std::string api_key(const Options& options) {
                    "give a key, or leave it out to serve without one");
 }
 
-server::SchedulerLimits scheduler_limits(const Options& options) {
+SchedulerLimits scheduler_limits(const Options& options) {
   constexpr int64_t kDeviceChunk = 512;
-  server::SchedulerLimits limits;
+  SchedulerLimits limits;
   if (options.text("--device") == "cuda") limits.prefill_chunk = kDeviceChunk;
   limits.slots = options.integer("--slots", 1, 256).value_or(limits.slots);
   limits.queue = options.integer("--queue", 0, 65'536).value_or(limits.queue);
@@ -38,7 +38,7 @@ server::SchedulerLimits scheduler_limits(const Options& options) {
   return limits;
 }
 
-server::HttpLimits http_limits(const Options& options, const server::SchedulerLimits& work) {
+server::HttpLimits http_limits(const Options& options, const SchedulerLimits& work) {
   // Beyond those whose requests are admitted, so that there is always room to ask for /health.
   constexpr size_t kSpareConnections = 512;
   return {.body_bytes = static_cast<size_t>(options.integer("--max-body", 1, 1 << 30).value_or(4'000'000)),
@@ -68,7 +68,7 @@ server::ModelSetup model_setup(const Options& options) {
 void run_serve(const Options& options, Console& console) {
   const std::string key = api_key(options);
   server::ModelSetup setup = model_setup(options);
-  const server::SchedulerLimits limits = scheduler_limits(options);
+  const SchedulerLimits limits = scheduler_limits(options);
   // Before the model, so that a port which is taken does not wait for a download.
   server::HttpServer http(options.text("--host").value_or("127.0.0.1"),
                           static_cast<uint16_t>(options.integer("--port", 0, 65'535).value_or(8000)),

@@ -1,9 +1,7 @@
 target_sources(bitfold PRIVATE
   config_keys.cpp
   description.cpp
-  error_feedback.cpp
-  gptq.cpp
-  hessian.cpp
+  format.cpp
   loader_notes.cpp
   module_names.cpp
   provenance.cpp

@@ -10,25 +10,9 @@
 #include "containers/modules.h"
 #include "containers/safetensors/tensor_writer.h"
 #include "formats/description.h"
+#include "quantize/statistics.h"
 
 namespace bitfold {
-
-/// What an encoder needs to know of each module's inputs.
-enum class Calibration { None, Norms, Hessian };
-
-/// The largest magnitude in each window of the calibration text.
-struct Peaks {
-  std::vector<float> inputs;
-  std::map<std::string, std::vector<float>> outputs;  ///< of each module that has these inputs
-};
-
-/// One module's inputs x over the calibration text.
-struct InputStatistics {
-  size_t tokens = 0;
-  std::vector<float> mean_squares;  ///< E[x²], column by column
-  Matrix hessian;                   ///< E[x xᵀ], whole and symmetric; with `Calibration::Hessian` only
-  Peaks peaks;
-};
 
 enum class Sharding {
   BySize,

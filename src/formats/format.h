@@ -1,10 +1,12 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "base/options.h"
 #include "formats/encoder.h"
 #include "formats/reader.h"
 #include "formats/recipe.h"
@@ -21,6 +23,9 @@ struct MethodInfo {
   std::vector<std::string> own_files;
 };
 
+/// Reads headers only.
+using Planner = std::function<std::unique_ptr<Encoder>(const Checkpoint& source, const Recipe& recipe)>;
+
 /// One compression method. Readers and encoders borrow the checkpoint that they are given.
 class Format {
  public:
@@ -34,11 +39,24 @@ class Format {
   /// Nothing if this is not one of the format's manifests.
   virtual std::optional<Description> describe(const JsonView& manifest) const = 0;
 
-  /// Reads headers only.
-  virtual std::unique_ptr<Encoder> plan(const Checkpoint& source, const Recipe& recipe) const = 0;
+  /// Parses a preset, which is empty for the default, and the format's own options, which overrule it.
+  /// Nothing after this sees them as text. Throws UsageError.
+  virtual Planner configure(const std::string& preset, const Options& options) const = 0;
 
-  /// Whether `plan` takes this source although it is already quantized.
+  /// Whether its planners take this source although it is already quantized.
   virtual bool takes_quantized(const Checkpoint& /*source*/) const { return false; }
+};
+
+/// A format, as a user set it up.
+struct Method {
+  Method() = default;
+  /// Passes over options that are not the format's own.
+  explicit Method(const Format& chosen, const std::string& preset = {}, const Options& options = {});
+
+  const Format* format = nullptr;
+  /// The preset and the options. Methods that are spelled alike write the same bytes.
+  std::vector<std::string> spelling;
+  Planner plan;
 };
 
 }  // namespace bitfold

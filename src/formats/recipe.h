@@ -6,16 +6,14 @@
 
 #include "base/function_ref.h"
 #include "base/json/json_view.h"
-#include "base/options.h"
 #include "containers/modules.h"
 
 namespace bitfold {
 
-/// What the user asked of a method. Options overrule the preset, which overrules the manifest.
+/// What a user may ask of any method.
 struct Recipe {
-  std::string preset;            ///< empty for the default
-  std::optional<JsonView> like;  ///< a manifest that the method recognises
-  Options options;               ///< the method's own
+  /// A manifest that the method recognises. Its preset and options overrule it.
+  std::optional<JsonView> like;
   std::vector<std::string> include;
   std::vector<std::string> exclude;
   uint64_t seed = 0;

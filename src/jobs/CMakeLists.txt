@@ -1,16 +1,10 @@
 target_sources(bitfold PRIVATE
   benchmark.cpp
-  calibrate.cpp
-  continuation.cpp
-  conversation.cpp
   evaluate.cpp
   export.cpp
   forward.cpp
-  generate.cpp
-  generation_settings.cpp
   inspect.cpp
   locate.cpp
-  saved_statistics.cpp
   stored_weights.cpp
   compare/compare.cpp
   compare/compare_chart.cpp

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/progress.h"
-#include "jobs/generate.h"
+#include "engine/generate.h"
 
 namespace bitfold {
 

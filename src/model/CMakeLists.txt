@@ -3,6 +3,4 @@ target_sources(bitfold PRIVATE
   embedding.cpp
   head.cpp
   head_screen.cpp
-  logit_processor.cpp
-  rough_head.cpp
-  sampler.cpp)
+  rough_head.cpp)

@@ -6,7 +6,7 @@ namespace bitfold {
 namespace {
 
 bool borrows_embedding(const ModelSpec& spec, const Weights& weights) {
-  return spec.head.is_tied && !weights.has_module(HeadSpec::kModule);
+  return (spec.head.is_tied || !spec.head.is_promised) && !weights.has_module(HeadSpec::kModule);
 }
 
 }  // namespace

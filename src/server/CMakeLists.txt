@@ -12,7 +12,6 @@ add_library(bitfold_server STATIC
   http_server.cpp
   parameters.cpp
   pooling.cpp
-  scheduler.cpp
   served_model.cpp
   stop_strings.cpp
   work_queue.cpp)

@@ -2,9 +2,9 @@
 
 #include <memory>
 
+#include "engine/scheduler.h"
 #include "server/http_server.h"
 #include "server/parameters.h"
-#include "server/scheduler.h"
 
 namespace bitfold::server {
 

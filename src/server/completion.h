@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "jobs/continuation.h"
+#include "engine/continuation.h"
+#include "engine/scheduler.h"
 #include "server/completion_request.h"
-#include "server/scheduler.h"
 #include "server/stop_strings.h"
 
 namespace bitfold::server {
@@ -41,7 +41,7 @@ class Completion final : public Task {
   std::span<const Token> prompt() const override { return prompt_.tokens; }
   void read(size_t first, ConstFloats hidden) override;
   bool generates() const override { return !continuation_.finish(); }
-  size_t contenders() const override { return request_.logprobs ? 0 : continuation_.contenders(); }
+  size_t top_logits() const override { return request_.logprobs ? 0 : continuation_.top_logits(); }
   std::optional<Token> choose(std::span<float> logits) override;
 
  private:

@@ -6,7 +6,7 @@
 
 #include "base/function_ref.h"
 #include "base/progress.h"
-#include "jobs/generation_settings.h"
+#include "engine/generation_settings.h"
 #include "model/decoder.h"
 #include "server/embedding_input.h"
 #include "server/embedding_modules.h"

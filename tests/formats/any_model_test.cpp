@@ -6,6 +6,7 @@
 #include "formats/registry.h"
 #include "jobs/compress/compress.h"
 #include "jobs/export.h"
+#include "support/asked.h"
 #include "support/errors.h"
 #include "support/models.h"
 #include "support/temp_folder.h"
@@ -44,25 +45,25 @@ class AnyModel : public testing::Test {
   }
 
   /// Writes to a new `output`.
-  Summary run(const fs::path& source, const std::string& method, const Recipe& recipe = {},
+  Summary run(const fs::path& source, const std::string& method, const Asked& asked = {},
               bool dry_run = false) {
     output = fresh_path();
     return compress({.source = source,
                      .destination = {output},
-                     .format = &format_named(method),
-                     .recipe = recipe,
+                     .method = asked.method(method),
+                     .recipe = asked.recipe(),
                      .calibration = {.tokens = 128},
                      .dry_run = dry_run},
                     runtime, Reporter::silent())
         .summary;
   }
 
-  Description plan(const fs::path& source, const std::string& method, const Recipe& recipe = {}) {
-    return run(source, method, recipe, true).compressed;
+  Description plan(const fs::path& source, const std::string& method, const Asked& asked = {}) {
+    return run(source, method, asked, true).compressed;
   }
 
-  auto planning(const fs::path& source, const std::string& method, const Recipe& recipe = {}) {
-    return [=, this] { plan(source, method, recipe); };
+  auto planning(const fs::path& source, const std::string& method, const Asked& asked = {}) {
+    return [=, this] { plan(source, method, asked); };
   }
 
   auto exporting(const fs::path& model) {
@@ -90,9 +91,9 @@ TEST_F(AnyModel, LikeRepeatsAnExclusionOnTheSameModelOnly) {
   const fs::path other = model_of(deeper);
   for (const std::string method : {"quanto", "slidesparse", "vptq"}) {
     for (const char* excluded : {"*down_proj", "*.layers.1.*"}) {
-      const Recipe recipe{.preset = method == "vptq" ? "v2-k4" : "", .exclude = {excluded}};
-      const size_t count = run(source, method, recipe).compressed.modules.size();
-      const Recipe like{.like = read_manifest(output)};
+      const Asked asked{.preset = method == "vptq" ? "v2-k4" : "", .exclude = {excluded}};
+      const size_t count = run(source, method, asked).compressed.modules.size();
+      const Asked like{.like = read_manifest(output)};
       EXPECT_EQ(plan(source, method, like).modules.size(), count) << method << ' ' << excluded;
       EXPECT_EQ(plan(other, method, like).modules.size(), 21) << method << ' ' << excluded;
     }

@@ -50,11 +50,11 @@ INSTANTIATE_TEST_SUITE_P(Formats, EveryPreset, testing::ValuesIn(all_presets()),
 });
 
 TEST_P(EveryPreset, TheDryRunPredictsWhatIsWritten) {
-  const CompressRequest request{.source = source,
-                                .destination = {output},
-                                .format = &format_named(method()),
-                                .recipe = {.preset = GetParam().substr(method().size() + 1)},
-                                .dry_run = true};
+  const CompressRequest request{
+      .source = source,
+      .destination = {output},
+      .method = Method(format_named(method()), GetParam().substr(method().size() + 1)),
+      .dry_run = true};
   const Summary planned = compress(request, runtime, Reporter::silent()).summary;
   EXPECT_FALSE(fs::exists(output));
 
@@ -76,7 +76,7 @@ TEST_P(EveryPreset, LikeAndOtherThreadCountsGiveTheSameBytes) {
   Runtime three_threads({.threads = 3});
   compress({.source = source,
             .destination = {folder / "again"},
-            .format = &format_named(method()),
+            .method = Method(format_named(method())),
             .recipe = {.like = manifest},
             .calibration = {.tokens = 256}},
            three_threads, Reporter::silent());

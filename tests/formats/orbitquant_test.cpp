@@ -11,6 +11,7 @@
 #include "formats/registry.h"
 #include "jobs/compress/compress.h"
 #include "jobs/stored_weights.h"
+#include "support/asked.h"
 #include "support/errors.h"
 #include "support/models.h"
 #include "support/temp_folder.h"
@@ -147,10 +148,12 @@ class OrbitQuantTest : public testing::Test {
  protected:
   OrbitQuantTest() { write_tiny_model(source, tiny_shape()); }
 
-  Description compress_with(const Recipe& recipe) {
+  Description compress_with(const Asked& asked) {
     fs::remove_all(output);
-    const CompressRequest request{
-        .source = source, .destination = {output}, .format = &format(), .recipe = recipe};
+    const CompressRequest request{.source = source,
+                                  .destination = {output},
+                                  .method = asked.method("orbitquant"),
+                                  .recipe = asked.recipe()};
     return compress(request, runtime, Reporter::silent()).summary.compressed;
   }
 
@@ -249,9 +252,9 @@ TEST_F(OrbitQuantTest, ProtectionRaisesWidthsAndSaysSo) {
 }
 
 TEST_F(OrbitQuantTest, EveryLayoutRunsAlike) {
-  Recipe recipe{.preset = "w2a4",
-                .options = {{"--modules-to-use-adaln", "k_proj"}, {"--codebook-version", "1"}}};
-  compress_with(recipe);
+  Asked asked{.preset = "w2a4",
+              .options = {{"--modules-to-use-adaln", "k_proj"}, {"--codebook-version", "1"}}};
+  compress_with(asked);
   const Matrix expected = logits();
 
   fs::remove(output / "orbitquant_manifest.json");
@@ -260,8 +263,8 @@ TEST_F(OrbitQuantTest, EveryLayoutRunsAlike) {
   EXPECT_EQ(relative_l2(logits(), expected), 0) << "bits come from the lengths of the tensors";
 
   for (const char* layout : {"pretrained", "artifact"}) {
-    recipe.options.add("--layout", layout);
-    compress_with(recipe);
+    asked.options.add("--layout", layout);
+    compress_with(asked);
     fs::copy_file(source / "config.json", output / "config.json", fs::copy_options::overwrite_existing);
     EXPECT_EQ(relative_l2(logits(), expected), 0) << layout;
   }
@@ -277,7 +280,7 @@ TEST_F(OrbitQuantTest, TheStoredConfigRepeatsAChoiceMadeWithGlobs) {
 }
 
 TEST_F(OrbitQuantTest, RefusesWhatItCannotWrite) {
-  const auto with = [&](const Recipe& recipe) { return [this, recipe] { compress_with(recipe); }; };
+  const auto with = [&](const Asked& asked) { return [this, asked] { compress_with(asked); }; };
   EXPECT_THAT(with({.preset = "w5a4"}), fails_with<UsageError>("w5a4"));
   EXPECT_THAT(with({.options = {{"--block-size", "24"}}}),
               fails_with<UsageError>("--block-size 24", "power of two"));

@@ -8,6 +8,7 @@
 #include "formats/registry.h"
 #include "jobs/compress/compress.h"
 #include "jobs/export.h"
+#include "support/asked.h"
 #include "support/edited_weights.h"
 #include "support/errors.h"
 #include "support/models.h"
@@ -149,10 +150,10 @@ class QuantoTest : public testing::Test {
     write_tiny_model(source, shape);
   }
 
-  std::vector<std::string> compress_with(const Recipe& recipe) {
+  std::vector<std::string> compress_with(const Asked& asked) {
     std::vector<std::string> leaves;
     const CompressResult result =
-        compress({source, {output, true}, &format_named("quanto"), recipe, {.tokens = 256}}, runtime,
+        compress({source, {output, true}, asked.method("quanto"), asked.recipe(), {.tokens = 256}}, runtime,
                  Reporter::silent());
     leaves.reserve(result.summary.compressed.modules.size());
     for (const CompressedModule& module : result.summary.compressed.modules) {
@@ -261,8 +262,8 @@ TEST_F(QuantoTest, GptqBeatsNearestInTheSameBytes) {
     std::map<std::string, double> errors;
     std::set<uint64_t> sizes;
     for (const char* rounding : {"nearest", "gptq"}) {
-      const Recipe recipe{.preset = preset, .options = {{"--rounding", rounding}}};
-      compress({source, {output, true}, &format_named(method), recipe, {.tokens = 1024}}, runtime,
+      const Asked asked{.preset = preset, .options = {{"--rounding", rounding}}};
+      compress({source, {output, true}, asked.method(method), asked.recipe(), {.tokens = 1024}}, runtime,
                Reporter::silent());
       errors[rounding] = relative_l2(run_model(output, tokens), dense);
       sizes.insert(fs::file_size(output / "model.safetensors"));

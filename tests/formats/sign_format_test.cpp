@@ -131,8 +131,10 @@ class SignFormat final : public Format {
     return Description{kMethod};
   }
 
-  std::unique_ptr<Encoder> plan(const Checkpoint& source, const Recipe& recipe) const override {
-    return std::make_unique<SignEncoder>(source, recipe);
+  Planner configure(const std::string& /*preset*/, const Options& /*options*/) const override {
+    return [](const Checkpoint& source, const Recipe& recipe) {
+      return std::make_unique<SignEncoder>(source, recipe);
+    };
   }
 };
 
@@ -141,7 +143,7 @@ TEST(WorkedExample, CompressesDecodesAndMultiplies) {
   test::write_tiny_model(folder / "dense");
   const SignFormat format;
   Runtime runtime;
-  compress({.source = folder / "dense", .destination = {folder / "small"}, .format = &format}, runtime,
+  compress({.source = folder / "dense", .destination = {folder / "small"}, .method = Method(format)}, runtime,
            Reporter::silent());
 
   const Checkpoint small(folder / "small");

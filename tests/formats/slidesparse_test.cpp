@@ -6,12 +6,13 @@
 
 #include "backends/cpu/linear_algebra.h"
 #include "base/strings.h"
-#include "formats/hessian.h"
 #include "formats/registry.h"
 #include "formats/slidesparse/prune.h"
 #include "formats/slidesparse/sparsegpt.h"
 #include "jobs/compress/compress.h"
 #include "jobs/export.h"
+#include "quantize/hessian.h"
+#include "support/asked.h"
 #include "support/errors.h"
 #include "support/models.h"
 #include "support/products.h"
@@ -32,20 +33,20 @@ class SlideSparse : public testing::Test {
 
   fs::path fresh_path() { return folder / std::to_string(outputs++); }
 
-  fs::path convert(const fs::path& source, const Recipe& recipe) {
+  fs::path convert(const fs::path& source, const Asked& asked) {
     const fs::path output = fresh_path();
     notes = compress({.source = source,
                       .destination = {output},
-                      .format = &slidesparse::format(),
-                      .recipe = recipe,
+                      .method = asked.method("slidesparse"),
+                      .recipe = asked.recipe(),
                       .calibration = {.tokens = 256}},
                      runtime, Reporter::silent())
                 .summary.compressed.notes;
     return output;
   }
 
-  auto converting(const fs::path& source, const Recipe& recipe) {
-    return [=, this] { convert(source, recipe); };
+  auto converting(const fs::path& source, const Asked& asked) {
+    return [=, this] { convert(source, asked); };
   }
 
   static Matrix decode(const fs::path& model) {
@@ -199,12 +200,12 @@ TEST_F(SlideSparse, WandaKeepsTheWeightsOfALoudInput) {
 TEST_F(SlideSparse, SparseGptSlidesEveryTypeAndDoesNotDependOnThreads) {
   for (Options options : {Options{}, {{"--output-dtype", "fp8_e4m3"}}, {{"--bitnet", ""}}}) {
     options.add("--mode", "sparsegpt");
-    const Recipe recipe{.preset = "2:10", .options = options};
+    const Asked asked{.preset = "2:10", .options = options};
     Runtime other_threads({.threads = runtime.pool.size() + 1});
     const fs::path again = fresh_path();
-    compress({dense, {again}, &slidesparse::format(), recipe, {.tokens = 256}}, other_threads,
+    compress({dense, {again}, asked.method("slidesparse"), asked.recipe(), {.tokens = 256}}, other_threads,
              Reporter::silent());
-    EXPECT_TRUE(weights_of(convert(dense, recipe)) == weights_of(again));
+    EXPECT_TRUE(weights_of(convert(dense, asked)) == weights_of(again));
   }
 }
 

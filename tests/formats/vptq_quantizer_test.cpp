@@ -5,11 +5,12 @@
 
 #include "backends/cpu/linear_algebra.h"
 #include "base/json/json.h"
-#include "formats/hessian.h"
 #include "formats/registry.h"
 #include "formats/vptq/config.h"
 #include "formats/vptq/quantizer.h"
 #include "jobs/compress/compress.h"
+#include "quantize/hessian.h"
+#include "support/asked.h"
 #include "support/errors.h"
 #include "support/models.h"
 #include "support/products.h"
@@ -72,7 +73,7 @@ class VptqWriting : public testing::Test {
   }
 
   /// Writes one module, and checks the loss that is reported against the weights that a reader decodes.
-  double loss_of(const Matrix& weights, const InputStatistics& statistics, const Recipe& recipe,
+  double loss_of(const Matrix& weights, const InputStatistics& statistics, const test::Asked& asked,
                  DType dtype = DType::F32) {
     const test::TempFolder dense;
     const test::TempFolder packed;
@@ -80,7 +81,7 @@ class VptqWriting : public testing::Test {
         dense / "model.safetensors", {{"proj.weight", dtype, {weights.rows(), weights.columns()}}},
         [&](const TensorWriter& writer) { writer.write_floats("proj.weight", 0, weights.values()); });
     const Checkpoint source(dense.path());
-    const std::unique_ptr<Encoder> encoder = format_named("vptq").plan(source, recipe);
+    const std::unique_ptr<Encoder> encoder = asked.method("vptq").plan(source, asked.recipe());
     double loss = 0;
     save_safetensors(packed / "model.safetensors", encoder->plan().description.modules.at(0).tensors,
                      [&](const TensorWriter& writer) {
@@ -106,13 +107,13 @@ class VptqWriting : public testing::Test {
 TEST_F(VptqWriting, EveryLayoutDecodesToTheReportedLoss) {
   const Matrix weights = random_matrix(101, 61, random);
   const InputStatistics statistics = correlated_inputs(61);
-  const std::vector<std::pair<Recipe, DType>> cases = {
+  const std::vector<std::pair<test::Asked, DType>> cases = {
       {{.preset = "v2-k64"}, DType::F32},
       {{.preset = "v3-k32-r8"}, DType::F16},
       {{.preset = "v2-k16-4", .options = {{"--group-num", "3"}}}, DType::BF16},
       {{.preset = "v5-k64-16", .options = {{"--npercent", "10"}}}, DType::BF16}};
-  for (const auto& [recipe, dtype] : cases) {
-    EXPECT_LT(loss_of(weights, statistics, recipe, dtype), 0.05) << recipe.preset;
+  for (const auto& [asked, dtype] : cases) {
+    EXPECT_LT(loss_of(weights, statistics, asked, dtype), 0.05) << asked.preset;
   }
 }
 
@@ -140,12 +141,12 @@ class VptqPlanning : public testing::Test {
  protected:
   VptqPlanning() { write_sparse_model(source, shape); }
 
-  Description planned(const Recipe& recipe, const fs::path& model = {},
+  Description planned(const test::Asked& asked, const fs::path& model = {},
                       const CalibrationRequest& calibration = {}) {
     return compress({.source = model.empty() ? source : model,
                      .destination = {folder / "output"},
-                     .format = &format_named("vptq"),
-                     .recipe = recipe,
+                     .method = asked.method("vptq"),
+                     .recipe = asked.recipe(),
                      .calibration = calibration,
                      .dry_run = true},
                     runtime, Reporter::silent())
@@ -238,7 +239,7 @@ TEST_F(VptqPlanning, AManifestOfSeveralSettingsNeedsItsNames) {
 }
 
 TEST_F(VptqPlanning, RefusesWhatCannotBeStored) {
-  const std::vector<std::pair<Recipe, std::string>> cases = {
+  const std::vector<std::pair<test::Asked, std::string>> cases = {
       {{.preset = "k256"}, "vptq:k256"},
       {{.preset = "v8-k300"}, "power of two"},
       {{.preset = "v64-k256"}, "32 or less"},
@@ -259,7 +260,7 @@ TEST(VptqJob, TheConfigUntiesAQuantizedHeadAndListsDenseModules) {
   Runtime runtime;
   compress({.source = folder / "source",
             .destination = {folder / "output"},
-            .format = &format_named("vptq"),
+            .method = Method(format_named("vptq")),
             .recipe = {.include = {"lm_head"}},
             .calibration = {.tokens = 256}},
            runtime, Reporter::silent());

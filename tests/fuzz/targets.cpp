@@ -147,7 +147,7 @@ class CheckpointTarget final : public FileTarget {
     summary.compressed.bits_per_weight();
     compress({.source = source_,
               .destination = {folder / "planned"},
-              .format = &format_named(summary.compressed.method),
+              .method = Method(format_named(summary.compressed.method)),
               .recipe = {.like = read_manifest(manifest)},
               .dry_run = true},
              runtime_, Reporter::silent());

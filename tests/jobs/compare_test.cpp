@@ -7,6 +7,7 @@
 #include "jobs/compare/text_overlap.h"
 #include "jobs/compress/compress.h"
 #include "jobs/stored_weights.h"
+#include "support/asked.h"
 #include "support/errors.h"
 #include "support/models.h"
 #include "support/temp_folder.h"
@@ -34,8 +35,8 @@ class Compare : public testing::Test {
   }
   ~Compare() override { setenv("TMPDIR", folder.path().parent_path().c_str(), 1); }
 
-  void add(const std::string& method, const Recipe& recipe = {}) {
-    request.candidates.push_back({method, &format_named(method), recipe});
+  void add(const std::string& method, const Asked& asked = {}) {
+    request.candidates.push_back({method, asked.method(method), asked.recipe()});
   }
 
   const TempFolder folder;
@@ -65,7 +66,7 @@ TEST_F(Compare, EachRowIsWhatCompressAndEvalWouldGive) {
     const Candidate& candidate = request.candidates[row - 1];
     const fs::path output = folder / std::to_string(row);
     const CompressResult written =
-        compress({request.source, {output}, candidate.format, candidate.recipe, request.calibration}, runtime,
+        compress({request.source, {output}, candidate.method, candidate.recipe, request.calibration}, runtime,
                  Reporter::silent());
     Decoder model(StoredWeights(output, runtime));
     const Evaluation expected =
@@ -87,7 +88,7 @@ TEST_F(Compare, ARowWithASeedOfItsOwnCalibratesOnItsOwnText) {
   EXPECT_NE(both.rows[1].measures->kl, both.rows[2].measures->kl);
 
   const Candidate& seeded = request.candidates[1];
-  compress({request.source, {folder / "out"}, seeded.format, seeded.recipe, request.calibration}, runtime,
+  compress({request.source, {folder / "out"}, seeded.method, seeded.recipe, request.calibration}, runtime,
            Reporter::silent());
   Decoder model(StoredWeights(folder / "out", runtime));
   const std::vector<Window> windows = request.text.windows(model, request.source);

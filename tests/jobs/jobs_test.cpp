@@ -4,13 +4,13 @@
 
 #include "backends/cpu/linear_algebra.h"
 #include "base/json/json.h"
+#include "engine/generate.h"
 #include "formats/registry.h"
-#include "jobs/calibrate.h"
 #include "jobs/compress/compress.h"
 #include "jobs/evaluate.h"
 #include "jobs/export.h"
-#include "jobs/generate.h"
 #include "jobs/stored_weights.h"
+#include "quantize/calibrate.h"
 #include "support/errors.h"
 #include "support/models.h"
 #include "support/temp_folder.h"
@@ -143,7 +143,7 @@ TEST_F(Jobs, CalibrationTextKeepsToItsBudgetAndItsSeed) {
 TEST_F(Jobs, TheSourceIsNeverWrittenTo) {
   const auto compressing_to = [&](const fs::path& path) {
     return [this, path] {
-      compress({source, {path, true}, &format_named("quanto")}, runtime, Reporter::silent());
+      compress({source, {path, true}, Method(format_named("quanto"))}, runtime, Reporter::silent());
     };
   };
   fs::create_directory_symlink(source, folder / "link");
@@ -185,8 +185,11 @@ class SlowFormat final : public Format {
   const MethodInfo& info() const override { return format_named("quanto").info(); }
   std::unique_ptr<Reader> open(const Checkpoint& /*checkpoint*/) const override { return nullptr; }
   std::optional<Description> describe(const JsonView& /*manifest*/) const override { return std::nullopt; }
-  std::unique_ptr<Encoder> plan(const Checkpoint& source, const Recipe& recipe) const override {
-    return std::make_unique<SlowEncoder>(*this, format_named("quanto").plan(source, recipe));
+  Planner configure(const std::string& preset, const Options& options) const override {
+    return [this, plan = format_named("quanto").configure(preset, options)](const Checkpoint& source,
+                                                                            const Recipe& recipe) {
+      return std::make_unique<SlowEncoder>(*this, plan(source, recipe));
+    };
   }
 
  private:
@@ -221,7 +224,8 @@ class LongJobs : public Jobs {
   Description run(const SlowFormat& format, const fs::path& path, uint64_t seed = 0,
                   Communicator& ranks = Communicator::alone()) const {
     Runtime own({.threads = 1});
-    return compress({source, {path}, &format, {.seed = seed}, {.tokens = 64}}, own, Reporter::silent(), ranks)
+    return compress({source, {path}, Method(format), {.seed = seed}, {.tokens = 64}}, own, Reporter::silent(),
+                    ranks)
         .summary.compressed;
   }
 

@@ -13,6 +13,7 @@
 #include "formats/vptq/layout.h"
 #include "jobs/compress/compress.h"
 #include "jobs/export.h"
+#include "support/asked.h"
 #include "support/errors.h"
 #include "support/models.h"
 #include "support/temp_folder.h"
@@ -90,9 +91,10 @@ class Verify : public testing::Test {
   Verify() { write_tiny_model(source); }
 
   /// Leaves a sound checkpoint in `model`.
-  Tensors compressed(const std::string& method, const Recipe& recipe = {}) {
+  Tensors compressed(const std::string& method, const Asked& asked = {}) {
     fs::remove_all(model);
-    compress({source, {model}, &format_named(method), recipe, {.tokens = 128}}, runtime, Reporter::silent());
+    compress({source, {model}, asked.method(method), asked.recipe(), {.tokens = 128}}, runtime,
+             Reporter::silent());
     EXPECT_THAT(problems(), IsEmpty());
     return Tensors(model);
   }
@@ -234,7 +236,7 @@ TEST_P(VerifyEveryFormat, ZerosAreAProblemUnlessTheSourceHasThem) {
   tensors.scale(projection(1, "o") + ".weight", 0);
   tensors.scale("model.norm.weight", 0);
   tensors.save(source);
-  compress({source, {model}, GetParam(), {}, {.tokens = 128}}, runtime, Reporter::silent());
+  compress({source, {model}, Method(*GetParam()), {}, {.tokens = 128}}, runtime, Reporter::silent());
   EXPECT_THAT(problems(), UnorderedElementsAre(says("o_proj", "all zeros"), says("model.norm", "all zeros")));
   EXPECT_THAT(verified(source).problems, IsEmpty());
 }

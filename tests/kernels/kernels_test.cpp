@@ -11,7 +11,7 @@
 #include "backends/cpu/products/dense_linear.h"
 #include "backends/cpu/products/grouped_linear.h"
 #include "backends/cpu/products/integer_linear.h"
-#include "formats/hessian.h"
+#include "quantize/hessian.h"
 #include "support/alphabets.h"
 #include "support/errors.h"
 #include "support/models.h"
@@ -377,7 +377,9 @@ TEST_P(Kernels, AttentionAcrossPagesWindowsAndMagnitudes) {
     const Matrix queries = times(1 / key_magnitude, random_matrix(tokens, heads * dim, random));
     Matrix outputs(tokens, heads * dim);
     std::vector<float> scratch(tokens * heads * attention_scratch_per_query(layout), NAN);
-    attention_kernels(runtime.isa).attend({cache, queries, outputs, first, window}, scratch.data());
+    attention_kernels(runtime.isa)
+        .attend({cache, queries, outputs, first, window, 1 / std::sqrt(static_cast<float>(dim))},
+                scratch.data());
 
     Matrix expected(tokens, heads * dim);
     for (size_t query = 0; query < tokens * heads; ++query) {

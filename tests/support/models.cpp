@@ -43,9 +43,8 @@ void compress_to(const fs::path& source, const fs::path& output, const std::stri
   Runtime runtime(options);
   compress({.source = source,
             .destination = {output},
-            .format = &format_named(method.substr(0, colon)),
-            .recipe = {.preset = colon == std::string::npos ? "" : method.substr(colon + 1),
-                       .options = method_options},
+            .method = Method(format_named(method.substr(0, colon)),
+                             colon == std::string::npos ? "" : method.substr(colon + 1), method_options),
             .calibration = {.tokens = 256}},
            runtime, Reporter::silent());
 }

@@ -32,6 +32,25 @@ struct Query {
   float total = 0;  ///< of this lane's weights, without the values' scales
 };
 
+/// A lane's part of its two queries. Registers hold it, unless the head is too wide for them.
+template <int kDim>
+struct QueryFragments {
+  static constexpr bool kIsHeld = kDim <= kWideHead;
+
+  const uint16_t* rows[2];
+  uint4 held[2][kIsHeld ? kDim / 32 : 1];
+
+  __device__ void fetch(int half, const uint16_t* query) {
+    rows[half] = query + lane_index() % 4 * 8;
+#pragma unroll
+    for (int part = 0; kIsHeld && part < kDim / 32; ++part)
+      held[half][part] = load<uint4>(rows[half] + 32 * part);
+  }
+  __device__ uint4 at(int half, int part) const {
+    return kIsHeld ? held[half][part] : load<uint4>(rows[half] + 32 * part);
+  }
+};
+
 /// Those of a lane's eight positions.
 struct Scales {
   uint4 of_keys;
@@ -75,17 +94,17 @@ __device__ inline float soften(Query& query, int half, int first_position, int w
 
 template <int kDim>
 __device__ inline void add_step(const uint16_t* step, int first_position, int window,
-                                const uint4 (&fragments)[2][kDim / 32], Query (&queries)[2],
+                                const QueryFragments<kDim>& fragments, Query (&queries)[2],
                                 float (&sums)[kSummedDims<kDim> / 8][4]) {
   const uint4* keys = reinterpret_cast<const uint4*>(step) + lane_index();
   const int first_own = lane_index() % 4 * 8;
   const Scales scales = {load<uint4>(step + scale_index(first_own, false, kDim)),
                          load<uint4>(step + scale_index(first_own, true, kDim))};
   float scores[4][4] = {};
-#pragma unroll
+#pragma unroll 4
   for (int part = 0; part < kDim / 32; ++part) {
-    const uint4& upper = fragments[0][part];
-    const uint4& lower = fragments[1][part];
+    const uint4 upper = fragments.at(0, part);
+    const uint4 lower = fragments.at(1, part);
 #pragma unroll
     for (int block = 0; block < 4; ++block) {
       const uint4 key = keys[(block * (kDim / 32) + part) * kWarpLanes];
@@ -159,18 +178,14 @@ __global__ void __launch_bounds__(kThreads) attend_kernel(const __grid_constant_
   await_earlier_kernels();
 
   Query queries[2];
-  uint4 fragments[2][kDim / 32];
+  QueryFragments<kDim> fragments;
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     const int row = min(lane_index() / 4 + 8 * half, tile.count - 1);
     const int number = tile.first + row;
     const size_t index = size_t{1} * (number / group) * task.heads + kv_head * group + number % group;
     queries[half] = {index, position_of(row), __uint_as_float(uint32_t{task.query_scales[index]} << 16)};
-#pragma unroll
-    for (int part = 0; part < kDim / 32; ++part) {
-      fragments[half][part] =
-          load<uint4>(task.queries + queries[half].index * kDim + 32 * part + lane_index() % 4 * 8);
-    }
+    fragments.fetch(half, task.queries + index * kDim);
   }
 
   float sums[kSummedDims<kDim> / 8][4] = {};

@@ -7,7 +7,6 @@
 #include "base/json/json.h"
 #include "base/stopwatch.h"
 #include "formats/config_keys.h"
-#include "formats/gptq.h"
 #include "formats/loader_notes.h"
 #include "formats/module_names.h"
 #include "formats/orbitquant/gptq_encoder.h"
@@ -138,14 +137,14 @@ void add_notes(const Checkpoint& source, const Config& config, Plan& plan) {
 
 class OrbitEncoder final : public Encoder {
  public:
-  OrbitEncoder(const Checkpoint& source, const Recipe& recipe, Selection selection)
+  OrbitEncoder(const Checkpoint& source, const Choices& choices, Selection selection)
       : source_(source),
-        is_artifact_(recipe.options.choice("--layout", {"pretrained", "artifact"}) == "artifact"),
+        is_artifact_(choices.is_artifact),
         manifest_(std::move(selection.manifest)),
         bases_(manifest_.config),
         plan_{describe_modules(manifest_.modules, manifest_.config), std::move(selection.sources),
               std::move(selection.casts)} {
-    if (wants_gptq(recipe.options)) plan_.calibration = Calibration::Hessian;
+    if (choices.rounding == Rounding::Gptq) plan_.calibration = Calibration::Hessian;
     add_notes(source, manifest_.config, plan_);
     if (is_artifact_) {
       plan_artifact(plan_, source);
@@ -181,7 +180,7 @@ class OrbitEncoder final : public Encoder {
       const auto encode = [&](ConstFloats rows, MatrixView<uint8_t> indices, Floats norms) {
         encoder.encode(rows, indices, {norms.data, norms.rows});
       };
-      encode_rows(source, module, config, {kGptqRows, encode}, context);
+      encode_rows(source, module, config, {ErrorFeedback::kStripRows, encode}, context);
       return {.notes = encoder.notes()};
     }
     return {};
@@ -209,8 +208,8 @@ class OrbitEncoder final : public Encoder {
 
 }  // namespace
 
-std::unique_ptr<Encoder> plan(const Checkpoint& source, const Recipe& recipe) {
-  return std::make_unique<OrbitEncoder>(source, recipe, make_selection(source, recipe));
+std::unique_ptr<Encoder> plan(const Choices& choices, const Checkpoint& source, const Recipe& recipe) {
+  return std::make_unique<OrbitEncoder>(source, choices, make_selection(source, recipe, choices));
 }
 
 }  // namespace bitfold::orbitquant

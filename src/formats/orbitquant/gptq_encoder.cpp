@@ -5,7 +5,6 @@
 
 #include "backends/cpu/linear_algebra.h"
 #include "base/round_to_dtype.h"
-#include "formats/gptq.h"
 
 namespace bitfold::orbitquant {
 namespace {
@@ -18,6 +17,68 @@ constexpr float kRotatedDamping = 1e-4F;
 /// What each trial multiplies a row's norm by. Feedback widens the spread that the codebook was made for.
 constexpr std::array kStretches = {1.0F, 1.06F, 1.12F, 1.19F, 1.27F};
 
+struct Levels {
+  const Codebook& codebook;
+  const CodebookQuantizer& quantizer;
+  const InputKernels& kernels;
+};
+
+class RotatedStrip final : public ScalarStrip {
+ public:
+  RotatedStrip(const Levels& levels, ConstFloats rows, MatrixView<uint8_t> indices, std::span<float> norms)
+      : ScalarStrip(indices),
+        levels_(levels),
+        norms_(norms),
+        scales_(kStretches.size(), rows.rows),
+        directions_(rows.rows) {
+    for (size_t row = 0; row < rows.rows; ++row) {
+      const float norm = levels.kernels.norm(rows.row(row));
+      for (size_t trial = 0; trial < kStretches.size(); ++trial)
+        scales_.row(trial)[row] = round_to_dtype(DType::BF16, norm * kStretches[trial]);
+    }
+  }
+
+  void store() override {
+    for (size_t row = 0; row < norms_.size(); ++row) norms_[row] = scales_.row(kept_trial(row))[row];
+  }
+
+ private:
+  void round_column(size_t trial, size_t /*column*/, std::span<float> values, uint8_t* codes) override {
+    const float* scales = scales_.row(trial).data();
+    float* directions = directions_.data();
+    // A row of zeros has no scale, and any index will do.
+#pragma omp simd
+    for (size_t i = 0; i < values.size(); ++i)
+      directions[i] = values[i] / (scales[i] + std::numeric_limits<float>::min());
+    levels_.quantizer.apply(directions_, codes);
+    for (size_t i = 0; i < values.size(); ++i) values[i] -= scales[i] * levels_.codebook.centroids[codes[i]];
+  }
+
+  Levels levels_;
+  std::span<float> norms_;
+  Matrix scales_;  ///< a row for each trial
+  std::vector<float> directions_;
+};
+
+/// Rotated rows, each a scale times centroids.
+class RotatedGrid final : public Grid {
+ public:
+  RotatedGrid(const Levels& levels, MatrixView<uint8_t> indices, std::span<float> norms)
+      : levels_(levels), indices_(indices), norms_(norms) {}
+
+  size_t trials() const override { return kStretches.size(); }
+
+  std::unique_ptr<Strip> fit(size_t first_row, ConstFloats rows, std::span<const float> /*costs*/) override {
+    return std::make_unique<RotatedStrip>(levels_, rows, indices_.slice_rows(first_row, rows.rows),
+                                          norms_.subspan(first_row, rows.rows));
+  }
+
+ private:
+  Levels levels_;
+  MatrixView<uint8_t> indices_;
+  std::span<float> norms_;
+};
+
 }  // namespace
 
 GptqEncoder::GptqEncoder(const PackedModule& module, const Bases& bases, const InputStatistics& statistics,
@@ -28,7 +89,7 @@ GptqEncoder::GptqEncoder(const PackedModule& module, const Bases& bases, const I
       codebook_(*bases.codebook(module.in_features, module.bits)),
       quantizer_(codebook_, runtime.isa),
       hessian_(rotated_hessian(statistics)),
-      feedback_(hessian_, statistics.tokens, kRotatedDamping, runtime) {}
+      feedback_(hessian_, statistics.tokens, kRotatedDamping, {}, runtime) {}
 
 Matrix GptqEncoder::rotate(ConstFloats rows) const {
   Matrix rotated(rows.rows, rows.columns);
@@ -46,34 +107,15 @@ Matrix GptqEncoder::rotated_hessian(const InputStatistics& statistics) const {
 }
 
 void GptqEncoder::encode(ConstFloats rows, MatrixView<uint8_t> indices, std::span<float> norms) const {
-  Matrix gains(kStretches.size(), rows.rows);
-  for (size_t row = 0; row < rows.rows; ++row) {
-    const float norm = kernels_.norm(rows.row(row));
-    for (size_t trial = 0; trial < kStretches.size(); ++trial) {
-      gains.row(trial)[row] = round_to_dtype(DType::BF16, norm * kStretches[trial]);
-    }
-  }
-
-  std::vector<float> directions(rows.rows);
-  const auto round = [&](size_t trial, size_t /*column*/, std::span<float> values, uint8_t* codes) {
-    const float* gain = gains.row(trial).data();
-    // A row of zeros has no gain, and any index will do.
-#pragma omp simd
-    for (size_t i = 0; i < values.size(); ++i) {
-      directions[i] = values[i] / (gain[i] + std::numeric_limits<float>::min());
-    }
-    quantizer_.apply(directions, codes);
-    for (size_t i = 0; i < values.size(); ++i) values[i] -= gain[i] * codebook_.centroids[codes[i]];
-  };
   const Matrix rotated = rotate(rows);
-  const std::vector<size_t> kept = round_best_of(kStretches.size(), feedback_, rotated, round, indices);
-  for (size_t row = 0; row < rows.rows; ++row) norms[row] = gains.row(kept[row])[row];
-  correct_gains(rotated, indices, norms);
+  RotatedGrid grid({codebook_, quantizer_, kernels_}, indices, norms);
+  feedback_.sweep(rotated, grid);
+  correct_scales(rotated, indices, norms);
 }
 
-/// The gain g that makes (w - g q) H (w - g q)ᵀ least is w H qᵀ / q H qᵀ.
-void GptqEncoder::correct_gains(ConstFloats rotated, MatrixView<const uint8_t> indices,
-                                std::span<float> norms) const {
+/// The scale s that makes (w - s q) H (w - s q)ᵀ least is w H qᵀ / q H qᵀ.
+void GptqEncoder::correct_scales(ConstFloats rotated, MatrixView<const uint8_t> indices,
+                                 std::span<float> norms) const {
   Matrix rounded(rotated.rows, rotated.columns);
   for (size_t row = 0; row < rotated.rows; ++row) {
     for (size_t i = 0; i < rotated.columns; ++i) {

@@ -2,14 +2,14 @@
 
 #include "backends/cpu/codebook_quantizer.h"
 #include "formats/encoder.h"
-#include "formats/error_feedback.h"
 #include "formats/orbitquant/storage/bases.h"
 #include "formats/orbitquant/storage/packed_module.h"
+#include "quantize/error_feedback.h"
 #include "weights/input_kernels.h"
 
 namespace bitfold::orbitquant {
 
-/// Error feedback in the rotated basis. What is stored as a row's norm is then whichever gain suits its
+/// Error feedback in the rotated basis. What is stored as a row's norm is then whichever scale suits its
 /// indices best.
 class GptqEncoder {
  public:
@@ -24,7 +24,7 @@ class GptqEncoder {
  private:
   Matrix rotate(ConstFloats rows) const;
   Matrix rotated_hessian(const InputStatistics& statistics) const;
-  void correct_gains(ConstFloats rotated, MatrixView<const uint8_t> indices, std::span<float> norms) const;
+  void correct_scales(ConstFloats rotated, MatrixView<const uint8_t> indices, std::span<float> norms) const;
 
   Runtime& runtime_;
   const InputKernels& kernels_;

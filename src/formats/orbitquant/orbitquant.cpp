@@ -1,6 +1,5 @@
 #include "formats/orbitquant/orbitquant.h"
 
-#include "formats/gptq.h"
 #include "formats/module_names.h"
 #include "formats/orbitquant/manifest/artifact.h"
 
@@ -43,8 +42,8 @@ class OrbitQuant final : public Format {
     return description;
   }
 
-  std::unique_ptr<Encoder> plan(const Checkpoint& source, const Recipe& recipe) const override {
-    return orbitquant::plan(source, recipe);
+  Planner configure(const std::string& preset, const Options& options) const override {
+    return std::bind_front(plan, parse_choices(preset, options));
   }
 };
 

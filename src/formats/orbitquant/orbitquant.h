@@ -2,12 +2,13 @@
 #pragma once
 
 #include "formats/format.h"
+#include "formats/orbitquant/choices.h"
 
 namespace bitfold::orbitquant {
 
 const Format& format();
 
 std::unique_ptr<Reader> open(const Checkpoint& checkpoint);
-std::unique_ptr<Encoder> plan(const Checkpoint& source, const Recipe& recipe);
+std::unique_ptr<Encoder> plan(const Choices& choices, const Checkpoint& source, const Recipe& recipe);
 
 }  // namespace bitfold::orbitquant

@@ -129,10 +129,11 @@ std::map<std::string, DType> casts_of(const Manifest& manifest, const Checkpoint
 
 }  // namespace
 
-Selection make_selection(const Checkpoint& source, const Recipe& recipe) {
+Selection make_selection(const Checkpoint& source, const Recipe& recipe, const Choices& choices) {
   std::optional<Config> like;
   if (recipe.like) like = config_like(*recipe.like, source);
-  const Config asked = sparing_mixture(with_named_policy(config_from(recipe, like), source), source);
+  const Config asked =
+      sparing_mixture(with_named_policy(config_from(like, recipe.seed, choices.config), source), source);
   const std::vector<Module> chosen = select_modules(source, recipe, [&](const Module& module) {
     if (module.kind == ModuleKind::Head && !can_stand_alone(source, module)) return false;
     return multiplies(module) && judge(asked, module.name).storage != Storage::Dense;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "formats/orbitquant/choices.h"
 #include "formats/orbitquant/manifest/manifest.h"
 
 namespace bitfold::orbitquant {
@@ -11,6 +12,6 @@ struct Selection {
   std::map<std::string, DType> casts;
 };
 
-Selection make_selection(const Checkpoint& source, const Recipe& recipe);
+Selection make_selection(const Checkpoint& source, const Recipe& recipe, const Choices& choices);
 
 }  // namespace bitfold::orbitquant

@@ -1,7 +1,8 @@
 target_sources(bitfold PRIVATE
+  choices.cpp
   contents.cpp
   encoder.cpp
-  gptq.cpp
+  grid.cpp
   layout.cpp
   map.cpp
   module_writer.cpp

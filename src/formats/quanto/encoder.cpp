@@ -3,9 +3,9 @@
 #include <fmt/core.h>
 
 #include "base/json/json.h"
+#include "bitfold/error.h"
 #include "containers/loaded_names.h"
 #include "formats/config_keys.h"
-#include "formats/gptq.h"
 #include "formats/loader_notes.h"
 #include "formats/quanto/optimizers.h"
 #include "formats/quanto/quanto.h"
@@ -15,28 +15,16 @@
 namespace bitfold::quanto {
 namespace {
 
-enum class Rounding { Nearest, Hqq, Gptq };
-
 /// Upstream has one optimizer for the 8-bit types and two for the others. In a mix, each serves its own.
-Rounding choose_rounding(const Options& options, const std::vector<Selected>& selection) {
-  const std::optional<std::string> optimizer = options.choice("--optimizer", {"absmax", "max", "hqq"});
-  if (wants_gptq(options)) {
-    if (optimizer) {
-      options.fail("--optimizer", "--rounding gptq chooses its own scales", "leave one of them out");
-    }
-    return Rounding::Gptq;
-  }
-  if (!optimizer) return Rounding::Nearest;
-  const bool is_affine = optimizer != "absmax";
+void require_use_for(Optimizer optimizer, const std::vector<Selected>& selection) {
+  const bool is_affine = optimizer != Optimizer::Absmax;
   const auto serves = [&](const Selected& module) {
     return module.setting.weights->is_affine() == is_affine;
   };
-  if (std::ranges::none_of(selection, serves)) {
-    options.fail("--optimizer",
-                 is_affine ? "that is for qint4 and qint2 weights" : "that is for 8-bit weights",
-                 "leave it out, or change --weights");
-  }
-  return optimizer == "hqq" ? Rounding::Hqq : Rounding::Nearest;
+  if (std::ranges::any_of(selection, serves)) return;
+  throw UsageError(fmt::format("--optimizer {}", kOptimizerNames[static_cast<size_t>(optimizer)]),
+                   is_affine ? "that is for qint4 and qint2 weights" : "that is for 8-bit weights",
+                   "leave it out, or change --weights");
 }
 
 /// Upstream's moving average of each batch's largest magnitude, in codes.
@@ -87,12 +75,13 @@ bool loses_its_head(const Checkpoint& source) {
 
 class QuantoEncoder final : public Encoder {
  public:
-  QuantoEncoder(const Checkpoint& source, const Recipe& recipe)
-      : selection_(make_selection(source, recipe)), rounding_(choose_rounding(recipe.options, selection_)) {
+  QuantoEncoder(const Checkpoint& source, const Recipe& recipe, const Choices& choices)
+      : selection_(make_selection(source, recipe, choices)), choices_(choices) {
+    if (choices.optimizer) require_use_for(*choices.optimizer, selection_);
     plan_.description.method = format().info().name;
     plan_.renames = renames_for_loader(source);
     for (const Selected& module : selection_) add(module, source);
-    if (rounding_ == Rounding::Gptq) plan_.calibration = Calibration::Hessian;
+    if (choices_.rounding == Rounding::Gptq) plan_.calibration = Calibration::Hessian;
     add_notes(source);
   }
 
@@ -102,9 +91,9 @@ class QuantoEncoder final : public Encoder {
     const Setting& setting = selection_[index].setting;
     const ModuleWriter module(plan_.sources[index], *setting.weights, selection_[index].dtype, context);
     ModuleOutcome outcome;
-    if (rounding_ == Rounding::Gptq) {
+    if (choices_.rounding == Rounding::Gptq) {
       outcome.notes = encode_gptq(module);
-    } else if (rounding_ == Rounding::Hqq && setting.weights->is_affine()) {
+    } else if (choices_.optimizer == Optimizer::Hqq && setting.weights->is_affine()) {
       encode_hqq(module);
     } else {
       encode_nearest(module);
@@ -142,7 +131,7 @@ class QuantoEncoder final : public Encoder {
   void add_notes(const Checkpoint& source) {
     Description& description = plan_.description;
     const auto has_two_bits = [](const Selected& module) { return module.setting.weights->bits == 2; };
-    if (rounding_ != Rounding::Gptq && std::ranges::any_of(selection_, has_two_bits)) {
+    if (choices_.rounding != Rounding::Gptq && std::ranges::any_of(selection_, has_two_bits)) {
       description.notes.emplace_back(
           "Rounding to qint2 without calibration ruins most models. Use --rounding gptq, or --method vptq.");
     }
@@ -160,7 +149,7 @@ class QuantoEncoder final : public Encoder {
   }
 
   std::vector<Selected> selection_;
-  Rounding rounding_;
+  Choices choices_;
   Plan plan_;
   Map map_;
   Json unrecorded_shapes_ = Json::object();
@@ -168,8 +157,8 @@ class QuantoEncoder final : public Encoder {
 
 }  // namespace
 
-std::unique_ptr<Encoder> plan(const Checkpoint& source, const Recipe& recipe) {
-  return std::make_unique<QuantoEncoder>(source, recipe);
+std::unique_ptr<Encoder> plan(const Choices& choices, const Checkpoint& source, const Recipe& recipe) {
+  return std::make_unique<QuantoEncoder>(source, recipe, choices);
 }
 
 }  // namespace bitfold::quanto

@@ -1,6 +1,5 @@
 #include "formats/quanto/quanto.h"
 
-#include "formats/gptq.h"
 #include "formats/quanto/reader.h"
 #include "formats/quanto/shapes.h"
 
@@ -35,8 +34,8 @@ class Quanto final : public Format {
     return map ? std::optional(describe_map(*map)) : std::nullopt;
   }
 
-  std::unique_ptr<Encoder> plan(const Checkpoint& source, const Recipe& recipe) const override {
-    return quanto::plan(source, recipe);
+  Planner configure(const std::string& preset, const Options& options) const override {
+    return std::bind_front(plan, parse_choices(preset, options));
   }
 };
 

@@ -2,11 +2,12 @@
 #pragma once
 
 #include "formats/format.h"
+#include "formats/quanto/choices.h"
 
 namespace bitfold::quanto {
 
 const Format& format();
 
-std::unique_ptr<Encoder> plan(const Checkpoint& source, const Recipe& recipe);
+std::unique_ptr<Encoder> plan(const Choices& choices, const Checkpoint& source, const Recipe& recipe);
 
 }  // namespace bitfold::quanto

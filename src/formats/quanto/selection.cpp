@@ -5,31 +5,12 @@
 
 #include <fmt/core.h>
 
-#include "base/strings.h"
 #include "bitfold/error.h"
 #include "formats/module_names.h"
 #include "formats/quanto/layout.h"
 
 namespace bitfold::quanto {
 namespace {
-
-/// Options overrule the preset, which overrules the manifest.
-Setting overruled(Setting setting, const Recipe& recipe) {
-  if (!recipe.preset.empty()) {
-    setting.weights = find_type(recipe.preset);
-    if (setting.weights == nullptr) {
-      throw UsageError("--method quanto:" + recipe.preset, "there is no such preset",
-                       "use one of: " + join(weight_type_names()));
-    }
-  }
-  if (const auto name = recipe.options.choice("--weights", weight_type_names())) {
-    setting.weights = find_type(*name);
-  }
-  if (const auto name = recipe.options.choice("--activations", activation_type_names())) {
-    setting.activations = find_type(*name);
-  }
-  return setting;
-}
 
 Map weighted_entries(const Recipe& recipe) {
   if (!recipe.like) return {};
@@ -57,11 +38,11 @@ std::map<std::string, Setting> match_names(const Map& map, const Checkpoint& sou
 
 /// Nothing if the map's one setting applies to every module of this model.
 std::optional<std::map<std::string, Setting>> settings_by_name(const Map& map, const Checkpoint& source,
-                                                               const Recipe& recipe) {
+                                                               const Recipe& recipe, const Choices& choices) {
   if (!recipe.like) return std::nullopt;
-  const Setting first = overruled(map.front().setting, recipe);
+  const Setting first = choices.overrule(map.front().setting);
   const bool is_shared = std::ranges::all_of(
-      map, [&](const MapEntry& entry) { return overruled(entry.setting, recipe) == first; });
+      map, [&](const MapEntry& entry) { return choices.overrule(entry.setting) == first; });
   std::vector<std::string> listed;
   for (const auto& member : recipe.like->members()) listed.push_back(member.first);
   const SourceNames names(source);
@@ -80,18 +61,17 @@ bool Selected::loads_on_cpu() const {
   return !layout.visits_int4_kernel(dtype) || layout.rows % 16 == 0;
 }
 
-std::vector<Selected> make_selection(const Checkpoint& source, const Recipe& recipe) {
+std::vector<Selected> make_selection(const Checkpoint& source, const Recipe& recipe, const Choices& choices) {
   const Map map = weighted_entries(recipe);
-  const Setting common = overruled(map.empty() ? Setting{&kTypes.front()} : map.front().setting, recipe);
-  const auto settings = settings_by_name(map, source, recipe);
+  const Setting common = choices.overrule(map.empty() ? Setting{&kTypes.front()} : map.front().setting);
+  const auto settings = settings_by_name(map, source, recipe, choices);
   // From a config, upstream's loader builds a model of one type, which every scale must have.
   const std::optional<DType> dtype = !recipe.dtype && source.config() ? main_dtype(source) : recipe.dtype;
-  const bool wants_head =
-      recipe.options.has("--quantize-head") || std::ranges::any_of(map, names_head, &MapEntry::module);
+  const bool wants_head = choices.quantizes_head || std::ranges::any_of(map, names_head, &MapEntry::module);
 
   const auto is_listed = [&](const Module& module) { return settings && settings->contains(module.name); };
   const auto selected = [&](const Module& module) {
-    return Selected{module, is_listed(module) ? overruled(settings->at(module.name), recipe) : common,
+    return Selected{module, is_listed(module) ? choices.overrule(settings->at(module.name)) : common,
                     dtype.value_or(module.weight->dtype)};
   };
   const auto takes = [&](const Module& module) {

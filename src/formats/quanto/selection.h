@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "formats/quanto/map.h"
+#include "formats/quanto/choices.h"
 #include "formats/recipe.h"
 
 namespace bitfold::quanto {
@@ -21,6 +21,6 @@ struct Selected {
 /// A map whose modules share one setting applies to any model. One with several needs matching names, with or
 /// without "model." in front, and leaves the modules that it does not list dense. So does a map that was
 /// made for this very model.
-std::vector<Selected> make_selection(const Checkpoint& source, const Recipe& recipe);
+std::vector<Selected> make_selection(const Checkpoint& source, const Recipe& recipe, const Choices& choices);
 
 }  // namespace bitfold::quanto

@@ -1,4 +1,5 @@
 target_sources(bitfold PRIVATE
+  choices.cpp
   encoder.cpp
   manifest.cpp
   module_converter.cpp

@@ -40,17 +40,17 @@ std::optional<std::set<std::string>> converted_before(const Checkpoint& source, 
 
 Calibration calibration_for(const Settings& settings) {
   if (!settings.prunes()) return Calibration::None;
-  return settings.mode == "sparsegpt" ? Calibration::Hessian
-         : settings.mode == "wanda"   ? Calibration::Norms
-                                      : Calibration::None;
+  return settings.mode == PruningMode::SparseGpt ? Calibration::Hessian
+         : settings.mode == PruningMode::Wanda   ? Calibration::Norms
+                                                 : Calibration::None;
 }
 
 class SlideSparseEncoder final : public Encoder {
  public:
-  SlideSparseEncoder(const Checkpoint& source, const Recipe& recipe)
+  SlideSparseEncoder(const Checkpoint& source, const Recipe& recipe, const Choices& choices)
       : source_(source),
         quantized_(open_source(source)),
-        settings_(choose_settings(source, quantized_ ? &quantized_->first_rows() : nullptr, recipe)),
+        settings_(choose_settings(source, quantized_ ? &quantized_->first_rows() : nullptr, recipe, choices)),
         seed_(recipe.seed) {
     plan_.description = {.method = std::string(kMethod), .notes = notes(recipe)};
     plan_.sharding = Sharding::LikeSource;
@@ -179,14 +179,15 @@ class SlideSparseEncoder final : public Encoder {
     if (settings_.ternary && !is_bitnet) {
       notes.emplace_back("Ternary weights ruin a model that was not trained for them.");
     }
-    const bool prunes_blindly = settings_.mode == "random" || (settings_.mode == "magnitude" &&
-                                                               settings_.pattern.group_size == kWindowSize);
+    const bool prunes_blindly =
+        settings_.mode == PruningMode::Random ||
+        (settings_.mode == PruningMode::Magnitude && settings_.pattern.group_size == kWindowSize);
     if (settings_.prunes() && prunes_blindly) {
       notes.emplace_back(
           "Pruning at random, or to 2:4 by magnitude, ruins most models. Use --mode sparsegpt.");
     }
     if (is_bitnet && quantized_ && !is_dense_float(quantized_->first_rows().weight().dtype) &&
-        settings_.prunes() && settings_.mode == "magnitude") {
+        settings_.prunes() && settings_.mode == PruningMode::Magnitude) {
       notes.emplace_back(
           "The source's weights all have one magnitude, so ties alone decide which go. Convert the master "
           "weights, or use --mode wanda.");
@@ -213,8 +214,8 @@ class SlideSparseEncoder final : public Encoder {
 
 }  // namespace
 
-std::unique_ptr<Encoder> plan(const Checkpoint& source, const Recipe& recipe) {
-  return std::make_unique<SlideSparseEncoder>(source, recipe);
+std::unique_ptr<Encoder> plan(const Choices& choices, const Checkpoint& source, const Recipe& recipe) {
+  return std::make_unique<SlideSparseEncoder>(source, recipe, choices);
 }
 
 }  // namespace bitfold::slidesparse

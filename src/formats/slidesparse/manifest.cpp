@@ -40,7 +40,10 @@ void parse_dtype_of(const JsonView& json, Settings& settings) {
 }
 
 void parse_options(const JsonView& json, Settings& settings) {
-  settings.mode = json.string_or("mode", settings.mode);
+  if (const std::optional<JsonView> mode = json.find("mode")) {
+    settings.mode = static_cast<PruningMode>(
+        std::find(kModeNames.begin(), kModeNames.end() - 1, mode->string()) - kModeNames.begin());
+  }
   settings.skip_prune = json.boolean_or("skip_prune", false);
   settings.skip_slide = json.boolean_or("skip_slide", false);
   settings.compress = !json.boolean_or("skip_compress", true);
@@ -84,7 +87,7 @@ Json pattern_json(Sparsity pattern) {
 }
 
 Json options_json(const Settings& settings) {
-  return {{"mode", settings.mode},
+  return {{"mode", kModeNames[static_cast<size_t>(settings.mode)]},
           {"skip_prune", settings.skip_prune},
           {"skip_slide", settings.skip_slide},
           {"skip_compress", !settings.compress}};

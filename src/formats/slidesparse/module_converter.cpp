@@ -40,9 +40,9 @@ class ModuleConverter {
       row_scales_.resize(rows_);
     }
     if (!settings_.prunes()) return;
-    if (settings_.mode == "wanda") {
+    if (settings_.mode == PruningMode::Wanda) {
       for (const float square : context.statistics->mean_squares) input_norms_.push_back(std::sqrt(square));
-    } else if (settings_.mode == "sparsegpt") {
+    } else if (settings_.mode == PruningMode::SparseGpt) {
       Settings grid = settings_;
       grid.ternary |= has_ternary_codes();
       sparsegpt_.emplace(grid, *context.statistics, context.runtime);
@@ -70,7 +70,7 @@ class ModuleConverter {
     return magnitudes && std::ranges::all_of(*magnitudes, [](float size) { return size == 0 || size == 1; });
   }
 
-  size_t chunk_rows() const { return sparsegpt_ ? SparseGpt::kRowsAtOnce : rows_per_chunk(module_); }
+  size_t chunk_rows() const { return sparsegpt_ ? ErrorFeedback::kStripRows : rows_per_chunk(module_); }
 
   void fill_pruned(size_t first_row, Floats chunk) {
     const bool by_keys = settings_.prunes() && !sparsegpt_;
@@ -96,7 +96,7 @@ class ModuleConverter {
 
   /// The weights with the smallest keys go.
   void rank(size_t row, std::span<const float> values, std::span<float> keys) const {
-    if (settings_.mode == "random") {
+    if (settings_.mode == PruningMode::Random) {
       std::mt19937_64 generator(seed_ + row);
       for (float& key : keys.first(columns_)) key = static_cast<float>(1 + (generator() >> 40));
       return;

@@ -6,14 +6,14 @@
 #include "base/dtype.h"
 #include "formats/recipe.h"
 #include "formats/scaled_rows.h"
-#include "weights/sparsity.h"
+#include "formats/slidesparse/choices.h"
 
 namespace bitfold::slidesparse {
 
 /// The options of one conversion.
 struct Settings {
   Sparsity pattern;
-  std::string mode = "magnitude";
+  PruningMode mode = PruningMode::Magnitude;
   bool ternary = false;
   /// Of the output's codes. A manifest may not say.
   std::optional<DType> dtype;
@@ -28,7 +28,8 @@ struct Settings {
   std::string scheme() const;
 };
 
-/// What `recipe` means for this source, with `dtype` set. `first` is its first quantized module, if any.
-Settings choose_settings(const Checkpoint& source, const ScaledRows* first, const Recipe& recipe);
+/// What a request means for this source, with `dtype` set. `first` is its first quantized module, if any.
+Settings choose_settings(const Checkpoint& source, const ScaledRows* first, const Recipe& recipe,
+                         const Choices& choices);
 
 }  // namespace bitfold::slidesparse

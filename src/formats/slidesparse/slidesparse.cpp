@@ -53,8 +53,8 @@ class SlideSparse final : public Format {
     return description;
   }
 
-  std::unique_ptr<Encoder> plan(const Checkpoint& source, const Recipe& recipe) const override {
-    return slidesparse::plan(source, recipe);
+  Planner configure(const std::string& preset, const Options& options) const override {
+    return std::bind_front(plan, parse_choices(preset, options));
   }
 
   bool takes_quantized(const Checkpoint& source) const override {

@@ -4,7 +4,6 @@
 #include <limits>
 #include <tuple>
 
-#include "backends/cpu/linear_algebra.h"
 #include "formats/bitnet/ternary.h"
 #include "weights/codes.h"
 
@@ -12,21 +11,12 @@ namespace bitfold::slidesparse {
 namespace {
 
 constexpr float kDamping = 0.1F;
-/// Errors reach the rest of their block at once, and later blocks in one product.
-constexpr size_t kBlockColumns = 64;
 
 /// Chooses what to remove from one group, given that the columns before it are settled.
 class GroupPruner {
  public:
-  /// `upper` is the group's diagonal block of the factor. A short last group may need fewer than two zeros.
-  GroupPruner(ConstFloats upper, size_t zeros) : size_(upper.rows), inverse_(size_ * size_) {
-    for (size_t k = 0; k < size_; ++k) {
-      for (size_t a = k; a < size_; ++a) {
-        for (size_t b = k; b < size_; ++b) {
-          inverse_[a * size_ + b] += double{upper.row(k)[a]} * upper.row(k)[b];
-        }
-      }
-    }
+  /// A short last group may need fewer than two zeros.
+  GroupPruner(const Cell& group, size_t zeros) : size_(group.columns), inverse_(group.covariance) {
     for (size_t a = 0; a < size_; ++a) {
       if (zeros == 1) choices_.push_back({a, a, 1 / inverse(a, a), 0, 0});
       for (size_t b = a + 1; b < size_ && zeros == 2; ++b) {
@@ -67,62 +57,54 @@ class GroupPruner {
 
   size_t size_;
   /// Of the Hessian of the columns that are still free, within the group.
-  std::vector<double> inverse_;
+  std::span<const double> inverse_;
   std::vector<Choice> choices_;
+};
+
+class SparseStrip final : public Grid::Strip {
+ public:
+  SparseStrip(const Settings& settings, Floats codes) : settings_(settings), codes_(codes) {}
+
+  void round(size_t /*trial*/, const Cell& cell, Floats values) override {
+    const GroupPruner pruner(cell, kZeros - std::min(kZeros, settings_.pattern.group_size - cell.columns));
+    for (size_t row = 0; row < codes_.rows; ++row) {
+      const std::span<float> group = codes_.row(row).subspan(cell.first_column, cell.columns);
+      for (size_t i = 0; i < group.size(); ++i) group[i] = values.row(i)[row];
+      pruner.prune(group);
+      settings_.ternary ? bitnet::ternarize(group, 1) : round_to_codes(*settings_.dtype, group);
+      for (size_t i = 0; i < group.size(); ++i) values.row(i)[row] -= group[i];
+    }
+  }
+
+ private:
+  const Settings& settings_;
+  Floats codes_;
+};
+
+/// Groups of codes with two zeros each. The rows have been scaled already.
+class SparseGrid final : public Grid {
+ public:
+  SparseGrid(const Settings& settings, Floats codes) : settings_(settings), codes_(codes) {}
+
+  std::unique_ptr<Strip> fit(size_t first_row, ConstFloats rows, std::span<const float> /*costs*/) override {
+    return std::make_unique<SparseStrip>(settings_, codes_.slice_rows(first_row, rows.rows));
+  }
+
+ private:
+  const Settings& settings_;
+  Floats codes_;
 };
 
 }  // namespace
 
-SparseGpt::SparseGpt(Settings settings, const InputStatistics& statistics, Runtime& runtime)
-    : settings_(std::move(settings)),
-      runtime_(runtime),
-      factor_(factor_with_relative_damping(statistics.hessian, statistics.tokens, kDamping, runtime)) {}
+SparseGpt::SparseGpt(const Settings& settings, const InputStatistics& statistics, Runtime& runtime)
+    : settings_(settings),
+      feedback_(statistics.hessian, statistics.tokens, kDamping, {.columns = settings.pattern.group_size},
+                runtime) {}
 
 void SparseGpt::prune(Floats rows) const {
-  const size_t block_columns = round_up(kBlockColumns, settings_.pattern.group_size);
-  Matrix errors;
-  for (size_t first = 0; first < rows.columns; first += block_columns) {
-    const size_t width = std::min(block_columns, rows.columns - first);
-    errors.reshape(rows.rows, width);
-    prune_block(first, rows.slice_columns(first, width), errors);
-    const size_t next = first + width;
-    if (next == rows.columns) break;
-    add_product(errors,
-                factor_.upper.view().slice_rows(first, width).slice_columns(next, rows.columns - next), -1,
-                rows.slice_columns(next, rows.columns - next), runtime_);
-  }
-}
-
-void SparseGpt::prune_block(size_t first_column, Floats block, Floats errors) const {
-  const size_t group_size = settings_.pattern.group_size;
-  const ConstFloats upper =
-      factor_.upper.view().slice_rows(first_column, block.columns).slice_columns(first_column, block.columns);
-  for (size_t first = 0; first < block.columns; first += group_size) {
-    const size_t size = std::min(group_size, block.columns - first);
-    const GroupPruner pruner(upper.slice_rows(first, size).slice_columns(first, size),
-                             kZeros - std::min(kZeros, group_size - size));
-    std::vector<float> codes(size);
-    for (size_t row = 0; row < block.rows; ++row) {
-      float* weights = block.row(row).data();
-      std::copy_n(weights + first, size, codes.begin());
-      pruner.prune(codes);
-      round(codes);
-      for (size_t column = first; column < first + size; ++column) {
-        const float* feedback = upper.row(column).data();
-        const float error = (weights[column] - codes[column - first]) / feedback[column];
-        errors.row(row)[column] = error;
-        weights[column] = codes[column - first];
-#pragma omp simd
-        for (size_t later = column + 1; later < block.columns; ++later) {
-          weights[later] -= error * feedback[later];
-        }
-      }
-    }
-  }
-}
-
-void SparseGpt::round(std::span<float> values) const {
-  settings_.ternary ? bitnet::ternarize(values, 1) : round_to_codes(*settings_.dtype, values);
+  SparseGrid grid(settings_, rows);
+  feedback_.sweep(rows, grid);
 }
 
 }  // namespace bitfold::slidesparse

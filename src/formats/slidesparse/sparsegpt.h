@@ -1,4 +1,4 @@
-// SparseGPT (Frantar and Alistarh, 2023): prune from left to right, and let the weights that are still free
+// SparseGPT (Frantar and Alistarh, 2023): prune group by group, and let the weights that are still free
 // make up for each loss.
 //
 // The paper ranks a group's weights one by one. With only two to remove, we can afford to try every pair,
@@ -9,30 +9,23 @@
 #include <vector>
 
 #include "formats/encoder.h"
-#include "formats/hessian.h"
 #include "formats/slidesparse/settings.h"
+#include "quantize/error_feedback.h"
 
 namespace bitfold::slidesparse {
 
 class SparseGpt {
  public:
-  /// Enough rows to repay a pass over the Hessian's factor.
-  static constexpr size_t kRowsAtOnce = 48;
+  SparseGpt(const Settings& settings, const InputStatistics& statistics, Runtime& runtime);
 
-  SparseGpt(Settings settings, const InputStatistics& statistics, Runtime& runtime);
-
-  const std::vector<std::string>& notes() const { return factor_.notes; }
+  const std::vector<std::string>& notes() const { return feedback_.notes(); }
 
   /// Takes rows in units of their scale, and leaves codes. It is called from several threads at once.
   void prune(Floats rows) const;
 
  private:
-  void prune_block(size_t first_column, Floats block, Floats errors) const;
-  void round(std::span<float> values) const;
-
   Settings settings_;
-  Runtime& runtime_;
-  HessianFactor factor_;
+  ErrorFeedback feedback_;
 };
 
 }  // namespace bitfold::slidesparse

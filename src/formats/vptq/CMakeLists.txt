@@ -1,4 +1,5 @@
 target_sources(bitfold PRIVATE
+  choices.cpp
   codebooks.cpp
   config.cpp
   encoder.cpp

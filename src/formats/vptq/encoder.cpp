@@ -107,13 +107,13 @@ Json config_entry(const Layout& layout) {
 
 class VptqEncoder final : public Encoder {
  public:
-  VptqEncoder(const Checkpoint& source, const Recipe& recipe)
+  VptqEncoder(const Checkpoint& source, const Recipe& recipe, const Choices& choices)
       : source_(source), seed_(recipe.seed), dtype_(recipe.dtype) {
     plan_.description.method = format().info().name;
     plan_.calibration = Calibration::Hessian;
     plan_.resumable = true;
     plan_.stores_tied_head = true;
-    const Request request = read_request(source, recipe);
+    const Request request = read_request(source, recipe, choices);
     if (request.bits) layouts_ = budgeted_layouts(request.modules, request.settings, *request.bits);
     for (size_t i = 0; i < request.modules.size(); ++i) {
       const Module& module = request.modules[i];
@@ -189,8 +189,8 @@ class VptqEncoder final : public Encoder {
 
 }  // namespace
 
-std::unique_ptr<Encoder> plan(const Checkpoint& source, const Recipe& recipe) {
-  return std::make_unique<VptqEncoder>(source, recipe);
+std::unique_ptr<Encoder> plan(const Choices& choices, const Checkpoint& source, const Recipe& recipe) {
+  return std::make_unique<VptqEncoder>(source, recipe, choices);
 }
 
 }  // namespace bitfold::vptq

@@ -8,15 +8,13 @@
 
 #include "backends/cpu/linear_algebra.h"
 #include "base/median.h"
-#include "formats/error_feedback.h"
-#include "formats/hessian.h"
 #include "formats/vptq/training.h"
+#include "quantize/error_feedback.h"
+#include "quantize/hessian.h"
 
 namespace bitfold::vptq {
 namespace {
 
-/// Outputs that one thread sweeps at a time. Every usual vector length divides it.
-constexpr size_t kStripRows = 48;
 constexpr size_t kRehearsalBeam = 3;
 constexpr double kCostCeiling = 256;
 
@@ -29,6 +27,70 @@ void round_to(DType dtype, std::span<float> values) {
 /// A column that is constant has a scale of 0, and its offset says it all.
 float inverse_of(float scale) { return std::isnormal(scale) ? 1 / scale : 0; }
 
+/// The fewest outputs that are whole vectors in every band.
+size_t whole_vectors(const Layout& layout) {
+  size_t rows = 1;
+  for (const Band& band : layout.bands()) rows = std::lcm(rows, band.codec.vector_len);
+  return rows;
+}
+
+/// Each column's vectors are centroids, times its scale, plus its offset.
+class VectorGrid final : public Grid {
+ public:
+  /// `targets` gets what each position was asked to hold.
+  VectorGrid(QuantizedMatrix& matrix, size_t beam, Floats targets, Runtime& runtime)
+      : matrix_(matrix), targets_(targets) {
+    rounders_.reserve(matrix.bands.size());
+    for (const QuantizedBand& band : matrix.bands) {
+      band_at_.insert(band_at_.end(), band.columns, rounders_.size());
+      rounders_.emplace_back(band.codebooks, beam, runtime);
+    }
+  }
+
+  std::unique_ptr<Strip> fit(size_t first_row, ConstFloats /*rows*/,
+                             std::span<const float> /*costs*/) override {
+    return std::make_unique<VectorStrip>(*this, first_row);
+  }
+
+ private:
+  class VectorStrip final : public Strip {
+   public:
+    VectorStrip(VectorGrid& grid, size_t first_row) : grid_(grid), first_row_(first_row) {}
+
+    void round(size_t /*trial*/, const Cell& cell, Floats values) override {
+      grid_.round(cell.position, first_row_, values.row(0));
+    }
+
+   private:
+    VectorGrid& grid_;
+    size_t first_row_;
+  };
+
+  /// Errors stay in the weights' own units, which are the Hessian's.
+  void round(size_t position, size_t first_row, std::span<float> values) {
+    std::ranges::copy(values, &targets_.row(position)[first_row]);
+    QuantizedBand& band = matrix_.bands[band_at_[position]];
+    const size_t length = band.codec.vector_len;
+    const float scale = matrix_.scales[position];
+    const float offset = matrix_.offsets[position];
+    const float inverse = inverse_of(scale);
+    for (size_t first = 0; first < values.size(); first += length) {
+      const size_t real = std::min(length, values.size() - first);
+      std::array<float, kLongestVector> vector{};
+      for (size_t i = 0; i < real; ++i) vector[i] = (values[first + i] - offset) * inverse;
+      band.choices[(first_row + first) / length * band.columns + position - band.first_column] =
+          rounders_[band_at_[position]].round({vector.data(), length});
+      for (size_t i = 0; i < real; ++i)
+        values[first + i] = inverse == 0 ? values[first + i] - offset : vector[i] * scale;
+    }
+  }
+
+  QuantizedMatrix& matrix_;
+  Floats targets_;
+  std::vector<VectorRounder> rounders_;
+  std::vector<size_t> band_at_;
+};
+
 class Quantizer {
  public:
   Quantizer(ConstFloats weights, const InputStatistics& statistics, const Layout& layout, DType dtype,
@@ -38,23 +100,22 @@ class Quantizer {
         dtype_(dtype),
         random_(seed),
         runtime_(runtime),
-        feedback_(statistics.hessian, statistics.tokens, kDamping, runtime),
+        feedback_(statistics.hessian, statistics.tokens, kDamping, {.rows = whole_vectors(layout)}, runtime),
         result_{.order = feedback_.order(),
                 .scales = std::vector<float>(layout.columns),
                 .offsets = std::vector<float>(layout.columns)} {
     for (const Band& band : layout.bands()) {
       result_.bands.push_back({band, {}, std::vector<Choice>(band.vector_rows * band.columns)});
-      whole_vectors_ = std::lcm(whole_vectors_, band.codec.vector_len);
     }
-    columns_ = ordered_columns();
-    targets_ = ordered_columns();
+    targets_ = ordered_columns(whole_vectors(layout));
   }
 
   QuantizedMatrix run() && {
     for (const size_t beam : {kRehearsalBeam, kFinalBeam}) {
       normalize_targets();
       train();
-      sweep(beam);
+      VectorGrid grid(result_, beam, targets_, runtime_);
+      feedback_.sweep(weights_, grid);
     }
     result_.outcome = {relative_loss(), feedback_.notes()};
     return std::move(result_);
@@ -62,9 +123,9 @@ class Quantizer {
 
  private:
   /// A row for each position, padded with zeros to whole vectors.
-  Matrix ordered_columns() const {
+  Matrix ordered_columns(size_t multiple) const {
     const Matrix unordered = transposed(weights_);
-    Matrix columns(weights_.columns, round_up(weights_.rows, whole_vectors_));
+    Matrix columns(weights_.columns, round_up(weights_.rows, multiple));
     for (size_t position = 0; position < columns.rows(); ++position) {
       std::ranges::copy(unordered.row(result_.order[position]), columns.row(position).begin());
     }
@@ -120,44 +181,6 @@ class Quantizer {
     }
   }
 
-  void sweep(size_t beam) {
-    std::vector<VectorRounder> rounders;
-    std::vector<size_t> band_at;
-    rounders.reserve(result_.bands.size());
-    for (const QuantizedBand& band : result_.bands) {
-      band_at.insert(band_at.end(), band.columns, rounders.size());
-      rounders.emplace_back(band.codebooks, beam, runtime_);
-    }
-    const size_t strip_rows = round_up(kStripRows, whole_vectors_);
-    runtime_.pool.for_each_run(columns_.columns(), strip_rows, [&](size_t first_row, size_t rows) {
-      feedback_.sweep(
-          columns_.view().slice_columns(first_row, rows), [&](size_t position, std::span<float> values) {
-            std::ranges::copy(values, &targets_.row(position)[first_row]);
-            round(result_.bands[band_at[position]], rounders[band_at[position]], position, first_row, values);
-          });
-    });
-  }
-
-  /// Errors stay in the weights' own units, which are the Hessian's.
-  void round(QuantizedBand& band, const VectorRounder& rounder, size_t position, size_t first_row,
-             std::span<float> values) const {
-    const size_t length = band.codec.vector_len;
-    const float scale = result_.scales[position];
-    const float offset = result_.offsets[position];
-    const float inverse = inverse_of(scale);
-    const size_t real_rows = std::min(values.size(), weights_.rows - first_row);
-    for (size_t first = 0; first < real_rows; first += length) {
-      const size_t real = std::min(length, real_rows - first);
-      std::array<float, kLongestVector> vector{};
-      for (size_t i = 0; i < real; ++i) vector[i] = (values[first + i] - offset) * inverse;
-      band.choices[(first_row + first) / length * band.columns + position - band.first_column] =
-          rounder.round({vector.data(), length});
-      for (size_t i = 0; i < real; ++i) {
-        values[first + i] = inverse == 0 ? values[first + i] - offset : vector[i] * scale;
-      }
-    }
-  }
-
   /// Of the weights as a reader will decode them, under the Hessian as it was measured.
   double relative_loss() const {
     Matrix errors(weights_.rows, weights_.columns);
@@ -185,9 +208,6 @@ class Quantizer {
   Runtime& runtime_;
   ErrorFeedback feedback_;
   QuantizedMatrix result_;
-  /// The fewest outputs that are whole vectors in every band.
-  size_t whole_vectors_ = 1;
-  Matrix columns_;
   /// What the last sweep had to round.
   Matrix targets_;
 };

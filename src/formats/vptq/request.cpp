@@ -15,61 +15,20 @@ namespace bitfold::vptq {
 namespace {
 
 constexpr size_t kDefaultVectorLen = 8;
-constexpr double kFewestBits = 1;
-constexpr double kMostBits = 8;
-constexpr double kMostOutlierPercent = 50;
 
-/// The options that a preset stands for: "3bit", "v4-k256" or "v8-k65536-4096".
-Options preset_options(const std::string& preset) {
-  if (preset.empty()) return {};
-  if (preset.ends_with("bit")) return {{"--bits", preset.substr(0, preset.size() - 3)}};
-  const std::vector<std::string_view> parts = split(preset, '-');
-  if (parts.size() < 2 || parts.size() > 3 || !parts[0].starts_with('v') || !parts[1].starts_with('k')) {
-    throw UsageError("--method vptq:" + preset, "that preset is not supported",
-                     "give bits, as in vptq:3bit, or sizes, as in vptq:v8-k65536-4096");
-  }
-  const std::string_view residuals = parts.size() == 3 ? parts[2] : "0";
-  return {{"--vector-len", std::string(parts[0].substr(1))},
-          {"--num-centroids", std::string(parts[1].substr(1))},
-          {"--num-res-centroids", std::string(residuals.substr(residuals.starts_with('r') ? 1 : 0))}};
-}
-
-/// Upstream spells "none" as -1.
-std::optional<size_t> codebook_size(const Options& options, std::string_view name, int64_t lowest) {
-  const std::optional<int64_t> given = options.integer(name, lowest, kMaxCentroids);
-  if (!given) return std::nullopt;
-  const auto size = static_cast<size_t>(std::max<int64_t>(*given, 0));
-  if (size == 1 || std::popcount(size) > 1)
-    options.fail(name, "that is not 2, 4, 8 or a higher power of two", "use one, such as 256");
-  return size;
-}
-
-std::optional<double> bits_option(const Options& options) {
-  return options.number("--bits", kFewestBits, kMostBits);
-}
-
-void overrule(Setting& setting, const Options& options) {
+void overrule(Setting& setting, const Sizes& sizes) {
   Codec& codec = setting.codec;
-  if (bits_option(options)) {
-    if (options.has("--num-centroids")) {
-      options.fail("--bits", "it chooses the codebooks' sizes, but so does --num-centroids",
-                   "leave one of them out");
-    }
-    codec = {};
+  if (sizes.bits) codec = {};
+  codec.vector_len = sizes.vector_len.value_or(codec.vector_len);
+  codec.centroids = sizes.centroids.value_or(codec.centroids);
+  if (sizes.residuals && (codec.centroids == 0 || *sizes.residuals > codec.centroids)) {
+    throw UsageError(fmt::format("--num-res-centroids {}", *sizes.residuals),
+                     "it needs a main codebook at least as large", "set --num-centroids to that or more");
   }
-  codec.vector_len = options.integer("--vector-len", 2, kLongestVector).value_or(codec.vector_len);
-  codec.centroids = codebook_size(options, "--num-centroids", 2).value_or(codec.centroids);
-  if (const std::optional<size_t> residuals = codebook_size(options, "--num-res-centroids", -1)) {
-    if (codec.centroids == 0 || *residuals > codec.centroids) {
-      options.fail("--num-res-centroids", "it needs a main codebook at least as large",
-                   "set --num-centroids to that or more");
-    }
-    codec.residuals = *residuals;
-  }
+  codec.residuals = sizes.residuals.value_or(codec.residuals);
   if (codec.centroids > 0 && codec.vector_len == 0) codec.vector_len = kDefaultVectorLen;
-  setting.groups = options.integer("--group-num", 1, kMaxPermutedColumns).value_or(setting.groups);
-  setting.outlier_percent =
-      options.number("--npercent", 0, kMostOutlierPercent).value_or(setting.outlier_percent);
+  setting.groups = sizes.groups.value_or(setting.groups);
+  setting.outlier_percent = sizes.outlier_percent.value_or(setting.outlier_percent);
 }
 
 /// A manifest's settings, for the modules of another checkpoint.
@@ -176,8 +135,7 @@ void require_quantizable(const Module& module, const Setting& setting) {
 
 }  // namespace
 
-Request read_request(const Checkpoint& source, const Recipe& recipe) {
-  const Options preset = preset_options(recipe.preset);
+Request read_request(const Checkpoint& source, const Recipe& recipe, const Choices& choices) {
   std::optional<Template> like;
   if (recipe.like) like.emplace(*recipe.like, source).require_all_matched(source);
 
@@ -186,12 +144,12 @@ Request read_request(const Checkpoint& source, const Recipe& recipe) {
                   })};
   for (const Module& module : request.modules) {
     Setting& setting = request.settings.emplace_back(like ? like->setting_for(module) : Setting{});
-    overrule(setting, preset);
-    overrule(setting, recipe.options);
+    overrule(setting, choices.preset);
+    overrule(setting, choices.options);
     require_quantizable(module, setting);
   }
   if (request.settings.front().codec.centroids == 0) {
-    request.bits = bits_option(recipe.options).value_or(bits_option(preset).value_or(kDefaultBits));
+    request.bits = choices.options.bits.value_or(choices.preset.bits.value_or(kDefaultBits));
   }
   return request;
 }

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "formats/recipe.h"
+#include "formats/vptq/choices.h"
 #include "formats/vptq/sizing.h"
 
 namespace bitfold::vptq {
@@ -19,6 +20,6 @@ struct Request {
   std::optional<double> bits;
 };
 
-Request read_request(const Checkpoint& source, const Recipe& recipe);
+Request read_request(const Checkpoint& source, const Recipe& recipe, const Choices& choices);
 
 }  // namespace bitfold::vptq

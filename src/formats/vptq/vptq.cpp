@@ -73,8 +73,8 @@ class Vptq final : public Format {
     return describe_config(std::move(*config), manifest);
   }
 
-  std::unique_ptr<Encoder> plan(const Checkpoint& source, const Recipe& recipe) const override {
-    return vptq::plan(source, recipe);
+  Planner configure(const std::string& preset, const Options& options) const override {
+    return std::bind_front(plan, parse_choices(preset, options));
   }
 };
 

@@ -11,8 +11,8 @@
 #include "jobs/compare/compare_layers.h"
 #include "jobs/compare/text_overlap.h"
 #include "jobs/compress/compress.h"
-#include "jobs/saved_statistics.h"
 #include "jobs/stored_weights.h"
+#include "quantize/saved_statistics.h"
 
 namespace bitfold {
 namespace {
@@ -121,7 +121,7 @@ class Contest {
 
   /// Null for a row that needs no calibration.
   SharedCalibration* plan(const Candidate& candidate) {
-    const std::unique_ptr<Encoder> encoder = candidate.format->plan(source_.checkpoint(), candidate.recipe);
+    const std::unique_ptr<Encoder> encoder = candidate.method.plan(source_.checkpoint(), candidate.recipe);
     const Plan& plan = encoder->plan();
     if (plan.calibration == Calibration::None) return nullptr;
     SharedCalibration& shared = calibrations_[request_.calibration.file ? 0 : candidate.recipe.seed];
@@ -172,7 +172,7 @@ class Contest {
     const bool calibrated = calibration != nullptr;
     RowReporter reporter(reporter_, candidate.name);
     const fs::path folder = scratch_ / kRowFolder / "checkpoint";
-    CompressRequest request{request_.source, {folder}, candidate.format, candidate.recipe};
+    CompressRequest request{request_.source, {folder}, candidate.method, candidate.recipe};
     if (calibrated) {
       request.calibration = {request_.calibration.file, result_.calibration_tokens};
       request.statistics = &*calibration->statistics;

@@ -14,7 +14,7 @@ namespace bitfold {
 /// One way to compress the model.
 struct Candidate {
   std::string name;
-  const Format* format = nullptr;
+  Method method;
   Recipe recipe;
 };
 

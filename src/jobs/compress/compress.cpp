@@ -15,41 +15,39 @@
 #include "containers/safetensors/safetensors.h"
 #include "containers/side_files/checksums.h"
 #include "formats/registry.h"
-#include "jobs/calibrate.h"
 #include "jobs/compress/module_store.h"
 #include "jobs/compress/outcomes.h"
 #include "jobs/compress/output_layout.h"
 #include "jobs/output/output_folder.h"
-#include "jobs/saved_statistics.h"
 #include "jobs/stored_weights.h"
 #include "jobs/verify/verify_steps.h"
+#include "quantize/calibrate.h"
+#include "quantize/saved_statistics.h"
 
 namespace bitfold {
 namespace {
 
 std::unique_ptr<Encoder> make_encoder(const Checkpoint& source, const CompressRequest& request) {
   const std::unique_ptr<Reader> reader =
-      request.format->takes_quantized(source) ? nullptr : open_reader(source);
+      request.method.format->takes_quantized(source) ? nullptr : open_reader(source);
   if (reader) {
     throw Error(source.path().string(),
                 fmt::format("it is already compressed with {}", reader->description().method),
                 "compress the dense model, or make one with `bitfold export`");
   }
-  return request.format->plan(source, request.recipe);
+  return request.method.plan(source, request.recipe);
 }
 
 /// A digest of all that the modules' bytes depend on: of contents, and never of names or dates.
 std::string key_of(const CompressRequest& request, const Checkpoint& source, const Plan& plan,
                    const std::vector<Window>& text, Isa isa) {
   const Recipe& recipe = request.recipe;
-  Json job = {
-      {"program", {version(), isa_name(isa)}},
-      {"recipe", {request.format->info().name, recipe.preset, recipe.seed, recipe.include, recipe.exclude}},
-      {"dtype", recipe.dtype ? dtype_name(*recipe.dtype) : ""},
-      {"like", recipe.like ? recipe.like->value() : Json()},
-      {"config", source.config() ? source.config()->value() : Json()},
-      {"text", text}};
-  for (const std::string& name : recipe.options.names()) job["options"][name] = recipe.options.list(name);
+  Json job = {{"program", {version(), isa_name(isa)}},
+              {"recipe", {request.method.spelling, recipe.seed, recipe.include, recipe.exclude}},
+              {"dtype", recipe.dtype ? dtype_name(*recipe.dtype) : ""},
+              {"like", recipe.like ? recipe.like->value() : Json()},
+              {"config", source.config() ? source.config()->value() : Json()},
+              {"text", text}};
   for (const fs::path& file : source.weight_files()) job["weights"].push_back(sha256_of_file(file));
   for (const CompressedModule& module : plan.description.modules) {
     job["modules"].push_back(lay_out_safetensors(module.tensors).header.substr(sizeof(uint64_t)));
@@ -65,6 +63,7 @@ OutputFolder::Inputs inputs_of(const CompressRequest& request) {
   return inputs;
 }
 
+/// The stages of one request. Making it plans the output, from headers alone.
 class Compression {
  public:
   Compression(const CompressRequest& request, Runtime& runtime, Reporter& reporter)
@@ -77,7 +76,7 @@ class Compression {
         plan_(encoder_->plan()),
         layout_(source_, plan_, request.recipe.dtype, request.dry_run),
         outcomes_(plan_.sources.size()) {
-    if (!request.format->takes_quantized(source_)) require_complete(source_);
+    if (!request.method.format->takes_quantized(source_)) require_complete(source_);
     if (plan_.calibration == Calibration::None) {
       if (request.calibration.file) {
         reporter.warn("these settings need no calibration, so --calibration has no effect");
@@ -88,33 +87,73 @@ class Compression {
     require_calibratable(*dense_model_, names_of(all_modules()));
   }
 
-  /// Makes the checks of `lead` that need no weight's value.
+  /// Makes the checks that need no weight's value.
   void rehearse() const {
     require_usable_output(plan_.resumable ? store_for("unknown").missing_bytes() : 0);
     if (dense_model_) require_calibration_text(*dense_model_, request_.calibration);
   }
 
-  void lead(Communicator& ranks) {
+  /// Its modules wait in a store, where other processes and later runs find them.
+  bool is_resumable() const { return plan_.resumable; }
+
+  void begin_output() {
     require_usable_output(0);
     require_intact_weights(source_, reporter_);
-    const fs::path& folder = output_.begin();
-    prepare();
-    if (store_) {
-      require_usable_output(store_->missing_bytes());
-      store_->create();
-      fill_store(ranks);
-    }
-    write_tensors(TensorWriter(folder, layout_.shards, layout_.stem));
-    layout_.amend_config(folder);
-    encoder_->finish(folder);
-    output_.commit(reporter_);
-    ModuleStore::remove_all(request_.destination.path());
+    folder_ = output_.begin();
   }
 
-  void follow(Communicator& ranks) {
-    if (!plan_.resumable) return;
-    prepare();
-    fill_store(ranks);
+  void gather_calibration_text() {
+    if (!dense_model_ || request_.statistics != nullptr) return;
+    text_ = calibration_text(*dense_model_, request_.calibration, request_.recipe.seed, reporter_);
+    calibration_tokens_ = 0;
+    for (const Window& window : text_) *calibration_tokens_ += window.size();
+  }
+
+  /// Encodes this process's share of what the store lacks.
+  void fill_store(Communicator& ranks) {
+    store_.emplace(store_for(key_of(request_, source_, plan_, text_, runtime_.isa)));
+    if (ranks.rank() == 0) {
+      require_usable_output(store_->missing_bytes());
+      store_->create();
+    }
+    ranks.barrier();
+    if (!store_->exists()) {
+      request_.destination.fail(
+          fmt::format("process {} does not see the job that process 0 began there", ranks.rank()),
+          "put SOURCE and OUT on a file system that all share, and give all the same options and --isa");
+    }
+    Modules missing = all_modules();
+    std::erase_if(missing, [&](size_t module) { return store_->has(module); });
+    if (ranks.rank() == 0 && missing.size() < plan_.sources.size()) {
+      reporter_.inform(fmt::format("resuming: {} of {} modules are already done",
+                                   plan_.sources.size() - missing.size(), plan_.sources.size()));
+    }
+    ranks.barrier();
+    encode(share_of(missing, ranks), [&](size_t module, const InputStatistics* statistics) {
+      return store_->save(module,
+                          [&](const TensorWriter& writer) { return encode(module, writer, statistics); });
+    });
+    ranks.barrier();
+  }
+
+  /// Encodes the modules now, unless they are in the store, and copies the rest.
+  void write_tensors() {
+    const TensorWriter writer(folder_, layout_.shards, layout_.stem);
+    if (store_) {
+      for (const size_t module : all_modules()) outcomes_[module] = store_->copy_to(module, writer);
+    } else {
+      encode(all_modules(), [&](size_t module, const InputStatistics* statistics) {
+        return encode(module, writer, statistics);
+      });
+    }
+    copy_tensors(layout_.kept, writer, runtime_.pool, reporter_);
+  }
+
+  void commit() {
+    layout_.amend_config(folder_);
+    encoder_->finish(folder_);
+    output_.commit(reporter_);
+    ModuleStore::remove_all(request_.destination.path());
   }
 
   CompressResult result(double seconds) const {
@@ -156,38 +195,6 @@ class Compression {
     return {request_.destination.path(), key, plan_.description};
   }
 
-  /// Reads or samples the calibration text, and then knows a slow method's store.
-  void prepare() {
-    if (dense_model_ && request_.statistics == nullptr) {
-      text_ = calibration_text(*dense_model_, request_.calibration, request_.recipe.seed, reporter_);
-      calibration_tokens_ = 0;
-      for (const Window& window : text_) *calibration_tokens_ += window.size();
-    }
-    if (plan_.resumable) store_.emplace(store_for(key_of(request_, source_, plan_, text_, runtime_.isa)));
-  }
-
-  /// Encodes this process's share of what the store lacks.
-  void fill_store(Communicator& ranks) {
-    ranks.barrier();
-    if (!store_->exists()) {
-      request_.destination.fail(
-          fmt::format("process {} does not see the job that process 0 began there", ranks.rank()),
-          "put SOURCE and OUT on a file system that all share, and give all the same options and --isa");
-    }
-    Modules missing = all_modules();
-    std::erase_if(missing, [&](size_t module) { return store_->has(module); });
-    if (ranks.rank() == 0 && missing.size() < plan_.sources.size()) {
-      reporter_.inform(fmt::format("resuming: {} of {} modules are already done",
-                                   plan_.sources.size() - missing.size(), plan_.sources.size()));
-    }
-    ranks.barrier();
-    encode(share_of(missing, ranks), [&](size_t module, const InputStatistics* statistics) {
-      return store_->save(module,
-                          [&](const TensorWriter& writer) { return encode(module, writer, statistics); });
-    });
-    ranks.barrier();
-  }
-
   /// Each module goes to the process with the fewest weights so far.
   Modules share_of(const Modules& modules, const Communicator& ranks) const {
     std::vector<size_t> loads(ranks.size());
@@ -198,17 +205,6 @@ class Compression {
       if (static_cast<size_t>(lightest - loads.begin()) == ranks.rank()) share.push_back(module);
     }
     return share;
-  }
-
-  void write_tensors(const TensorWriter& writer) {
-    if (store_) {
-      for (const size_t module : all_modules()) outcomes_[module] = store_->copy_to(module, writer);
-    } else {
-      encode(all_modules(), [&](size_t module, const InputStatistics* statistics) {
-        return encode(module, writer, statistics);
-      });
-    }
-    copy_tensors(layout_.kept, writer, runtime_.pool, reporter_);
   }
 
   ModuleOutcome encode(size_t module, const TensorWriter& writer, const InputStatistics* statistics) {
@@ -253,6 +249,7 @@ class Compression {
   Reporter& reporter_;
   Checkpoint source_;
   OutputFolder output_;
+  fs::path folder_;  ///< where the output is drafted
   std::unique_ptr<Encoder> encoder_;
   const Plan& plan_;
   OutputLayout layout_;
@@ -271,13 +268,21 @@ CompressResult compress(const CompressRequest& request, Runtime& runtime, Report
   if (runtime.backend)
     throw UsageError("--device cuda", "compression runs only on the CPU", "use --device cpu");
   const Stopwatch stopwatch;
-  Compression compression(request, runtime, reporter);
+  Compression job(request, runtime, reporter);
   if (request.dry_run) {
-    compression.rehearse();
-  } else {
-    ranks.rank() == 0 ? compression.lead(ranks) : compression.follow(ranks);
+    job.rehearse();
+    return job.result(stopwatch.seconds());
   }
-  return compression.result(stopwatch.seconds());
+
+  const bool leads = ranks.rank() == 0;
+  if (leads) job.begin_output();
+  if (leads || job.is_resumable()) job.gather_calibration_text();
+  if (job.is_resumable()) job.fill_store(ranks);
+  if (leads) {
+    job.write_tensors();
+    job.commit();
+  }
+  return job.result(stopwatch.seconds());
 }
 
 }  // namespace bitfold

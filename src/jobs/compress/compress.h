@@ -14,7 +14,7 @@ class SavedStatistics;
 struct CompressRequest {
   fs::path source;
   Destination destination;
-  const Format* format = nullptr;
+  Method method;
   Recipe recipe;
   CalibrationRequest calibration;
   /// If set, it stands in for a calibration of this request's own.

@@ -6,8 +6,6 @@
 
 namespace bitfold {
 
-using Window = std::vector<Token>;
-
 /// Reads a file or a pipe of plain text or of JSON records (see records.h), and cuts its first `max_tokens`
 /// tokens into windows that do not overlap. Each starts with the tokenizer's BOS, if it adds one, and has
 /// `context` tokens in all; the last may be shorter, but not a single token.

@@ -10,8 +10,8 @@
 #include "base/unsupported.h"
 #include "containers/side_files/checksums.h"
 #include "containers/side_files/side_files.h"
+#include "engine/generation_settings.h"
 #include "formats/registry.h"
-#include "jobs/generation_settings.h"
 #include "jobs/verify/verify_steps.h"
 #include "text/chat_template.h"
 

@@ -269,18 +269,24 @@ Config make_config(const Json& settings, const std::string& origin) {
   return Config(JsonView::parse(dump_json(settings), origin));
 }
 
-Config config_from(const Recipe& recipe, const std::optional<Config>& like) {
-  Json values = like ? like->json.value() : defaults();
-  if (!recipe.preset.empty()) apply_preset(recipe.preset, values);
-  if (recipe.seed != 0) values["rotation_seed"] = recipe.seed;
+JsonView parse_config_options(const std::string& preset, const Options& options) {
+  Json values = Json::object();
+  if (!preset.empty()) apply_preset(preset, values);
   for (const Setting& setting : settings()) {
-    if (!recipe.options.has(setting.option())) continue;
-    values[setting.key] = value_from(recipe.options, setting);
+    if (!options.has(setting.option())) continue;
+    values[setting.key] = value_from(options, setting);
     if (!setting.domain.has(values[setting.key])) {
-      recipe.options.fail(setting.option(), "that value is not supported", "use: " + setting.domain.text);
+      options.fail(setting.option(), "that value is not supported", "use: " + setting.domain.text);
     }
   }
-  return make_config(values, "the options");
+  return JsonView::parse(dump_json(values), "the options");
+}
+
+Config config_from(const std::optional<Config>& like, uint64_t seed, const JsonView& chosen) {
+  Json values = like ? like->json.value() : defaults();
+  if (seed != 0) values["rotation_seed"] = seed;
+  values.update(chosen.value());
+  return make_config(values, chosen.origin());
 }
 
 std::vector<OptionSpec> config_options() {

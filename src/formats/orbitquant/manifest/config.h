@@ -8,6 +8,7 @@
 
 #include "base/dtype.h"
 #include "base/json/json_view.h"
+#include "base/options.h"
 #include "formats/recipe.h"
 
 namespace bitfold::orbitquant {
@@ -53,8 +54,11 @@ struct Config {
 /// From settings that were put together in memory.
 Config make_config(const Json& settings, const std::string& origin);
 
-/// The defaults, under `like` if there is one, under the recipe's preset and options.
-Config config_from(const Recipe& recipe, const std::optional<Config>& like);
+/// The keys that a preset and options set, with their values. Throws UsageError.
+JsonView parse_config_options(const std::string& preset, const Options& options);
+
+/// The defaults, under `like` if there is one, under a `seed` that is not 0, under the `chosen` keys.
+Config config_from(const std::optional<Config>& like, uint64_t seed, const JsonView& chosen);
 
 /// An option for each setting that affects the result.
 std::vector<OptionSpec> config_options();

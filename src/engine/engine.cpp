@@ -1,0 +1,138 @@
+#include "engine/engine.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/arithmetic.h"
+
+namespace bitfold {
+
+size_t Slot::reusable(std::span<const Token> prompt) const {
+  if (prompt.empty()) return 0;
+  const std::span<const Token> cached = std::span(text_).first(cached_tokens());
+  return std::ranges::mismatch(cached, prompt.first(prompt.size() - 1)).in1 - cached.begin();
+}
+
+void Slot::start(Task& task) {
+  const std::span<const Token> prompt = task.prompt();
+  sequence_.rewind(task.reads_prompt() ? 0 : reusable(prompt));
+  text_.assign(prompt.begin(), prompt.end());
+  task_ = &task;
+  delivered_ = task.reads_prompt() ? 0 : prompt.size();
+  done_ = false;
+  failure_ = nullptr;
+}
+
+void Slot::rethrow_failure() const {
+  if (failure_) std::rethrow_exception(failure_);
+}
+
+void Slot::fail(std::exception_ptr failure) {
+  failure_ = std::move(failure);
+  done_ = true;
+}
+
+void Slot::attempt(FunctionRef<void()> work) {
+  try {
+    work();
+  } catch (...) {
+    fail(std::current_exception());
+  }
+}
+
+/// Hands the task those of the latest states that belong to its prompt, and that it has not had before.
+void Slot::deliver(ConstFloats states) {
+  const size_t end = std::min(cached_tokens(), task_->prompt().size());
+  if (end <= delivered_) return;
+  const size_t first = std::exchange(delivered_, end);
+  attempt(
+      [&] { task_->read(first, states.slice_rows(first - (cached_tokens() - states.rows), end - first)); });
+}
+
+void Engine::step(std::span<Slot* const> slots) {
+  const std::vector<Turn> turns = plan(slots);
+  if (!turns.empty()) run(turns);
+}
+
+std::vector<Engine::Turn> Engine::plan(std::span<Slot* const> slots) const {
+  std::vector<Turn> turns;
+  std::vector<Slot*> readers;
+  for (Slot* slot : slots) {
+    if (slot->is_done()) continue;
+    if (slot->is_decoding()) {
+      turns.push_back({slot, slot->unread()});
+    } else {
+      readers.push_back(slot);
+    }
+  }
+  // The prompts share a chunk evenly. What a short one leaves goes to the longer ones.
+  size_t budget = std::max(turns.empty() ? chunk_.alone : chunk_.beside_decoding, readers.size());
+  std::ranges::stable_sort(readers, {}, [](const Slot* slot) { return slot->unread().size(); });
+  for (size_t i = 0; i < readers.size(); ++i) {
+    const size_t length = std::min(readers[i]->unread().size(), ceil_div(budget, readers.size() - i));
+    turns.push_back({readers[i], readers[i]->unread().first(length)});
+    budget -= length;
+  }
+  return turns;
+}
+
+void Engine::run(std::span<const Turn> turns) {
+  std::vector<Decoder::Step> steps;
+  steps.reserve(turns.size());
+  for (const auto& [slot, tokens] : turns) steps.push_back({slot->sequence_, tokens});
+  // The model can skip the outputs of a batch's first tokens, if nothing reads them.
+  const Turn& first = turns.front();
+  size_t skipped = 0;
+  if (!first.slot->task_->reads_prompt())
+    skipped = std::min(first.tokens.size(), first.slot->unread().size() - 1);
+
+  ConstFloats hidden;
+  try {
+    hidden = decoder_.forward(steps, skipped);
+  } catch (...) {
+    // A pass that fails advances no sequence, so each can be tried alone to find the one at fault.
+    if (turns.size() == 1) return first.slot->fail(std::current_exception());
+    for (const Turn& turn : turns) run({&turn, 1});
+    return;
+  }
+
+  std::vector<Slot*> choosers;
+  last_states_.reshape(turns.size(), hidden.columns);
+  for (const auto& [slot, tokens] : turns) {
+    const ConstFloats states = hidden.slice_rows(0, tokens.size() - std::exchange(skipped, 0));
+    hidden = hidden.slice_rows(states.rows, hidden.rows - states.rows);
+    slot->deliver(states);
+    if (slot->is_done() || !slot->unread().empty()) continue;
+    slot->done_ = !slot->task_->generates();
+    if (slot->is_done()) continue;
+    std::ranges::copy(states.row(states.rows - 1), last_states_.row(choosers.size()).begin());
+    choosers.push_back(slot);
+  }
+  if (!choosers.empty()) choose_tokens(choosers);
+}
+
+/// The head is read once for all of them.
+void Engine::choose_tokens(std::span<Slot* const> choosers) {
+  size_t best = 1;
+  for (const Slot* slot : choosers) {
+    const size_t wanted = slot->task_->top_logits();
+    best = best == 0 || wanted == 0 ? 0 : std::max(best, wanted);
+  }
+  logits_.reshape(choosers.size(), vocabulary_size_);
+  try {
+    decoder_.best_logits(last_states_.view().slice_rows(0, choosers.size()), best, logits_.view());
+  } catch (...) {
+    for (Slot* slot : choosers) slot->fail(std::current_exception());
+    return;
+  }
+  for (size_t i = 0; i < choosers.size(); ++i) {
+    Slot& slot = *choosers[i];
+    slot.attempt([&] {
+      const std::optional<Token> token = slot.task_->choose(logits_.row(i));
+      if (token) slot.text_.push_back(*token);
+      slot.done_ = !token;
+    });
+  }
+}
+
+}  // namespace bitfold

@@ -1,0 +1,84 @@
+// The one generation loop. `run`, `chat`, `bench`, calibration, the server and the libraries each give it
+// tasks, and call `step` until those are done.
+#pragma once
+
+#include <exception>
+#include <vector>
+
+#include "engine/task.h"
+#include "model/decoder.h"
+
+namespace bitfold {
+
+/// A text, and the model's cache of it. It outlives its task, so that the next one can reuse what they share.
+class Slot {
+ public:
+  explicit Slot(Decoder& decoder) : decoder_(&decoder), sequence_(decoder.new_sequence()) {}
+
+  Decoder& decoder() const { return *decoder_; }
+  size_t cached_tokens() const { return sequence_.length(); }
+  /// How much of `prompt` need not be run. That never includes its last token, whose output is needed.
+  size_t reusable(std::span<const Token> prompt) const;
+
+  /// `task` must live for as long as the slot is stepped.
+  void start(Task& task);
+  /// Frees the cache. The task can go on, and its text will be run again.
+  void drop_cache() { sequence_ = decoder_->new_sequence(); }
+
+  bool is_done() const { return done_; }
+  /// Throws what ended the task, if the model or the task itself threw.
+  void rethrow_failure() const;
+
+ private:
+  friend class Engine;
+
+  std::span<const Token> unread() const { return std::span(text_).subspan(sequence_.length()); }
+  bool is_decoding() const { return text_.size() > task_->prompt().size() && unread().size() == 1; }
+  void fail(std::exception_ptr failure);
+  void attempt(FunctionRef<void()> work);
+  void deliver(ConstFloats states);
+
+  Decoder* decoder_;
+  Sequence sequence_;
+  Task* task_ = nullptr;
+  std::vector<Token> text_;  ///< the prompt, and then the chosen tokens
+  size_t delivered_ = 0;     ///< how much of the prompt the task has read
+  bool done_ = true;
+  std::exception_ptr failure_;
+};
+
+class Engine {
+ public:
+  /// How many tokens of prompts one step takes.
+  struct Chunk {
+    size_t alone;
+    size_t beside_decoding;  ///< fewer, since streams are waiting on the step
+  };
+
+  /// Tasks choose among the first `vocabulary_size` tokens.
+  Engine(Decoder& decoder, size_t vocabulary_size, Chunk chunk)
+      : decoder_(decoder), vocabulary_size_(vocabulary_size), chunk_(chunk) {}
+
+  /// One pass of the model, over the next token of every slot that is decoding and a chunk of the prompts. A
+  /// failure ends the tasks that it touches, and stays in their slots.
+  void step(std::span<Slot* const> slots);
+
+ private:
+  /// One slot's part in a step.
+  struct Turn {
+    Slot* slot;
+    std::span<const Token> tokens;
+  };
+
+  std::vector<Turn> plan(std::span<Slot* const> slots) const;
+  void run(std::span<const Turn> turns);
+  void choose_tokens(std::span<Slot* const> choosers);
+
+  Decoder& decoder_;
+  size_t vocabulary_size_;
+  Chunk chunk_;
+  Matrix last_states_;
+  Matrix logits_;
+};
+
+}  // namespace bitfold

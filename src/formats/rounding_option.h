@@ -1,0 +1,19 @@
+// `--rounding gptq`: error feedback onto a format's own grid, so the bytes keep their meaning.
+#pragma once
+
+#include "base/options.h"
+
+namespace bitfold {
+
+enum class Rounding { Nearest, Gptq };
+
+/// Every format that has the option shares it.
+inline OptionSpec rounding_option() {
+  return {"--rounding", "NAME", "nearest (default), or gptq, which calibrates; for quanto and orbitquant"};
+}
+
+inline Rounding parse_rounding(const Options& options) {
+  return options.choice("--rounding", {"nearest", "gptq"}) == "gptq" ? Rounding::Gptq : Rounding::Nearest;
+}
+
+}  // namespace bitfold

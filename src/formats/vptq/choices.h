@@ -1,0 +1,27 @@
+#pragma once
+
+#include <optional>
+
+#include "base/options.h"
+
+namespace bitfold::vptq {
+
+struct Sizes {
+  std::optional<double> bits;
+  std::optional<size_t> vector_len;
+  std::optional<size_t> centroids;
+  std::optional<size_t> residuals;
+  std::optional<size_t> groups;
+  std::optional<double> outlier_percent;
+};
+
+/// What a preset and options ask for. They overrule a manifest in this order, since `bits` undoes earlier
+/// sizes.
+struct Choices {
+  Sizes preset;
+  Sizes options;
+};
+
+Choices parse_choices(const std::string& preset, const Options& options);
+
+}  // namespace bitfold::vptq
