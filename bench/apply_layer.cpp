@@ -9,8 +9,7 @@
 namespace bitfold {
 namespace {
 
-/// For each pair of tensors "x.MODULE" and "y.MODULE" in `cases`, saves what bitfold makes of that x as that
-/// y.
+/// For each pair "x.MODULE" and "y.MODULE" in `cases`, saves what bitfold makes of that x as that y.
 void apply_layers(const fs::path& model, const fs::path& cases, const fs::path& output, Runtime& runtime) {
   const StoredWeights weights(model, runtime);
   const Checkpoint inputs(cases);

@@ -1,5 +1,4 @@
-// Checks the screen against the whole head over the positions of a real text, and counts the tokens it
-// scores.
+// Checks the screen against the whole head over a real text, and counts the tokens it scores.
 #include <algorithm>
 #include <cmath>
 #include <cstdio>

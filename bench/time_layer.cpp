@@ -28,7 +28,10 @@ std::vector<LinearPtr> load_copies(const fs::path& path, const std::string& name
   for (const TensorSpec& tensor : module->tensors) bytes += tensor.byte_size();
   std::vector<LinearPtr> copies(std::min(kWorkingSetBytes / bytes + 1, kMaxCopies));
   for (LinearPtr& copy : copies)
-    copy = weights.linear({module->in_features(), {{name, module->out_features()}}});
+    copy = weights.linear({module->in_features(),
+                           {{name, module->out_features()}},
+                           /*requires_bias=*/false,
+                           module->transposed});
   return copies;
 }
 

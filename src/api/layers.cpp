@@ -109,8 +109,10 @@ Layer Layers::layer(const std::string& module) const {
                              .dense_shape = weights.checkpoint().at(module + ".weight").shape};
   if (!state_->is_linear(found)) state_->fail(fmt::format("its module {} is not a Linear", module));
   const std::scoped_lock lock(state_->running);
-  return Layer(std::make_shared<const Layer::State>(
-      Layer::State{state_, module, weights.linear({found.in_features(), {{module, found.out_features()}}})}));
+  const LinearSpec spec{.in_features = found.in_features(),
+                        .parts = {{module, found.out_features()}},
+                        .transposed = found.transposed};
+  return Layer(std::make_shared<const Layer::State>(Layer::State{state_, module, weights.linear(spec)}));
 }
 
 std::vector<float> Layers::decode(const std::string& module) const {

@@ -35,8 +35,7 @@ GenerationSettings own_generation(const fs::path& folder, const Tokenizer& token
 OptionSpec special_tokens_option();
 SpecialTokensInMessages special_tokens_in_messages(const Options& options);
 
-/// `--ignore-generation-config`, `--temperature`, `--top-k`, `--top-p`, `--min-p`, `--repetition-penalty` and
-/// `--seed`.
+/// The sampling options of `run`, and `--ignore-generation-config`.
 OptionGroup sampling_options();
 /// `settings`, overruled by those options and by `--max-tokens`. Without `--seed`, the seed is random.
 GenerationSettings with_overrides(GenerationSettings settings, const Options& options,

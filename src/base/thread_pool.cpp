@@ -31,8 +31,7 @@ void relax(unsigned& spins) {
 }  // namespace
 
 // Each thread starts on its own contiguous share of the indices, which keeps its memory reads sequential, and
-// then helps with the others'. A loop waits only for workers that joined it, never for one that is
-// descheduled.
+// then helps with the others'. A loop waits only for workers that joined it, never for a descheduled one.
 class ThreadPool::Team {
  public:
   explicit Team(size_t threads) : shares_(threads) {

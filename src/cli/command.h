@@ -11,8 +11,7 @@
 
 namespace bitfold::cli {
 
-/// A command as data, so that the argument parser stays in program.cpp. Every command takes `--json` and
-/// `--quiet`.
+/// A command as data, so that the argument parser stays in program.cpp. All take `--json` and `--quiet`.
 struct Command {
   std::string name;
   std::string summary;

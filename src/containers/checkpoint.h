@@ -27,7 +27,7 @@ class Checkpoint {
   const fs::path& folder() const { return folder_; }
   const std::vector<fs::path>& weight_files() const { return weight_files_; }
   uint64_t weight_file_bytes() const;
-  /// What loaders of this kind of model expect the weights to be called: "model" or
+  /// What this model's loaders expect the weights to be called: "model" or
   /// "diffusion_pytorch_model".
   std::string weights_stem() const;
 
@@ -41,8 +41,7 @@ class Checkpoint {
   std::optional<JsonView> side_json(std::string_view file_name) const;
 
   /// Runs a check that its caller can go on without. A failure is thrown as usual, unless the checkpoint is
-  /// being verified: then it is recorded, and the result is false. So reading and verifying share their
-  /// rules.
+  /// being verified: then it is recorded, and the result is false. So reading and verifying share rules.
   bool check(FunctionRef<void()> rule) const;
   /// The same for the tensors of one module, which a reader leaves out if they fail.
   bool check(const std::string& module, FunctionRef<void()> rule) const;

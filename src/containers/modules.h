@@ -32,8 +32,7 @@ struct Module {
   /// A tied head that is not stored borrows the embedding's weight.
   bool borrows_weight() const { return weight->name != name + ".weight"; }
 
-  /// The weights of whole outputs, from `first_output` on, as rows of `in_features()`: a Conv1D is
-  /// transposed.
+  /// Whole outputs from `first_output` on, as rows of `in_features()`: a Conv1D is transposed.
   void read_outputs(size_t first_output, std::span<float> values) const;
 };
 

@@ -46,8 +46,7 @@ class LogitProcessor {
   LogitProcessor(const LogitRules& rules, std::span<const Token> end_tokens, std::span<const Token> prompt,
                  size_t room);
 
-  /// How many of the model's largest logits are sure to hold the `best` largest after `apply`. 0: all of
-  /// them.
+  /// How many of the model's largest logits are sure to hold the `best` largest after `apply`. 0: all.
   size_t top_logits(size_t best) const;
   /// Passes over tokens that `logits` is too short for.
   void apply(std::span<float> logits) const;

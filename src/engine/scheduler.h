@@ -16,8 +16,7 @@
 
 namespace bitfold {
 
-/// One request: tasks that are admitted together, and fail together. All calls come on the scheduler's
-/// thread.
+/// One request: tasks that are admitted and fail together. All calls come on the scheduler's thread.
 class Job {
  public:
   enum class Demand { Wanted, Paused, Cancelled };

@@ -13,8 +13,7 @@ struct Loader {
   std::string_view name;
   std::string_view model_types;  ///< those that it loads rightly, with spaces between
 
-  /// A model that is not one for transformers is built by its own code, with the names that it was saved
-  /// with.
+  /// A model that is not one for transformers is built by its own code, under its saved names.
   bool loads(const Checkpoint& source) const;
   /// Adds the note, unless it loads the source.
   void note_if_untried(const Checkpoint& source, Description& description) const;

@@ -26,8 +26,7 @@ class SourceNames {
   std::optional<std::string> find(const std::string& listed) const;
 
   /// Whether a manifest that tells of these modules, compressed or not, was made for this very model: the
-  /// source has them all, and none of their stacks is deeper there. What it left dense should then stay
-  /// dense.
+  /// source has them all, and none of their stacks is deeper there. What it left dense then stays so.
   bool is_described_by(const std::vector<std::string>& listed) const;
 
  private:

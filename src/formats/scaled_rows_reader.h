@@ -29,8 +29,7 @@ class ScaledRowsReader : public Reader {
   /// Adds what `open_rows` gives, and returns it. Null if it has a problem, which `verify` has recorded.
   const ScaledRows* add(const std::string& module, FunctionRef<std::unique_ptr<ScaledRows>()> open_rows,
                         FunctionRef<std::string(const ScaledRows&)> scheme_of);
-  /// Adds the module as it is if it has 8-bit weights or a scale, since neither means anything without the
-  /// other.
+  /// Adds the module as it is if it has 8-bit weights or a scale, since each needs the other.
   void add_if_scaled(const std::string& module);
   void add_note(std::string note) { description_.notes.push_back(std::move(note)); }
   void leave_inputs_unrounded() { rounds_inputs_ = false; }

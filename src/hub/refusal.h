@@ -22,8 +22,7 @@ class HubUnavailable : public Error {
 /// Whether the request failed in a way that may pass.
 bool is_transient(const HttpResponse& response);
 
-/// Throws the error for a request that failed, for good or for the last time. `subject` is the model or its
-/// file.
+/// Throws for a request that failed, for good or for the last time. `subject` is the model or its file.
 [[noreturn]] void fail_request(const std::string& subject, const HubName& name, const HttpResponse& response,
                                const HubSettings& settings);
 

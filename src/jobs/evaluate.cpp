@@ -123,8 +123,7 @@ class Scorer {
   Matrix reference_logits_;
 };
 
-/// `reference_states` sees the model's hidden states for each passage, and gives the reference's, if there is
-/// one.
+/// `reference_states` sees the model's hidden states for each passage, and gives the reference's, if any.
 Evaluation score_windows(Decoder& model, const Decoder* reference, std::span<const Window> windows,
                          Reporter& reporter,
                          FunctionRef<ConstFloats(const Passage&, ConstFloats hidden)> reference_states) {

@@ -84,8 +84,7 @@ void expect_module(const Checkpoint& checkpoint, const CompressedModule& module,
                 "check that the weights and the config belong to one model");
   };
   if (module.dense_shape != shape) {
-    fail(fmt::format("has shape {}, but the config makes it {}", format_shape(module.dense_shape),
-                     format_shape(shape)));
+    fail(fmt::format("has shape {}, not {}", format_shape(module.dense_shape), format_shape(shape)));
   }
   if (module.transposed != transposed)
     fail(transposed ? "is a Conv1D, but was compressed as a Linear" : "was compressed as a Conv1D");

@@ -10,8 +10,7 @@ namespace bitfold {
 /// A checkpoint's weights for a model: compressed modules from its format, and the rest as they are.
 class StoredWeights final : public Weights {
  public:
-  /// A reference shares its runtime with the model under test, and passes over settings that it has no use
-  /// for.
+  /// A reference shares its runtime with the model under test, and ignores settings that do not apply.
   enum class Role { Model, Reference };
 
   StoredWeights(const fs::path& path, Runtime& runtime, Role role = Role::Model);

@@ -58,8 +58,7 @@ class Decoder {
   const Linear& head() const;
 
   /// Each row's logits, for a caller that looks only at its `best` largest (0: at all of them). Those are
-  /// the whole head's; the others may come out as minus infinity. Only the first `logits.columns` tokens
-  /// compete.
+  /// the whole head's; the others may be minus infinity. Only the first `logits.columns` tokens compete.
   void best_logits(ConstFloats hidden, size_t best, Floats logits);
   void best_logits(ConstFloats hidden, size_t best, std::span<float> logits) {
     best_logits(hidden, best, Floats{logits.data(), 1, logits.size()});

@@ -25,8 +25,7 @@ void score(const Tensor& head, size_t first, ConstFloats hidden, Floats logits, 
   }
 }
 
-/// Scores the tokens with the highest ceilings, for one hidden state. Returns a logit that `best` of them
-/// reach.
+/// Scores one state's tokens with the highest ceilings. Returns a logit that `best` of them reach.
 float score_favourites(const Tensor& head, ConstFloats hidden, std::span<const float> ceilings, size_t best,
                        Floats logits, Runtime& runtime) {
   const std::vector<size_t> favourites = indices_of_largest(ceilings, 32 + 2 * best, runtime.isa);

@@ -19,12 +19,10 @@ class Weights : public LayerWeights {
   /// A module whose rows are looked up, compressed or not. It throws unless it has `columns`.
   virtual CodedMatrix table(const std::string& module, size_t columns) const = 0;
 
-  NormWeights norm(const NormSpec& spec) const override { return read_norm(checkpoint(), spec); }
-
   /// No format touches a norm.
-  static NormWeights read_norm(const Checkpoint& checkpoint, const NormSpec& spec) {
+  NormWeights norm(const NormSpec& spec) const override {
     const auto read = [&](const char* suffix) {
-      return checkpoint.at(spec.module + suffix).expect_shape({spec.width}).floats();
+      return checkpoint().at(spec.module + suffix).expect_shape({spec.width}).floats();
     };
     NormWeights weights{read(".weight"), spec.kind == NormKind::Layer ? read(".bias") : std::vector<float>{}};
     for (float& weight : weights.weight) weight += spec.weight_offset;

@@ -11,12 +11,10 @@
 
 namespace bitfold {
 
-/// Throws unless the model runs, and its text passes through every one of `modules`. Lists all that it
-/// misses.
+/// Throws unless the model runs, and its text passes through all of `modules`. Lists those that it misses.
 void require_calibratable(const Weights& weights, const std::set<std::string>& modules);
 
-/// Runs `text` through the unchanged model, and hands the statistics of each of `modules` to `consume`, in
-/// order.
+/// Runs `text` through the unchanged model, and hands each module's statistics to `consume`, in order.
 ///
 /// All of the text passes through one layer before the next is loaded, so memory holds one layer, its
 /// statistics and one vector a token. `progress` is given no work, only the chance to report and to cancel.

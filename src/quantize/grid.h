@@ -1,5 +1,4 @@
-// What a format tells a quantizer: which values it can store. It says nothing of how to choose among them
-// well.
+// What a format tells a quantizer: which values it can store. How to choose among them is not its concern.
 #pragma once
 
 #include <cstdint>
@@ -50,9 +49,8 @@ class Grid {
   /// well. So a grid may offer several ranges, and each row keeps the one that lost the least.
   virtual size_t trials() const { return 1; }
 
-  /// Chooses the scales of the rows from `first_row` on. A squared error in each column has its `costs`. It
-  /// is called from several threads at once. The sweep then works on a copy, so a strip may overwrite its
-  /// rows.
+  /// Chooses the scales of the rows from `first_row` on. A squared error in each column has its `costs`.
+  /// Threads call it at once. The sweep then works on a copy, so a strip may overwrite its rows.
   virtual std::unique_ptr<Strip> fit(size_t first_row, ConstFloats rows, std::span<const float> costs) = 0;
 };
 

@@ -9,8 +9,7 @@ namespace bitfold {
 
 std::vector<Window> sample_text(const Weights& weights, size_t tokens, uint64_t seed, Reporter& reporter);
 
-/// Throws what `sample_text` would for a model that cannot write, but reads no weights. It needs no
-/// tokenizer.
+/// Throws what `sample_text` would for a model that cannot write, but reads no weights.
 void require_sampling(const Weights& weights);
 
 }  // namespace bitfold

@@ -34,8 +34,7 @@ struct ServedModel : ModelSetup {
     EmbeddingInput input;
   };
 
-  /// A file that cannot be used closes only the routes that need it, with a warning, unless none would be
-  /// left.
+  /// An unusable file closes only the routes that need it, with a warning, unless none would be left.
   ServedModel(const Decoder& loaded, fs::path model_folder, ModelSetup setup, Reporter& reporter);
   ServedModel(const ServedModel&) = delete;
   ServedModel& operator=(const ServedModel&) = delete;

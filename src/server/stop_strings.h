@@ -8,8 +8,7 @@
 namespace bitfold::server {
 
 /// Cuts a text, which arrives in pieces, before the first stop string to be completed. The result does not
-/// depend on where the pieces break, and if they and the stop strings are valid UTF-8, so is all that comes
-/// out.
+/// depend on where the pieces break, and if they and the stop strings are valid UTF-8, so is the output.
 class StopStrings {
  public:
   /// None may be empty, and they must outlive this.

@@ -23,8 +23,7 @@ namespace bitfold::portable {
 /// a * b + c, fused where the instruction set can. Never use it for bytes that must match across CPUs.
 inline F32 mul_add(F32 a, F32 b, F32 c) { return a * b + c; }
 
-/// The value, computed into a register here and now. Left alone, compilers regroup a tile's integer sums and
-/// spill.
+/// The value, put in a register now. Left alone, compilers regroup a tile's integer sums and spill.
 template <class Vector>
 inline Vector pinned(Vector value) {
   return value;

@@ -28,8 +28,7 @@ struct TokenizerClass {
   bool resets_flags = false;
 };
 
-/// The class that `AutoTokenizer` picks, given tokenizer_config.json and config.json. Refuses one that is not
-/// implemented.
+/// The class that `AutoTokenizer` picks, given tokenizer_config.json and config.json. Refuses an unknown one.
 const TokenizerClass& tokenizer_class(const JsonView& settings, const std::optional<JsonView>& model_config);
 
 }  // namespace bitfold

@@ -46,8 +46,7 @@ JsonView steps_of(const TokenizerClass& implementation, const JsonView& file, co
   return JsonView::parse(steps.dump(), file.origin());
 }
 
-/// "fix_mistral_regex" counts for a large vocabulary, unless config.json shows that the fault cannot be
-/// there.
+/// "fix_mistral_regex" counts for a large vocabulary, unless config.json rules the fault out.
 bool fixes_mistral_regex(const JsonView& file, const TokenizerConfig& config) {
   constexpr size_t kLargeVocabulary = 100'000;
   if (!config.settings.boolean_or("fix_mistral_regex", false) || !config.model_config) return false;

@@ -1,5 +1,4 @@
-// What huggingface_hub and transformers take in their stride: mirrors, refusals, shared caches and odd
-// layouts.
+// What huggingface_hub and transformers cope with: mirrors, refusals, shared caches and odd layouts.
 #include "hub/hub_fixture.h"
 
 namespace bitfold::test {

@@ -109,6 +109,46 @@ def test_other_families_calibrate_verify_and_export(bitfold, forward, tmp_path, 
     assert relative_l2(forward(small, ids), load(dense)(ids[None]).logits[0]) < 0.15
 
 
+def test_gemmas_norms_may_be_zeros(bitfold, tmp_path):
+    save_tiny_model(tmp_path / "model", *VARIANTS["gemma3-untied"], torch.float32)
+    file = tmp_path / "model" / "model.safetensors"
+    save_file({name: tensor * ("norm" not in name) for name, tensor in load_file(file).items()}, file)
+    assert bitfold.json("verify", tmp_path / "model")["ok"]
+
+
+def test_the_real_gpt2(bitfold, forward, fetch_model, shared, tmp_path):
+    dense, small = fetch_model("openai-community/gpt2"), tmp_path / "small"
+    text = shared / "text" / "wikitext2-test.txt"
+    ids = torch.tensor(text_ids(dense, text, 300))
+    expected = AutoModelForCausalLM.from_pretrained(dense)(ids[None]).logits[0].detach()
+    assert relative_l2(forward(dense, ids, "--exact"), expected) < 1e-4
+
+    calibration = ["--calibration", shared / "text" / "wikitext2-valid.txt", "--calibration-tokens", 4096]
+    bitfold("compress", dense, small, "--method", "orbitquant:w4a8", "--rounding", "gptq", *calibration)
+    bitfold("verify", small, "--source", dense)
+    assert bitfold.json("eval", small, "--text", text, "--max-tokens", 1024, "--reference", dense)["kl"] < 0.1
+    assert len(bitfold.json("run", small, "-p", "The capital of France is", "-n", 8)["ids"]) == 8
+
+
+def test_a_compressed_embedding_serves_as_the_tied_head(bitfold, forward, tmp_path):
+    dense, small = tmp_path / "model", tmp_path / "small"
+    save_tiny_model(dense, *VARIANTS["biases-tied"], torch.float32)
+    bitfold("compress", dense, small, "--method", "slidesparse:2:2")
+    weights = {name: tensor.clone() for name, tensor in load_file(small / "model.safetensors").items()}
+    table = weights["model.embed_tokens.weight"]
+    scales = weights["model.embed_tokens.weight_scale"] = table.abs().amax(1, keepdim=True) / 127
+    weights["model.embed_tokens.weight"] = (table / scales).round().to(torch.int8)
+    save_file(weights, small / "model.safetensors")
+    (small / "SHA256SUMS").unlink()
+
+    bitfold("verify", small, "--source", dense)
+    bitfold("export", small, tmp_path / "exported")
+    ids = torch.arange(40)
+    expected = load(tmp_path / "exported")(ids[None]).logits[0]
+    assert relative_l2(forward(small, ids, "--exact", "--activation-bits", 16), expected) < 1e-4
+    assert relative_l2(forward(small, ids), expected) < 0.03
+
+
 def test_layers_beyond_the_config_are_left_out_with_a_warning(bitfold, forward, tmp_path):
     save_tiny_model(tmp_path / "model", "llama", {}, torch.float32)
     file = tmp_path / "model" / "config.json"

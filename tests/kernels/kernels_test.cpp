@@ -98,8 +98,7 @@ class NoRounding final : public InputRounding {
   int limit_;
 };
 
-/// Appends random rows over `alphabet` to `matrices`, and their values to `dense`. Row 0 holds the largest
-/// letter.
+/// Appends random rows over `alphabet` to `matrices`, and their values to `dense`. Row 0 is all the largest.
 void add_random_rows(const Alphabet& alphabet, Floats dense, std::vector<IntegerMatrix>& matrices,
                      std::mt19937& random, Runtime& runtime) {
   std::vector<uint8_t> codes(dense.rows * dense.columns);

@@ -125,7 +125,7 @@ TEST_F(DecoderTest, RefusesWeightsThatDoNotFitTheConfig) {
   const std::map<std::string, std::string> causes = {
       {R"({"attention_bias": true})", "q_proj.bias is missing"},
       {R"({"num_hidden_layers": 3})", "layers.2"},
-      {R"({"intermediate_size": 128})", "[136, 72], but the config makes it [128, 72]"}};
+      {R"({"intermediate_size": 128})", "[136, 72], not [128, 72]"}};
   for (const auto& cause : causes) {
     const fs::path model = write("llama", cause.first);
     write_text(compressed / "config.json", bytes_of(model / "config.json"));

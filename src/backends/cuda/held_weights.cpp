@@ -56,12 +56,10 @@ float peak_of(std::span<const float> values) {
   return peak;
 }
 
-/// A power of two. Values up to `peak`, divided by it, and sums of 16 of them, are well within a half's
-/// range.
+/// A power of two. Values up to `peak`, divided by it, and sums of 16 of them, fit a half with ease.
 float unit_for(float peak) { return std::ldexp(1.0F, std::max(std::ilogb(peak), -100) - 10); }
 
-/// Reads `rows` rows, padded with zeros from `bytes` to `stride`, and hands them to `consume` a slab at a
-/// time.
+/// Reads `rows` rows, padded with zeros from `bytes` to `stride`, and hands them to `consume` in slabs.
 void read_slabs(const device::Host& host, const device::RowReader& read_row, size_t rows, size_t bytes,
                 size_t stride, FunctionRef<void(MatrixView<const std::byte> slab)> consume) {
   constexpr size_t kSlabBytes = size_t{16} << 20;

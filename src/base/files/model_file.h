@@ -5,8 +5,7 @@
 namespace bitfold {
 
 /// Whether a model's folder has this file. Throws for a pipe or a device, which might never end, and for a
-/// broken link, as when a snapshot was copied out of the Hub's cache: going on without it would change
-/// results.
+/// broken link, as when a snapshot was copied out of the Hub's cache: ignoring it would change results.
 bool has_model_file(const fs::path& path);
 
 /// Whether `inner` is `outer` or lies below it, by their spelling alone.

@@ -11,8 +11,7 @@ namespace bitfold {
 
 namespace fs = std::filesystem;
 
-/// Throws the Error for a failed system call, with the usual fix for `error_number`. `action` is a verb:
-/// "read".
+/// Throws for a failed system call, with the usual fix for `error_number`. `action` is a verb: "read".
 [[noreturn]] void throw_file_error(const fs::path& path, std::string_view action, int error_number);
 
 bool is_readable(const fs::path& path);

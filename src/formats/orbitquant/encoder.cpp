@@ -111,8 +111,7 @@ constexpr Loader kLoader = {
     "xlm-roberta distilbert mpnet whisper vit deit"};
 
 /// Unless orbitquant is imported, transformers passes over packed tensors and runs on random weights. A
-/// weight of the wrong shape makes it raise. Each stack gets one, since an encoder or a tower may be loaded
-/// alone.
+/// weight of the wrong shape makes it raise. Each stack gets one, since a tower may be loaded alone.
 void add_tripwires(Description& description) {
   std::set<std::string> stacks;
   for (CompressedModule& module : description.modules) {

@@ -1,6 +1,5 @@
 // The config's policy proposes modules, and `--include`, `--exclude` and the classifier dispose. The file
-// keeps no list that upstream reads, so every departure from the policy is written back into the config's own
-// lists.
+// keeps no list that upstream reads, so every departure from the policy goes into the config's own lists.
 #include "formats/orbitquant/selection.h"
 
 #include <algorithm>

@@ -84,8 +84,7 @@ I32 affine_codes(F32 weights, const AffineGrid& grid) {
 /// The proximal step of the norm of order 0.7: the part of an error that is put down to an outlier.
 template <class T>
 F32 shrink(F32 errors, float beta) {
-  // For every beta that HQQ reaches, a smaller error shrinks to nothing. That spares almost all of the
-  // powers.
+  // For every beta that HQQ reaches, a smaller error shrinks to nothing. That spares almost every power.
   constexpr float kLeastSurvivor = 0.125F;
   const F32 sizes = abs(errors);
   if (max_of_lanes(sizes) < kLeastSurvivor) return F32{};

@@ -57,8 +57,7 @@ struct MapEntry {
 
 using Map = std::vector<MapEntry>;
 
-/// Nothing if the JSON has another schema: unrelated tools use the same file name. Throws for an unknown
-/// type.
+/// Nothing if the JSON has another schema: other tools use the file name. Throws for an unknown type.
 std::optional<Map> parse_map(const JsonView& json);
 
 Json map_to_json(const Map& map);

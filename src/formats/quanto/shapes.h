@@ -1,5 +1,4 @@
-// Grouped codes do not record the shape of their weight, since upstream loads them into a model that knows
-// it.
+// Grouped codes do not record their weight's shape, since upstream loads them into a model that knows it.
 #pragma once
 
 #include <optional>
@@ -12,8 +11,7 @@ namespace bitfold::quanto {
 constexpr const char* kShapesFile = "quanto_shapes.json";
 
 /// The dense shape of a module whose packed codes and scales have these shapes. It follows from those, from
-/// the module's bias, or from its name and the width of the block around it. Nothing if it may be a
-/// convolution's.
+/// the module's bias, or from its name and the width of the block around it. Nothing if it may be a Conv2d.
 std::optional<Shape> infer_shape(const Checkpoint& checkpoint, const std::string& module, const Shape& codes,
                                  const Shape& scales);
 

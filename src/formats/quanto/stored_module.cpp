@@ -164,8 +164,7 @@ void StoredModule::read_factors(size_t row, std::span<float> scales, std::span<f
 
 CodedMatrix StoredModule::matrix() const {
   const QType& type = layout_.type;
-  // Upstream multiplies in the model's type. Blocks of bytes are faster, and lose far less than the weights
-  // do.
+  // Upstream multiplies in the model's type. Bytes are faster, and lose far less than the weights do.
   CodedMatrix matrix{.name = name_, .rows = layout_.rows, .input = {layout_.columns, nullptr, Unrounded{8}}};
   if (type.is_affine()) {
     const DType factor_type = shifts_->dtype == scales_.dtype ? scales_.dtype : DType::F32;

@@ -15,8 +15,7 @@ struct Sizes {
   std::optional<double> outlier_percent;
 };
 
-/// What a preset and options ask for. They overrule a manifest in this order, since `bits` undoes earlier
-/// sizes.
+/// The preset and the options overrule a manifest in this order, since `bits` undoes earlier sizes.
 struct Choices {
   Sizes preset;
   Sizes options;

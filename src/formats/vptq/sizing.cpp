@@ -165,8 +165,7 @@ Layout fitted_layout(const Module& module, const Setting& setting) {
   });
 }
 
-// Every module starts at its smallest, and the upgrade that gains the most for its bits is taken until none
-// fits.
+// Every module starts at its smallest, and the upgrade with the best gain a bit is taken until none fits.
 std::vector<Layout> budgeted_layouts(std::span<const Module> modules, std::span<const Setting> settings,
                                      double bits) {
   std::vector<std::vector<Candidate>> candidates;

@@ -12,8 +12,7 @@
 namespace bitfold {
 namespace {
 
-// Everything that is not written out here passes through `escape_html`. The policy is a second line of
-// defence.
+// Text that is not spelled out here passes through `escape_html`. The policy is a second line of defence.
 constexpr std::string_view kHead = R"(<!DOCTYPE html>
 <html lang="en">
 <meta charset="utf-8">

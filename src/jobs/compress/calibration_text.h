@@ -16,8 +16,7 @@ struct CalibrationRequest {
   size_t tokens = kDefaultTokens;
 };
 
-/// At most `request.tokens` tokens: windows spread evenly over the file, or sampled from the model with
-/// `seed`.
+/// At most `request.tokens` tokens: windows spread evenly over the file, or sampled with `seed`.
 std::vector<Window> calibration_text(const Weights& weights, const CalibrationRequest& request, uint64_t seed,
                                      Reporter& reporter);
 

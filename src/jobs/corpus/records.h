@@ -9,8 +9,7 @@
 namespace bitfold {
 
 /// The tokens of a data set in JSON Lines or a JSON array. Strings and records with a `text` are joined by
-/// blank lines. Records with `messages`, or ShareGPT's `conversations`, go through the tokenizer's chat
-/// template.
+/// blank lines. Records with `messages`, or ShareGPT's `conversations`, go through the chat template.
 std::vector<Token> tokenize_records(std::string_view data_set, const std::string& origin,
                                     const Tokenizer& tokenizer);
 

@@ -40,14 +40,15 @@ bool expect_decodable(const Verified& verified, const CompressedModule& module, 
   return has_values;
 }
 
-/// Some architectures store a norm's gain less one, so that zeros are at home there. None that `runs` does.
-bool is_zeroed_weight(const Tensor& tensor, bool runs) {
-  return tensor.name.ends_with(".weight") && (runs || tensor.shape.size() > 1) && tensor.elements() > 0 &&
+bool is_zeroed_weight(const Tensor& tensor, bool vectors_too) {
+  return tensor.name.ends_with(".weight") && (vectors_too || tensor.shape.size() > 1) &&
+         tensor.elements() > 0 &&
          std::ranges::all_of(tensor.bytes(), [](std::byte byte) { return byte == std::byte{0}; });
 }
 
 struct DataChecks {
-  bool runs;
+  /// Some architectures store a norm's weights less one, so that zeros are at home there.
+  bool refuses_zero_norms;
   /// A source settles whether zeros belong.
   bool refuses_zeros;
 };
@@ -85,7 +86,7 @@ void verify_data(const Verified& verified, DataChecks checks, ThreadPool& pool, 
   for (const Tensor& tensor : checkpoint.tensors()) {
     if (scanned.contains(tensor.name)) continue;
     scan(tensor);
-    if (checks.refuses_zeros && is_zeroed_weight(tensor, checks.runs)) {
+    if (checks.refuses_zeros && is_zeroed_weight(tensor, checks.refuses_zero_norms)) {
       problems.check([&] { fail_zeros(checkpoint, *module_of_weight(tensor.name)); });
     }
     finish(tensor);
@@ -120,13 +121,16 @@ Verification verify(const fs::path& path, const std::optional<fs::path>& source_
     result.module_count = verified.modules().size();
     result.tensor_count = checkpoint->tensors().size();
     if (reader) problems.check([&] { reader->verify_manifests(*checkpoint); });
-    const bool runs = verify_inventory(verified, result.notes);
+    const std::optional<ModelSpec> spec = verify_inventory(verified, result.notes);
+    const bool runs = spec.has_value();
     if (!runs && !source) {
       result.notes.emplace_back(
           "bitfold does not run this model, so only --source would show a lost dense tensor.");
     }
     verify_side_files(verified, runs, result.notes);
-    verify_data(verified, {.runs = runs, .refuses_zeros = !source}, runtime.pool, reporter);
+    verify_data(verified,
+                {.refuses_zero_norms = runs && spec->final_norm.weight_offset == 0, .refuses_zeros = !source},
+                runtime.pool, reporter);
     if (source) {
       problems.check([&] { verify_side_files_against(verified, *source, result.notes); });
       result.errors = verify_against(verified, *source, runtime.pool, reporter);

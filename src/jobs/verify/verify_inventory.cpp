@@ -33,6 +33,14 @@ void expect_linear(const Verified& verified, const LinearSpec& spec) {
   }
 }
 
+void expect_norm(const Checkpoint& checkpoint, const NormSpec& spec) {
+  checkpoint.check(spec.module, [&] {
+    checkpoint.at(spec.module + ".weight").expect_shape({spec.width}).expect_dense_float();
+    if (spec.kind == NormKind::Layer)
+      checkpoint.at(spec.module + ".bias").expect_shape({spec.width}).expect_dense_float();
+  });
+}
+
 /// 0 if there is no such module.
 size_t stored_rows(const Verified& verified, const std::string& module) {
   if (const CompressedModule* compressed = verified.find_compressed(module))
@@ -41,7 +49,7 @@ size_t stored_rows(const Verified& verified, const std::string& module) {
   return weight != nullptr ? std::max<size_t>(weight->rows(), 1) : 0;
 }
 
-/// Checks headers, and reads only norms. A `vocabulary` of 0 stands for the embedding's own.
+/// Checks headers only. A `vocabulary` of 0 stands for the embedding's own.
 void expect_model(const Verified& verified, const ModelSpec& spec, size_t vocabulary) {
   const Checkpoint& checkpoint = verified.checkpoint;
   const std::string embedding = Embedding::stored_module(spec, checkpoint);
@@ -49,8 +57,7 @@ void expect_model(const Verified& verified, const ModelSpec& spec, size_t vocabu
   expect_weight(verified, embedding, {vocabulary, spec.hidden});
   if (spec.positions) expect_weight(verified, *spec.positions, {spec.context, spec.hidden});
   for (const LinearSpec* linear : spec.linears()) expect_linear(verified, *linear);
-  for (const NormSpec* norm : spec.norms())
-    checkpoint.check(norm->module, [&] { Weights::read_norm(checkpoint, *norm); });
+  for (const NormSpec* norm : spec.norms()) expect_norm(checkpoint, *norm);
   if (stored_rows(verified, HeadSpec::kModule) > 0 || (spec.head.is_promised && !spec.head.is_tied)) {
     expect_weight(verified, HeadSpec::kModule, {vocabulary, spec.hidden});
   }
@@ -119,7 +126,7 @@ void refuse_extras(const Verified& verified, const std::optional<ModelSpec>& spe
 
 }  // namespace
 
-bool verify_inventory(const Verified& verified, std::vector<std::string>& notes) {
+std::optional<ModelSpec> verify_inventory(const Verified& verified, std::vector<std::string>& notes) {
   verified.problems.check([&] { expect_indexed(verified.checkpoint); });
   std::optional<ModelSpec> spec;
   if (verified.checkpoint.config()) {
@@ -131,7 +138,7 @@ bool verify_inventory(const Verified& verified, std::vector<std::string>& notes)
     expect_model(verified, *spec, vocabulary);
   }
   refuse_extras(verified, spec);
-  return spec.has_value();
+  return spec;
 }
 
 void require_complete(const Checkpoint& dense) {

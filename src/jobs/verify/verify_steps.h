@@ -1,6 +1,7 @@
 // The parts of `verify`. Each records what it finds, and goes on.
 #pragma once
 
+#include "architectures/model_spec.h"
 #include "containers/checkpoint.h"
 #include "containers/problems.h"
 #include "formats/reader.h"
@@ -43,16 +44,15 @@ void verify_side_files(const Verified& verified, bool runs, std::vector<std::str
 void verify_side_files_against(const Verified& verified, const Checkpoint& source,
                                std::vector<std::string>& notes);
 
-/// Finds missing, misshapen and extra tensors. Returns false if bitfold does not know the architecture, and
+/// Finds missing, misshapen and extra tensors. Returns nothing if bitfold does not know the architecture, and
 /// so which dense tensors to expect.
-bool verify_inventory(const Verified& verified, std::vector<std::string>& notes);
+std::optional<ModelSpec> verify_inventory(const Verified& verified, std::vector<std::string>& notes);
 
 /// Throws unless a dense model has the tensors that its config calls for. That is not known of a lone file,
 /// of custom code, or of an architecture that bitfold does not run.
 void require_complete(const Checkpoint& dense);
 
-/// Finds each difference in the tensors that compression does not explain, and measures how far they are
-/// apart.
+/// Finds each difference in the tensors that compression does not explain, and measures their distance.
 std::vector<WeightError> verify_against(const Verified& verified, const Checkpoint& source, ThreadPool& pool,
                                         Reporter& reporter);
 

@@ -17,8 +17,7 @@ constexpr size_t kMaxLiveBytes = 64'000'000;
 constexpr size_t kMaxSteps = 10'000'000;
 /// Of brackets and blocks in the source.
 constexpr size_t kMaxNesting = 100;
-/// Of syntax trees, of values, and of evaluation through macros. This bounds every recursion, destructors'
-/// too.
+/// Of syntax trees, of values, and of evaluation through macros. It bounds all recursion, destructors' too.
 constexpr size_t kMaxDepth = 500;
 
 /// What one step pays for: bytes that are only copied or compared, and bytes that are looked at one by one.

@@ -28,8 +28,7 @@ enum class Operator : uint8_t {
 Value apply(Operator operation, const Value& left, const Value& right);
 Value negate(const Value& number);
 
-/// `object.name` prefers a method to a key, and `object[key]` the reverse. Either may give an undefined
-/// value.
+/// `object.name` prefers a method to a key, and `object[key]` the reverse. Either may be undefined.
 Value get_attribute(const Value& object, const Value& name);
 Value get_item(const Value& object, const Value& key);
 /// A bound that is left out is none.

@@ -182,8 +182,7 @@ const Value& value_to_format(const Items& values, size_t index) {
   return values[index];
 }
 
-/// Moves `rest`, which is the end of `pattern`, into `out` up to the first of `marks`. Says whether there is
-/// one.
+/// Moves `rest`, which is the end of `pattern`, into `out` up to the first of `marks`. False if it has none.
 bool copy_until(const TracedText& pattern, std::string_view& rest, std::string_view marks, TracedText& out) {
   const size_t length = std::min(rest.find_first_of(marks), rest.size());
   Budget::spend(1 + length / kReadBytesPerStep);

@@ -1,5 +1,4 @@
-// As much of CUDA C++ as the kernels use, and the twins of src/backends/cuda/nvidia/platform.cuh, for a CPU
-// compiler.
+// As much of CUDA C++ as the kernels use, and the twins of nvidia/platform.cuh, for a CPU compiler.
 #pragma once
 
 #include <algorithm>

@@ -37,8 +37,7 @@ struct HeadCache {
   size_t offset;
 };
 
-/// Consecutive tokens of one sequence. A row holds, side by side, the query heads that share one key-value
-/// head.
+/// Consecutive tokens of one sequence. A row holds, side by side, the query heads of one key-value head.
 struct AttentionTask {
   HeadCache cache;
   ConstFloats queries;

@@ -9,8 +9,7 @@
 
 namespace bitfold {
 
-/// Blocks of 128 cost a real model 0.8% of perplexity. This many products of nibbles also fit two 16-bit
-/// sums.
+/// Blocks of 128 cost a real model 0.8% of perplexity. So many nibble products also fit two 16-bit sums.
 constexpr size_t kBlockColumns = 32;
 
 /// An activation that is kept as it is. Its code is zero.

@@ -112,8 +112,7 @@ int32_t arrange(std::span<const int16_t> codes, Dot dot, uint8_t* operands) {
   return static_cast<int32_t>(sum_of_lanes(sums));
 }
 
-/// Packs `bits` of each code, from bit `lowest` up. After the lines of each 32 columns, it leaves `gap` lines
-/// out.
+/// Packs `bits` of each code, from bit `lowest` up. It skips `gap` lines after those of each 32 columns.
 ///
 /// A row's four bytes move as one word, so interleaving rows is a transposition of words.
 [[gnu::flatten]] void pack_plane(MatrixView<const uint8_t> codes, size_t lowest, size_t bits, size_t gap,

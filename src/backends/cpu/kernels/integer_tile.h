@@ -71,8 +71,7 @@ struct LateWideningDot {
 /// For runs of products whose sums are known to fit 16 bits.
 using SmallByteDot = std::conditional_t<kPairsBytes, LateWideningDot, ByteDot>;
 
-// A source reads units of `kLines` lines. It turns one vector of those into the operand of each of their
-// steps.
+// A source reads units of `kLines` lines. It turns one vector of those into each step's operand.
 
 template <Coding kCoding, class D>
 struct Packed {
@@ -210,8 +209,7 @@ template <size_t Vectors>
 }
 
 /// Covers `y` with calls to `body(first_token, tokens, first_row, outputs)`, where `tokens` is a Constant.
-/// Pass `outputs` on by reference: copying a view that was just stored stalls until the last tile's stores
-/// land.
+/// Pass `outputs` on by reference: copying a newly stored view stalls until the last tile's stores land.
 template <size_t MaxTokens, size_t Vectors, class Body>
 void for_each_output_tile(Floats y, const Body& body) {
   constexpr size_t kRows = Vectors * kLanes;

@@ -31,8 +31,7 @@ class InputRounding {
 /// For formats that leave activations in float: 16 bits a value, with one scale a token.
 ///
 /// That is fine enough for real outliers, which 8 bits would need a scale every few dozen columns to survive.
-/// And AVX2 multiplies full-range 8-bit weights by 16-bit values no slower than by 8-bit ones, which
-/// saturate.
+/// And AVX2 multiplies full-range 8-bit weights by 16-bit values as fast as by bytes, which saturate.
 std::unique_ptr<const InputRounding> fine_rounding(Isa isa);
 
 /// Whether `integer_rounding` takes the stage: it rounds to I8, or not at all.

@@ -9,12 +9,10 @@
 
 namespace bitfold {
 
-/// The integers that a matrix's codes stand for: code c is `values[c]`. At most 256 of them, in ascending
-/// order.
+/// The integers that a matrix's codes stand for: code c is `values[c]`. At most 256, ascending.
 using Alphabet = std::vector<int8_t>;
 
-/// Weights of the form `scale[row] * alphabet[code]`, held at 2 to 6 or 8 bits in the kernels' private
-/// layout.
+/// Weights of the form `scale[row] * alphabet[code]`, held at 2 to 6 or 8 bits in the kernels' layout.
 class IntegerMatrix {
  public:
   /// Fills one row with its codes. It is called from several threads at once.

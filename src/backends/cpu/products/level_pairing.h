@@ -20,8 +20,7 @@ LevelPairing pair_levels(LevelChoices activations, std::span<const LevelChoices>
 
 /// Against weights of up to 4 bits, fine codes may be narrowed to bytes with a scale for each token. A
 /// token's peak is well below the codebook's, so that is finer than any one choice of levels. Gives the
-/// bytes' `InputRounding::largest_pair`, or nothing if the layer would not stay within 0.01 of its
-/// definition.
+/// bytes' `InputRounding::largest_pair`, or nothing if the layer would stray 0.01 from its definition.
 std::optional<int> narrowed_pair_limit(const LevelPairing& pairing, size_t width, ByteProducts products);
 
 }  // namespace bitfold

@@ -18,8 +18,7 @@ class ProgramHost final : public device::Host {
   ThreadPool& pool_;
 };
 
-/// Opens the first GPU. No back end, no driver and no device are each an Error. `pool` must outlive the
-/// result.
+/// Opens the first GPU. No back end, no driver and no device are each an Error. `pool` outlives the result.
 std::shared_ptr<device::Backend> open_cuda(ThreadPool& pool);
 
 }  // namespace bitfold

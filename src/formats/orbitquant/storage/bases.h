@@ -19,8 +19,7 @@ std::string codebook_name(size_t width, size_t bits);
 /// is first asked for, from any thread.
 class Bases {
  public:
-  /// Version 1 codebooks depend on the machine that solved them, so copies in `folder` are used if it has
-  /// any.
+  /// Version 1 codebooks depend on the machine that solved them, so any copies in `folder` are used.
   explicit Bases(const Config& config, fs::path folder = {}) : config_(config), folder_(std::move(folder)) {}
 
   std::shared_ptr<const Transform> rotation(size_t width) const;
