@@ -41,8 +41,20 @@ VARIANTS = {
     "empty-rope-scaling": ("llama", {"rope_scaling": {}, "rope_parameters": {**YARN, "rope_theta": 1e3}}),
     "biases-of-another-family": ("qwen2", {"attention_bias": True, "mlp_bias": True}),
     "gemma3-defaults": ("gemma3_text", {"num_hidden_layers": 7, "sliding_window": 20}),
-    "gemma3-older-ropes": ("gemma3_text", {**GEMMA, "sliding_window_pattern": 2, "rope_theta": 5e4, "rope_local_base_freq": 500.0, "rope_scaling": {"rope_type": "linear", "factor": 8.0}}),
-    "gemma3-newer-ropes": ("gemma3_text", {**GEMMA, "layer_types": ALTERNATING, "rope_parameters": GEMMA_ROPES}),
+    "gemma3-older-ropes": (
+        "gemma3_text",
+        {
+            **GEMMA,
+            "sliding_window_pattern": 2,
+            "rope_theta": 5e4,
+            "rope_local_base_freq": 500.0,
+            "rope_scaling": {"rope_type": "linear", "factor": 8.0},
+        },
+    ),
+    "gemma3-newer-ropes": (
+        "gemma3_text",
+        {**GEMMA, "layer_types": ALTERNATING, "rope_parameters": GEMMA_ROPES},
+    ),
     "gemma3-untied": ("gemma3_text", {**GEMMA, "attention_bias": True, "tie_word_embeddings": False}),
     "gpt2": ("gpt2", {}),
     "gpt2-untied": ("gpt2", {"n_inner": 50, "tie_word_embeddings": False, "scale_attn_weights": False}),
@@ -100,7 +112,17 @@ def test_a_tied_model_may_store_only_its_head(bitfold, forward, tmp_path):
 def test_other_families_calibrate_verify_and_export(bitfold, forward, tmp_path, variant):
     dense, small = tmp_path / "model", tmp_path / "small"
     save_tiny_model(dense, *VARIANTS[variant], torch.float32)
-    bitfold("compress", dense, small, "--method", "orbitquant:w6a8", "--rounding", "gptq", "--calibration-tokens", 1024)
+    bitfold(
+        "compress",
+        dense,
+        small,
+        "--method",
+        "orbitquant:w6a8",
+        "--rounding",
+        "gptq",
+        "--calibration-tokens",
+        1024,
+    )
     bitfold("verify", small, "--source", dense)
     bitfold("export", small, tmp_path / "exported", "--dtype", "f32")
     ids = torch.arange(60)

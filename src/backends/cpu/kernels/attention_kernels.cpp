@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "backends/cpu/kernels/float_tile.h"
+#include "backends/cpu/kernels/prefetch.h"
 
 namespace bitfold::BITFOLD_ISA {
 namespace {
@@ -114,8 +115,7 @@ class Attention {
     const bool is_last = page + kPagePositions > position(count_ - 1);
     const T* next_keys = is_last ? keys : page_at<T>(task_.cache, page + kPagePositions);
     const BFloat16* scales = scales_at<T>(task_.cache, page);
-    unroll<2 * kPagePositions / kScalesPerLine>(
-        [&](auto line) { __builtin_prefetch(scales + line * kScalesPerLine); });
+    unroll<2 * kPagePositions / kScalesPerLine>([&](auto line) { prefetch(scales + line * kScalesPerLine); });
     const size_t used = std::min(kPagePositions, position(first + Queries - 1) + 1 - page);
 
     float weights[Queries][kPagePositions];

@@ -5,11 +5,17 @@
 
 namespace bitfold::BITFOLD_ISA {
 
+template <int Locality = 3>
+[[gnu::always_inline]] inline void prefetch(const void* line) {
+  __builtin_prefetch(line, /*for writing*/ 0, Locality);
+  asm volatile("");  // GCC takes a lambda that only prefetches for pure, and drops its calls
+}
+
 /// For a loop that streams weights from memory, once for each cache line that it reads. The lines go to the
 /// L2 cache, which can wait for several times as many at once as the L1 cache.
 [[gnu::always_inline]] inline void prefetch_stream(const void* line) {
   constexpr size_t kDistanceBytes = 4096;
-  __builtin_prefetch(static_cast<const std::byte*>(line) + kDistanceBytes, /*for writing*/ 0, /*locality*/ 2);
+  prefetch</*Locality=*/2>(static_cast<const std::byte*>(line) + kDistanceBytes);
 }
 
 }  // namespace bitfold::BITFOLD_ISA
