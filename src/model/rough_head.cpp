@@ -5,7 +5,7 @@
 //   |e| |u| + |q| |d|  <=  max(|e|, |q| / k) * (|u| + k |d|)  =  the token's radius * the state's reach.
 //
 // Real errors are far smaller, but nothing tighter holds for every state. That is why the copy has six bits:
-// with four, a sixth of SmolLM2's tokens could still be the best, and three quarters in the top fifty.
+// with five, a quarter of SmolLM2's tokens could still be in the top fifty, and with four, three quarters.
 #include "model/rough_head.h"
 
 #include <algorithm>
