@@ -5,13 +5,13 @@ CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/bitfold
 VENV := $(CACHE)/venv
 JOBS := $(shell nproc)
 SECONDS ?= 600
-PARSERS ?= safetensors quanto orbitquant slidesparse vptq tokenizer template
+PARSERS ?= safetensors gguf compressed-tensors quanto orbitquant slidesparse vptq tokenizer template
 THREADED_TESTS := Thread|Api|Hub|Jobs|Compare|Decoder|Scheduler
 CXX_FILES = $(shell find bench examples include python src tests -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 
 .PHONY: build mpi module wheel demo test gpu-check conformance interop quality lint format
 .PHONY: check-all check-install check-real-models check-avx512 check-neon check-sanitize check-threads fuzz
-.PHONY: bench bench-quanto bench-orbitquant clean configure sanitized everything python
+.PHONY: bench bench-gguf bench-quanto bench-orbitquant clean configure sanitized everything python
 .NOTPARALLEL:
 
 ## The program, at build/bitfold, its library, and its CUDA back end where nvcc is found.
@@ -56,6 +56,7 @@ conformance: everything module
 
 ## Against the upstream packages, on a real model.
 interop: mpi everything module
+	@TARGETS=llama tools/build-peer.sh $(VENV) $(CACHE)/peer
 	$(VENV)/bin/pytest -q tests/interop tests/robustness tests/releases
 
 ## A few recipes of each method on a real model, against their recorded KL.
@@ -102,6 +103,7 @@ check-install: python
 
 ## Each format's own tool on real models that are not Llamas.
 check-real-models: everything module
+	@TARGETS=llama tools/build-peer.sh $(VENV) $(CACHE)/peer
 	$(VENV)/bin/pytest -q tests/real_models
 
 ## The C++ tests under AddressSanitizer and UndefinedBehaviorSanitizer.
@@ -134,6 +136,11 @@ bench: PEER = $(CACHE)/peer$(ISA:%=-%)
 bench: everything python
 	@tools/build-peer.sh $(VENV) $(PEER) $(ISA)
 	$(VENV)/bin/python bench/versus_llama.py $(PEER) $(ISA:%=--isa %) $(if $(TEXT),--text $(TEXT)) $(BENCH_FLAGS)
+
+## Each GGUF type beside llama-quantize's, in KL and in time: `make bench-gguf TEXT=file`.
+bench-gguf: build python
+	@tools/build-peer.sh $(VENV) $(CACHE)/peer
+	$(VENV)/bin/python bench/gguf_types.py $(CACHE)/peer --text $(TEXT) $(BENCH_FLAGS)
 
 ## qint8 beside optimum-quanto, on the Qwen3-0.6B shape.
 bench-quanto: everything python

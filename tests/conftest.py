@@ -114,7 +114,7 @@ def fetch_model(pytestconfig):
     from huggingface_hub.errors import LocalEntryNotFoundError
 
     @functools.cache
-    def fetch(name, patterns=("*.json", "*.txt", "*.model", "*.jinja", "*.safetensors")):
+    def fetch(name, patterns=("*.json", "*.txt", "*.model", "*.jinja", "*.safetensors", "README.md")):
         try:
             return download(name, patterns)
         except (OSError, HTTPError) as error:

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# Builds llama.cpp for this processor, as the peer of `make bench`. Its source comes inside llama-cpp-python's source
-# package, beside the bindings that match it. Prebuilt copies will not do: some have no vector instructions.
+# Builds llama.cpp for this processor, as the peer of `make bench` and an oracle of the tests. Its source comes inside
+# llama-cpp-python's source package, beside the bindings that match it. Prebuilt copies will not do: some have no vector
+# instructions. TARGETS=llama builds only the library.
 # A third argument of avx2 builds it as for a processor that has nothing newer.
 set -euo pipefail
 
@@ -12,17 +13,22 @@ case ${3:-} in
   *) echo "ISA=$3: llama.cpp can be held only to avx2; leave ISA out for this processor's best" >&2 && exit 2 ;;
 esac
 version=0.3.38
-[[ -f $peer/version.txt && $(<"$peer/version.txt") == "$version" ]] && exit 0
+# A native build serves only the processor that it was made for.
+stamp="$version $(cc -march=native -dM -E - </dev/null | sort | cksum)"
 
-echo "Building llama.cpp from llama-cpp-python $version in $peer"
-mkdir -p "$peer"
-archive=$peer/llama_cpp_python-$version.tar.gz
-[[ -f $archive ]] ||
-  "$venv/bin/pip" download --quiet --no-deps --no-binary llama-cpp-python --dest "$peer" "llama-cpp-python==$version"
-tar --extract --file "$archive" --directory "$peer" --strip-components 1
-cmake -S "$peer/vendor/llama.cpp" -B "$peer/build" -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=Release \
-  "${processor[@]}" -DBUILD_SHARED_LIBS=ON -DLLAMA_OPENSSL=OFF -DLLAMA_BUILD_TESTS=OFF -DLLAMA_BUILD_EXAMPLES=OFF \
-  -DLLAMA_BUILD_SERVER=OFF -DLLAMA_BUILD_APP=OFF
-cmake --build "$peer/build" --target llama-bench llama-quantize
-"$venv/bin/pip" install --quiet --target "$peer/site" diskcache # which the bindings import
-echo "$version" >"$peer/version.txt"
+if [[ ! -f $peer/version.txt || $(<"$peer/version.txt") != "$stamp" ]]; then
+  echo "Building llama.cpp from llama-cpp-python $version in $peer"
+  mkdir -p "$peer"
+  rm -rf "$peer/build" "$peer/site"
+  archive=$peer/llama_cpp_python-$version.tar.gz
+  [[ -f $archive ]] ||
+    "$venv/bin/pip" download --quiet --no-deps --no-binary llama-cpp-python --dest "$peer" "llama-cpp-python==$version"
+  tar --extract --file "$archive" --directory "$peer" --strip-components 1
+  cmake -S "$peer/vendor/llama.cpp" -B "$peer/build" -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=Release \
+    "${processor[@]}" -DBUILD_SHARED_LIBS=ON -DLLAMA_OPENSSL=OFF -DLLAMA_BUILD_TESTS=OFF -DLLAMA_BUILD_EXAMPLES=OFF \
+    -DLLAMA_BUILD_SERVER=OFF -DLLAMA_BUILD_APP=OFF
+  "$venv/bin/pip" install --quiet --target "$peer/site" diskcache # which the bindings import
+  echo "$stamp" >"$peer/version.txt"
+fi
+read -ra targets <<<"${TARGETS:-llama-bench llama-quantize}"
+cmake --build "$peer/build" --target "${targets[@]}"

@@ -2,10 +2,10 @@
 
 #include <fmt/core.h>
 
-#include "architectures/describe.h"
 #include "backends/cuda/host/device_backend.h"
 #include "jobs/locate.h"
 #include "jobs/stored_weights.h"
+#include "model/describe.h"
 
 namespace bitfold {
 

@@ -44,6 +44,7 @@ Json compression_json(const CompressResult& result) {
   Json json = summary_json(result.summary);
   json["source_size_bytes"] = result.source_bytes;
   json["seconds"] = result.seconds;
+  json["loading"] = {{"tool", result.loading.tool}, {"example", result.loading.example}};
   return json;
 }
 

@@ -6,20 +6,18 @@
 
 #include "base/strings.h"
 #include "bitfold/error.h"
+#include "containers/gguf/gguf_file.h"
+#include "formats/gguf/gguf.h"
 #include "formats/registry.h"
 #include "jobs/locate.h"
 
 namespace bitfold {
 namespace {
 
-/// From `--method`, `--like`, or both if they agree.
-const Format& choose_format(const Options& options, const std::optional<JsonView>& like) {
+/// From `--method`, `--like`, or both if they agree; or else from the output's name.
+const Format& choose_format(const Options& options, const std::optional<JsonView>& like, bool names_gguf) {
   const std::optional<std::string> method = options.text("--method");
-  if (!like) {
-    if (method) return format_of(*method);
-    throw UsageError("compress", "no method was given",
-                     "add --method, for example `--method quanto`, or --like");
-  }
+  if (!like) return format_of(method.value_or(names_gguf ? "gguf" : "compressed-tensors"));
   const Format& described = format_named(describe_manifest(*like).method);
   if (method && &format_of(*method) != &described) {
     options.fail("--method", fmt::format("--like names a manifest of {}", described.info().name),
@@ -64,7 +62,8 @@ Method parse_method(const Format& format, const std::string& method, const Optio
 Recipe parse_recipe(const Options& options) {
   return {.include = options.list("--include"),
           .exclude = options.list("--exclude"),
-          .seed = static_cast<uint64_t>(options.integer("--seed", 0).value_or(0))};
+          .seed = static_cast<uint64_t>(options.integer("--seed", 0).value_or(0)),
+          .has_text = options.has("--calibration")};
 }
 
 std::vector<OptionSpec> calibration_options() {
@@ -92,7 +91,7 @@ OptionSpec force_option() { return {"--force", "", "Replace OUT if it exists"}; 
 
 std::vector<OptionGroup> compress_options() {
   std::vector<OptionSpec> general = {
-      {"--method", "M[:PRESET]", "The method, from those below"},
+      {"--method", "M[:PRESET]", "From those below (default: gguf for OUT.gguf, or else compressed-tensors)"},
       {"--like", "MANIFEST", "Take the method and its options from a manifest or a checkpoint"},
       {"--dtype", "TYPE", "bf16, f16 or f32, for what stays dense (default: as in the source)"},
       {"--dry-run", "", "Read headers only, and print the plan"},
@@ -118,8 +117,14 @@ CompressRequest compress_request(const std::string& source, const fs::path& outp
   request.recipe = parse_recipe(options);
   if (const auto like = options.text("--like"))
     request.recipe.like = read_manifest(locate_model(*like, Need::Headers, reporter));
-  request.method = parse_method(choose_format(options, request.recipe.like),
-                                options.text("--method").value_or(""), options);
+  const bool names_gguf = gguf::has_gguf_name(output);
+  const Format& format = choose_format(options, request.recipe.like, names_gguf);
+  if (names_gguf && &format != &gguf::format()) {
+    throw UsageError(output.string(),
+                     fmt::format("that names a GGUF, but {} writes a folder", format.info().name),
+                     "use --method gguf:TYPE, or another name");
+  }
+  request.method = parse_method(format, options.text("--method").value_or(""), options);
   request.recipe.dtype = dense_dtype(options);
   request.calibration = calibration_request(options);
   if (leads && !request.dry_run) request.destination.require_vacant();

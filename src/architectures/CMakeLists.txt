@@ -1,6 +1,6 @@
 target_sources(bitfold PRIVATE
   config_reading.cpp
-  describe.cpp
+  families.cpp
   gemma3.cpp
   gpt2.cpp
   llama.cpp

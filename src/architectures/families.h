@@ -31,4 +31,12 @@ constexpr auto kFamilies = std::to_array<Family>({
     {"gpt2", describe_gpt2, "transformer."},
 });
 
+enum class Naming { Bare, Prefixed };
+
+/// Throws Unsupported, by name, for an architecture or a setting that bitfold does not implement.
+ModelSpec describe_config(const JsonView& config, Naming naming);
+
+/// Whether two configs compute the same hidden states from the same weights, however they are spelled.
+bool describe_same_model(const JsonView& left, const JsonView& right);
+
 }  // namespace bitfold

@@ -11,6 +11,18 @@ namespace {
 constexpr size_t kFullRope = 0;
 constexpr size_t kSlidingRope = 1;
 
+/// transformers follows these for other families, but passes over them where RoPE differs by layer.
+void refuse_ignored_keys(const JsonView& config, const JsonView& block) {
+  const auto refuse = [](const JsonView& key, std::string_view fix) {
+    refuse_unsupported(key, "is passed over by transformers for this architecture", fix);
+  };
+  if (block.has("type") && !block.has("rope_type")) refuse(block.at("type"), "name it rope_type");
+  if (!block.boolean_or("truncate", true)) refuse(block.at("truncate"), "remove it");
+  constexpr std::string_view kOriginal = "original_max_position_embeddings";
+  if (config.has(kOriginal) && block.string_or("rope_type", "default") != "default")
+    refuse(config.at(kOriginal), "move it into the block of RoPE");
+}
+
 /// transformers 5 writes a block for each type of layer. Earlier releases wrote two bases, and a
 /// `rope_scaling` for the layers that see everything.
 std::vector<Rope> read_ropes(const JsonView& config, const LlamaLayout& layout) {
@@ -34,6 +46,7 @@ std::vector<Rope> read_ropes(const JsonView& config, const LlamaLayout& layout) 
     refuse_unsupported(scaling, "stands beside rope_parameters",
                        "move its keys into rope_parameters.full_attention");
   }
+  for (const JsonView& block : {full, sliding, scaling}) refuse_ignored_keys(config, block);
   return {make_rope(config, scaling.members().empty() ? full : scaling, layout.head_dim, layout.context,
                     theta_of(full, "rope_theta", 1e6)),
           make_rope(config, sliding, layout.head_dim, layout.context,
@@ -47,7 +60,7 @@ ModelSpec describe_gemma3(const JsonView& config, const std::string& prefix) {
   refuse_if_set(config, "attn_logit_softcapping", "caps the attention scores");
   refuse_if_set(config, "final_logit_softcapping", "caps the logits");
 
-  LlamaLayout layout(config, prefix, {.context = 131072, .head_dim = 256, .kv_heads = 4});
+  LlamaLayout layout(config, prefix, {.context = 131072, .heads = 8, .head_dim = 256, .kv_heads = 4});
   layout.norm_offset = 1;
   ModelSpec model = layout.model(config, /*tied_by_default=*/true);
   model.embedding_scale = std::sqrt(static_cast<float>(layout.hidden));

@@ -14,7 +14,7 @@ LlamaLayout::LlamaLayout(const JsonView& config, std::string name_prefix, const 
       layers(size_of(config, "num_hidden_layers", kMaxLayers)),
       hidden(size_of(config, "hidden_size", kMaxWidth)),
       intermediate(size_of(config, "intermediate_size", kMaxWidth)),
-      heads(size_of(config, "num_attention_heads", kMaxWidth)),
+      heads(size_of(config, "num_attention_heads", kMaxWidth, defaults.heads)),
       kv_heads(
           size_of(config, "num_key_value_heads", heads, defaults.kv_heads > 0 ? defaults.kv_heads : heads)),
       head_dim(size_of(config, "head_dim", kMaxHeadDim,

@@ -10,6 +10,7 @@ struct LlamaLayout {
   struct Defaults {
     size_t context;
     double epsilon = 1e-6;
+    size_t heads = 0;  ///< 0: the key is required
     size_t head_dim = 0;
     size_t kv_heads = 0;
   };

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <span>
+#include <string>
 #include <vector>
 
 namespace bitfold {
@@ -12,6 +13,15 @@ struct Rope {
   float amplitude = 1;
   /// How many positions the frequencies were made for.
   size_t context = 0;
+
+  /// What the frequencies were made from, for a container that stores that.
+  struct Origin {
+    double theta = 0;
+    std::string type = "default";
+    double factor = 1;
+    double original_context = 0;
+  };
+  Origin origin{};
 
   size_t width() const { return 2 * frequencies.size(); }
 
@@ -24,7 +34,9 @@ struct Rope {
     }
   }
 
-  bool operator==(const Rope&) const = default;
+  bool operator==(const Rope& other) const {
+    return frequencies == other.frequencies && amplitude == other.amplitude && context == other.context;
+  }
 };
 
 }  // namespace bitfold

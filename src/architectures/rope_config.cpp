@@ -73,6 +73,27 @@ void scale_llama3(Rope& rope, const JsonView& parameters, double original) {
   }
 }
 
+/// transformers' way to give each frequency a factor. It switches lists as a text grows, so they must be
+/// equal.
+void scale_by_factors(Rope& rope, const JsonView& parameters) {
+  const auto list = [&](const char* key) {
+    return parameters.has(key) ? parameters.at(key).items() : std::vector<JsonView>{};
+  };
+  const std::vector<JsonView> factors = list("short_factor");
+  if (!parameters.has("attention_factor") ||
+      !std::ranges::equal(factors, list("long_factor"), {}, &JsonView::number, &JsonView::number)) {
+    refuse_unsupported(
+        parameters,
+        "asks for RoPE type longrope, which bitfold cannot run unless it is the same at every length",
+        kStillCompresses);
+  }
+  if (factors.size() != rope.frequencies.size())
+    parameters.at("short_factor").fail("should have half a head's values", "correct the config");
+  for (size_t i = 0; i < factors.size(); ++i)
+    rope.frequencies[i] /= static_cast<float>(positive_number(factors[i]));
+  rope.amplitude = static_cast<float>(positive_number(parameters.at("attention_factor")));
+}
+
 void scale_yarn(Rope& rope, const JsonView& parameters, double original, double theta) {
   const double factor = parameters.has("factor") ? positive_number(parameters.at("factor"))
                                                  : static_cast<double>(rope.context) / original;
@@ -94,6 +115,8 @@ void scale_yarn(Rope& rope, const JsonView& parameters, double original, double 
   for (size_t i = 0; i < rope.frequencies.size(); ++i) {
     rope.frequencies[i] = blend(rope.frequencies[i], factor, 1 - (static_cast<double>(i) - first) / ramp);
   }
+  rope.origin.factor = factor;
+  rope.origin.original_context = original;
   rope.amplitude = static_cast<float>(yarn_amplitude(parameters, factor));
   // Qwen's cards tell users to add yarn and leave max_position_embeddings as it is.
   rope.context = std::max(rope.context, static_cast<size_t>(std::fmin(original * factor, 0x1p30)));
@@ -125,6 +148,7 @@ Rope make_rope(const JsonView& config, const JsonView& parameters, size_t head_d
   }
 
   const std::string type = parameters.string_or("rope_type", parameters.string_or("type", "default"));
+  rope.origin = {theta, type, parameters.number_or("factor", 1)};
   if (type == "linear") {
     for (float& frequency : rope.frequencies)
       frequency = blend(frequency, positive_number(parameters.at("factor")), 0);
@@ -132,6 +156,8 @@ Rope make_rope(const JsonView& config, const JsonView& parameters, size_t head_d
     scale_llama3(rope, parameters, original_context(config, parameters, rope.context));
   } else if (type == "yarn") {
     scale_yarn(rope, parameters, original_context(config, parameters, rope.context), theta);
+  } else if (type == "longrope") {
+    scale_by_factors(rope, parameters);
   } else if (type != "default") {
     refuse_unsupported(parameters, fmt::format("asks for RoPE type {}, which bitfold cannot run", type),
                        "it runs default, linear, llama3 and yarn, and can still compress this model");

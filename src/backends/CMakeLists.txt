@@ -11,6 +11,7 @@ target_sources(bitfold PRIVATE
   cpu/products/exact_linear.cpp
   cpu/products/float8_linear.cpp
   cpu/products/grouped_linear.cpp
+  cpu/products/grouped_matrix.cpp
   cpu/products/input_rounding.cpp
   cpu/products/integer_linear.cpp
   cpu/products/integer_matrix.cpp

@@ -11,6 +11,7 @@ target_sources(bitfold PRIVATE
   version.cpp
   weight_buffer.cpp
   files/digest.cpp
+  files/gguf_names.cpp
   files/model_file.cpp
   files/public_name.cpp
   files/sha256.cpp

@@ -72,7 +72,8 @@ void run_compare(const Options& options, Console& console) {
     std::vector<fs::path> texts = {request.text.file};
     if (request.calibration.file) texts.push_back(*request.calibration.file);
     page.emplace(Destination(*path, options.has("--force")), Checkpoint(request.source), texts,
-                 CompareReport::is_page);
+                 CompareReport::is_page)
+        .begin();
   }
   const CompareResult result = compare(request, machine, console);
 

@@ -94,6 +94,7 @@ void run_forward(const Options& options, Console& console) {
   if (tokens.empty()) options.fail("--prompt", "it has no tokens", "give some text");
 
   OutputFile file(destination, Checkpoint(model.path), {}, is_saved_forward);
+  file.begin();
   const TensorSpec output = save_forward(model.decoder, tokens, file.draft());
   file.commit();
   print_result(options, {{"tensor", output.name}, {"shape", output.shape}},

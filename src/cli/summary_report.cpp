@@ -85,7 +85,8 @@ std::string module_table(const Summary& summary) {
   for (const DenseModule& module : summary.dense) {
     const std::string storage = module.tied ? "tied to the embedding" : ascii_lower(dtype_name(module.dtype));
     rows.push_back({module.name, format_shape(module.shape),
-                    fmt::format("dense {}, {}", kind_name(module.kind), storage),
+                    fmt::format("{}{}, {}", module.tied && module.dtype == DType::U8 ? "" : "dense ",
+                                kind_name(module.kind), storage),
                     module.tied ? "" : std::to_string(dtype_bits(module.dtype))});
   }
   rows = fold(rows);

@@ -1,11 +1,21 @@
 target_sources(bitfold PRIVATE
   checkpoint.cpp
+  container.cpp
   finite.cpp
   loaded_names.cpp
   modules.cpp
   problems.cpp
   tensor.cpp
+  gguf/gguf_container.cpp
+  gguf/gguf_file.cpp
+  gguf/hyperparameters.cpp
+  gguf/metadata.cpp
+  gguf/model_keys.cpp
+  gguf/pre_tokenizers.cpp
+  gguf/tensor_names.cpp
+  gguf/vocabulary.cpp
   safetensors/safetensors.cpp
+  safetensors/safetensors_container.cpp
   safetensors/tensor_writer.cpp
   side_files/checksums.cpp
   side_files/custom_code.cpp

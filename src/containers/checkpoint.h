@@ -7,13 +7,13 @@
 
 #include "base/function_ref.h"
 #include "base/json/json_view.h"
-#include "containers/tensor.h"
+#include "containers/container.h"
 
 namespace bitfold {
 
 class Problems;
 
-/// A folder of safetensors weights, single or sharded, or one such file. Opening reads headers only.
+/// A model's tensors and config, from whichever container holds them. Opening reads headers only.
 class Checkpoint {
  public:
   /// With `problems`, it is opened to be verified: see `check`.
@@ -23,7 +23,8 @@ class Checkpoint {
 
   /// As it was opened: the folder or the file.
   const fs::path& path() const { return path_; }
-  /// Where the side files are.
+  const Container& container() const { return *container_; }
+  /// As `Container::folder`.
   const fs::path& folder() const { return folder_; }
   const std::vector<fs::path>& weight_files() const { return weight_files_; }
   uint64_t weight_file_bytes() const;
@@ -50,14 +51,12 @@ class Checkpoint {
  private:
   Problems* problems_;
   fs::path path_;
+  std::unique_ptr<const Container> container_;
   fs::path folder_;
   std::vector<fs::path> weight_files_;
   std::vector<Tensor> tensors_;
   std::map<std::string_view, const Tensor*> by_name_;
   std::optional<JsonView> config_;
 };
-
-/// The folder that holds the side files of a model named by its folder or by one of its files.
-fs::path model_folder(const fs::path& path);
 
 }  // namespace bitfold

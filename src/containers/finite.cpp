@@ -28,7 +28,7 @@ void expect_finite(const Tensor& tensor) {
   constexpr size_t kRun = size_t{1} << 20;
   for (size_t first = 0, count = tensor.elements(); first < count; first += kRun) {
     expect_finite(tensor, first, std::min(kRun, count - first));
-    if (first + kRun < count) tensor.file->release(tensor.bytes(first, kRun));
+    if (first + kRun < count) tensor.release(tensor.bytes(first, kRun));
   }
 }
 

@@ -221,6 +221,24 @@ std::string model_type(const Checkpoint& checkpoint) {
   return checkpoint.config() ? checkpoint.config()->string_or("model_type", "") : "";
 }
 
+std::vector<std::string> modules_with(const Checkpoint& checkpoint, std::string_view ending) {
+  std::vector<std::string> names;
+  for (const Tensor& tensor : checkpoint.tensors()) {
+    if (tensor.name.ends_with(ending))
+      names.push_back(tensor.name.substr(0, tensor.name.size() - ending.size()));
+  }
+  std::ranges::sort(names, precedes_in_model);
+  return names;
+}
+
+std::string model_class(const Checkpoint& checkpoint) {
+  if (model_type(checkpoint).empty() || checkpoint.config()->has("auto_map") ||
+      !checkpoint.config()->has("architectures"))
+    return "";
+  const std::vector<std::string> classes = checkpoint.config()->at("architectures").strings();
+  return classes.empty() || glob_match("*[!A-Za-z0-9_]*", classes.front()) ? "" : classes.front();
+}
+
 const Tensor* find_redundant_head(const Checkpoint& checkpoint, bool compare_values) {
   const Tensor* head = checkpoint.find("lm_head.weight");
   const std::optional<Module> tied = find_head(checkpoint);

@@ -42,6 +42,9 @@ std::vector<Module> classify_modules(const Checkpoint& checkpoint);
 /// "a.b" for "a.b.weight". Nothing for a tensor that is not a weight.
 std::optional<std::string> module_of_weight(std::string_view tensor);
 
+/// Every module that has a tensor with this ending, whatever its rank, in the model's order.
+std::vector<std::string> modules_with(const Checkpoint& checkpoint, std::string_view ending);
+
 bool names_head(std::string_view module);
 /// The two parts of a mixture. A router's name alone does not show that the model is one.
 bool names_expert(std::string_view module);
@@ -64,6 +67,9 @@ DType main_dtype(const Checkpoint& checkpoint);
 
 /// Empty unless the model is one for transformers.
 std::string model_type(const Checkpoint& checkpoint);
+
+/// Its class in transformers. Empty if it has none, or brings its own code.
+std::string model_class(const Checkpoint& checkpoint);
 
 /// The stored head of a tied model if it only repeats the embedding, so that a writer can leave it out.
 /// Without `compare_values`, which reads both tensors, the config is believed.

@@ -35,6 +35,8 @@ struct TensorSpec {
 struct Tensor : TensorSpec {
   std::shared_ptr<const MappedFile> file;
   const std::byte* data = nullptr;
+  /// Holds the data of a small tensor that its container had to rearrange.
+  std::shared_ptr<const void> copy{};
 
   std::span<const std::byte> bytes() const { return {data, byte_size()}; }
   /// Those of `count` elements, from `first` on.
@@ -48,7 +50,10 @@ struct Tensor : TensorSpec {
   std::vector<float> floats() const;
 
   /// Call once the data has been copied, so that the file and the copy are not both resident.
-  void release() const { file->release(bytes()); }
+  void release() const { release(bytes()); }
+  void release(std::span<const std::byte> part) const {
+    if (!copy) file->release(part);
+  }
 
   /// These return the tensor, so that checks chain.
   const Tensor& expect_shape(const Shape& expected) const;

@@ -7,6 +7,7 @@
 #include <fmt/core.h>
 
 #include "base/unsupported.h"
+#include "containers/container.h"
 
 namespace bitfold {
 namespace {
@@ -57,7 +58,7 @@ void refuse_unimplemented(const JsonView& config) {
 }
 
 std::optional<JsonView> read_generation_config(const fs::path& folder) {
-  std::optional<JsonView> config = JsonView::read_if_present(folder / kOwnFile);
+  std::optional<JsonView> config = read_side_json(folder, kOwnFile);
   return config ? config : JsonView::read_if_present(folder / "config.json");
 }
 
@@ -167,8 +168,8 @@ size_t GenerationSettings::max_tokens_after(size_t prompt_length) const {
 
 GenerationSettings plain_generation(const fs::path& folder, const Tokenizer* tokenizer) {
   GenerationSettings settings{.tokenizer = tokenizer};
-  for (const fs::path& file : {folder / "config.json", folder / kOwnFile}) {
-    if (const auto config = JsonView::read_if_present(file)) {
+  for (const std::string_view file : std::initializer_list<std::string_view>{"config.json", kOwnFile}) {
+    if (const auto config = read_side_json(folder, file)) {
       std::ranges::copy(tokens_of(values_of(*config, "eos_token_id")),
                         std::back_inserter(settings.end_tokens));
     }

@@ -1,9 +1,11 @@
 target_sources(bitfold PRIVATE
   config_keys.cpp
   description.cpp
+  effort.cpp
   format.cpp
   loader_notes.cpp
   module_names.cpp
+  packed_groups.cpp
   provenance.cpp
   reader.cpp
   recipe.cpp
@@ -14,6 +16,8 @@ target_sources(bitfold PRIVATE
 
 add_subdirectory(bitnet)
 add_subdirectory(compressed_tensors)
+add_subdirectory(gguf)
+add_subdirectory(gptq)
 add_subdirectory(orbitquant)
 add_subdirectory(quanto)
 add_subdirectory(slidesparse)

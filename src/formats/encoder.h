@@ -1,14 +1,18 @@
 #pragma once
 
 #include <algorithm>
+#include <functional>
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "backends/runtime.h"
 #include "base/matrix.h"
+#include "containers/file_layout.h"
 #include "containers/modules.h"
 #include "containers/safetensors/tensor_writer.h"
+#include "formats/credits.h"
 #include "formats/description.h"
 #include "quantize/statistics.h"
 
@@ -18,6 +22,22 @@ enum class Sharding {
   BySize,
   OneFile,
   LikeSource,  ///< each tensor goes in the file of the same name as its source's
+};
+
+/// An output that holds its own side files, and names its tensors in its own way.
+struct SingleFile {
+  std::vector<TensorSpec> tensors;
+  std::function<FileLayout(const Credits&)> lay_out;
+  /// Writes every tensor that is not a module's.
+  std::function<void(const TensorWriter&)> write_rest;
+};
+
+/// How to load an output without bitfold's program.
+struct Loading {
+  std::string tool;
+  std::string language;
+  /// With `{path}` for the output, and `{model}` for its class in transformers.
+  std::string example;
 };
 
 /// All that can be said of an output before any weight is read.
@@ -33,6 +53,12 @@ struct Plan {
   /// A tied head is stored as a copy of the embedding, for a loader that cannot tie it.
   bool stores_tied_head = false;
   Calibration calibration = Calibration::None;
+  /// Modules that are encoded with no statistics all the same.
+  std::set<std::string> uncalibrated;
+  /// If set, the output is no folder, and what concerns folders here has no effect.
+  std::optional<SingleFile> file;
+  /// If not set, only bitfold's own loader is known to load it.
+  std::optional<Loading> loading;
   Sharding sharding = Sharding::BySize;
   /// What the weight files are called, where the format prescribes it: "model".
   std::string weights_stem;
@@ -43,6 +69,10 @@ struct Plan {
   std::string output_name(const std::string& tensor) const {
     const auto entry = renames.find(tensor);
     return entry == renames.end() ? tensor : entry->second;
+  }
+
+  bool calibrates(const Module& module) const {
+    return calibration != Calibration::None && !uncalibrated.contains(module.name);
   }
 
   /// Adds a module, and takes its name and dense shape from `source`.
@@ -79,7 +109,7 @@ class Encoder {
   virtual ModuleOutcome encode(size_t module, const EncodeContext& context) = 0;
 
   /// Adds the format's own files to `folder`, which by now holds the weights and the source's side files.
-  virtual void finish(const fs::path& folder) = 0;
+  virtual void finish(const fs::path& /*folder*/) {}
 };
 
 /// How many rows an encoder should take at once, to work within the cache and write in large pieces.

@@ -53,10 +53,16 @@ struct Method {
   /// Passes over options that are not the format's own.
   explicit Method(const Format& chosen, const std::string& preset = {}, const Options& options = {});
 
+  bool takes_quantized(const Checkpoint& source) const {
+    return keeps_codes || format->takes_quantized(source);
+  }
+
   const Format* format = nullptr;
   /// The preset and the options. Methods that are spelled alike write the same bytes.
   std::vector<std::string> spelling;
   Planner plan;
+  /// It rounds nothing anew, so it takes any source that is quantized.
+  bool keeps_codes = false;
 };
 
 }  // namespace bitfold

@@ -14,10 +14,16 @@ bool Loader::loads(const Checkpoint& source) const {
   return type.empty() || std::ranges::count(split(model_types, ' '), type) > 0;
 }
 
-void Loader::note_if_untried(const Checkpoint& source, Description& description) const {
-  if (loads(source)) return;
-  note_failure(fmt::format("is not known to load a model of type {} rightly", model_type(source)),
-               description);
+void Loader::advise(const Checkpoint& source, Plan& plan) const {
+  if (!loads(source)) {
+    return note_failure(fmt::format("is not known to load a model of type {} rightly", model_type(source)),
+                        plan.description);
+  }
+  const std::string model = model_class(source);
+  if (contains(example, "{model}") ? !model.empty() : model.ends_with("ForCausalLM"))
+    plan.loading = {
+        contains(example, "{model}") ? "transformers and " + std::string(name) : std::string(name), "python",
+        std::string(example)};
 }
 
 void Loader::note_failure(std::string_view cause, Description& description) const {

@@ -5,6 +5,7 @@
 
 #include <fmt/core.h>
 
+#include "architectures/families.h"
 #include "base/strings.h"
 #include "bitfold/error.h"
 #include "containers/loaded_names.h"
@@ -24,9 +25,10 @@ void note_layer(std::string_view module, std::map<std::string, int64_t>& last_la
 
 std::optional<std::string> known_spelling(const std::string& name,
                                           FunctionRef<bool(const std::string&)> is_known) {
-  const std::string prefix = "model.";
-  for (const std::string& spelling :
-       {name, name.starts_with(prefix) ? name.substr(prefix.size()) : prefix + name}) {
+  if (is_known(name)) return name;
+  for (const Family& family : kFamilies) {
+    std::string spelling = name.starts_with(family.prefix) ? name.substr(family.prefix.size())
+                                                           : std::string(family.prefix) + name;
     if (!spelling.empty() && is_known(spelling)) return spelling;
   }
   return std::nullopt;

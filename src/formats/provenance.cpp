@@ -3,7 +3,8 @@
 namespace bitfold {
 
 Provenance::Provenance(const Checkpoint& source) {
-  const fs::path folder = fs::canonical(source.folder());
+  const fs::path folder = fs::canonical(
+      fs::is_directory(source.folder()) ? source.folder() : fs::absolute(source.folder()).parent_path());
   model_id = fs::is_directory(source.path()) ? folder.filename() : source.path().stem();
   // The Hub's cache keeps a model in models--org--name/snapshots/commit.
   const std::string repository = folder.parent_path().parent_path().filename();

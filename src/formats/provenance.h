@@ -11,6 +11,8 @@ namespace bitfold {
 struct Provenance {
   explicit Provenance(const Checkpoint& source);
 
+  bool is_on_hub() const { return revision != "unknown"; }
+
   std::string model_id;
   std::string revision = "unknown";
 };

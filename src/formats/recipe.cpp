@@ -50,7 +50,7 @@ std::vector<Module> select_modules(const Checkpoint& source, const Recipe& recip
     const bool only_conv1d =
         recipe.exclude.empty() && std::ranges::count(modules, ModuleKind::Conv1D, &Module::kind) > 0;
     throw Error(source.path().string(), "none of its modules would be compressed",
-                only_conv1d ? "its layers are Conv1D modules, which only --method orbitquant stores"
+                only_conv1d ? "its layers are Conv1D modules, which only --method orbitquant and gguf store"
                             : "choose some with --include, from the names that `bitfold inspect` lists");
   }
 

@@ -19,6 +19,8 @@ struct Recipe {
   uint64_t seed = 0;
   /// The model's new float type: that of what stays dense, and of the scales that a loader wants to match.
   std::optional<DType> dtype;
+  /// The user gave a text to calibrate on.
+  bool has_text = false;
 };
 
 /// The modules to compress: the method's own choice, narrowed by `include` and `exclude`.

@@ -10,6 +10,8 @@
 #include "formats/bitnet/bitnet.h"
 #include "formats/compressed_tensors/compressed_tensors.h"
 #include "formats/config_keys.h"
+#include "formats/gguf/gguf.h"
+#include "formats/gptq/gptq.h"
 #include "formats/orbitquant/orbitquant.h"
 #include "formats/quanto/quanto.h"
 #include "formats/slidesparse/slidesparse.h"
@@ -29,10 +31,12 @@ std::string method_names() {
 
 std::span<const Format* const> all_formats() {
   static const std::array formats = {
+      &gguf::format(),
       &quanto::format(),
       &orbitquant::format(),
       &slidesparse::format(),
       &vptq::format(),
+      &compressed_tensors::format(),  // after SlideSparse, whose config is one of these
   };
   return formats;
 }
@@ -50,10 +54,8 @@ std::unique_ptr<Reader> detect_format(const Checkpoint& checkpoint) {
     if (std::unique_ptr<Reader> reader = format->open(checkpoint)) return reader;
   }
   // These are read, but not written.
-  for (const auto open : {bitnet::open, compressed_tensors::open}) {
-    if (std::unique_ptr<Reader> reader = open(checkpoint)) return reader;
-  }
-  return nullptr;
+  std::unique_ptr<Reader> reader = bitnet::open(checkpoint);
+  return reader ? std::move(reader) : gptq::open(checkpoint);
 }
 
 std::unique_ptr<Reader> open_reader(const Checkpoint& checkpoint) {

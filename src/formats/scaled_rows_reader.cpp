@@ -57,6 +57,12 @@ const ScaledRows* ScaledRowsReader::add(const std::string& module,
   return (rows_[module] = std::move(rows)).get();
 }
 
+void ScaledRowsReader::add_other(CompressedModule module) {
+  std::vector<CompressedModule>& modules = description_.modules;
+  modules.insert(std::ranges::upper_bound(modules, module.name, precedes_in_model, &CompressedModule::name),
+                 std::move(module));
+}
+
 void ScaledRowsReader::add_if_scaled(const std::string& module) {
   if (checkpoint_.find(module + ScaledRows::kScaleSuffix) == nullptr &&
       !is_scaled(checkpoint_.at(module + ".weight").dtype))
@@ -67,19 +73,10 @@ void ScaledRowsReader::add_if_scaled(const std::string& module) {
 }
 
 void ScaledRowsReader::require_modules() const {
-  if (!rows_.empty()) return;
+  if (!description_.modules.empty()) return;
   throw Error(checkpoint_.path().string(),
               fmt::format("it declares {}, but has no such weights", description_.method),
               "check that the weights, the config and any manifest belong to one model");
-}
-
-std::vector<std::string> module_names(const Checkpoint& checkpoint) {
-  std::vector<std::string> names;
-  for (const Tensor& tensor : checkpoint.tensors()) {
-    if (const auto module = module_of_weight(tensor.name)) names.push_back(*module);
-  }
-  std::ranges::sort(names, precedes_in_model);
-  return names;
 }
 
 }  // namespace bitfold

@@ -3,6 +3,7 @@
 #include <map>
 #include <memory>
 
+#include "containers/modules.h"
 #include "formats/reader.h"
 #include "formats/scaled_rows.h"
 
@@ -36,14 +37,15 @@ class ScaledRowsReader : public Reader {
   /// Throws if nothing was added.
   void require_modules() const;
 
+ protected:
+  /// For a module that the derived class reads. Modules stay in the model's order.
+  void add_other(CompressedModule module);
+
  private:
   const Checkpoint& checkpoint_;
   Description description_;
   std::map<std::string, std::unique_ptr<ScaledRows>> rows_;
   bool rounds_inputs_ = true;
 };
-
-/// Every module with a weight, whatever its rank, in the model's order.
-std::vector<std::string> module_names(const Checkpoint& checkpoint);
 
 }  // namespace bitfold

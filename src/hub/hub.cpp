@@ -72,6 +72,13 @@ class CommitFetcher {
     return hollow_snapshot_;
   }
 
+  /// Returns its first part.
+  fs::path fetch_gguf() {
+    const RepoFiles parts = select(&Selection::gguf_parts);
+    downloader_.fetch(parts);
+    return snapshot_ / parts.front().path;
+  }
+
  private:
   /// A listing may give only paths. What is learnt of the files to be fetched may change the choice.
   RepoFiles select(RepoFiles (Selection::*step)() const) {
@@ -122,6 +129,11 @@ fs::path download(const HubName& name, Need need, const RepositoryCache& cache, 
                   const HubSettings& settings) {
   RemoteRepository remote(name, settings, reporter);
   const std::string commit = resolve(remote, is_cached(name, need, cache), settings);
+  if (!name.gguf.empty()) {
+    fs::path file = CommitFetcher(remote, cache, commit, reporter).fetch_gguf();
+    cache.save_commit(name.revision, commit);
+    return file;
+  }
   fs::path folder = name.inside(CommitFetcher(remote, cache, commit, reporter).fetch(need));
   if (!fs::is_directory(folder)) {
     throw Error(name.inside(name.repository).string(), "it has none of a model's files",
@@ -154,10 +166,14 @@ fs::path fetch_offline(const HubName& name, Need need, const RepositoryCache& ca
 
 std::optional<HubName> HubName::parse(std::string_view text) {
   const size_t at = text.find('@');
-  const std::string_view path = text.substr(0, at);
+  std::string_view path = text.substr(0, at);
+  const size_t colon = path.find(':');
+  const std::string_view gguf = colon == path.npos ? "" : path.substr(colon + 1);
+  if (colon != path.npos && !is_inner_path(gguf)) return std::nullopt;
+  path = path.substr(0, colon);
   const size_t owner_end = path.find('/');
   const size_t name_end = owner_end == path.npos ? path.npos : path.find('/', owner_end + 1);
-  HubName name{.repository = std::string(path.substr(0, name_end))};
+  HubName name{.repository = std::string(path.substr(0, name_end)), .gguf = std::string(gguf)};
   if (name_end != path.npos) name.subfolder = path.substr(name_end + 1);
   if (at != text.npos) name.revision = text.substr(at + 1);
   const bool valid = is_inner_path(path) && is_inner_path(name.revision) &&

@@ -10,11 +10,12 @@
 namespace bitfold {
 
 /// A model on the Hugging Face Hub: "org/name", "org/name/subfolder" or one of the oldest, such as "gpt2".
-/// Any may end in "@revision".
+/// Any may go on with ":TYPE" for one of its GGUF files, and end in "@revision".
 struct HubName {
   std::string repository;
   std::string revision = "main";
   std::string subfolder;
+  std::string gguf{};
 
   bool has_owner() const { return repository.find('/') != repository.npos; }
   /// The model's own folder, within a copy of the repository.
@@ -31,8 +32,8 @@ enum class Need {
   Weights,    ///< everything
 };
 
-/// A local folder with the model's files, downloaded into the standard Hugging Face cache if need be.
-/// With `Need::Headers` the tensors' data may read as zeros.
+/// A local folder with the model's files, or its GGUF, downloaded into the standard Hugging Face cache if
+/// need be. With `Need::Headers` the tensors' data may read as zeros. A GGUF comes whole.
 fs::path fetch_from_hub(const HubName& name, Need need, Reporter& reporter);
 
 struct HubSettings;

@@ -38,6 +38,12 @@ CachedModel find_cached(const HubName& name, Need need, const RepositoryCache& c
   const std::optional<Listing> recorded = cache.listing(*commit);
   const Listing listing = recorded ? *recorded : cache.survey(*commit);
   const Selection selection(name, listing, snapshot);
+  if (!name.gguf.empty()) {
+    const RepoFiles parts = selection.gguf_parts();
+    const RepoFiles missing = missing_from(snapshot, parts);
+    return missing.empty() ? CachedModel{.folder = snapshot / parts.front().path}
+                           : CachedModel{.lacking = paths_of(missing)};
+  }
   CachedModel model = examine_side_files(name, selection.side_files(), snapshot);
   if (need == Need::SideFiles || !model.lacking.empty()) return model;
   // With no listing, only an index or a usual name shows that the weights are all there.

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
 #include <span>
 
 #include <fmt/core.h>
 
+#include "base/files/gguf_names.h"
 #include "base/files/sha256.h"
 #include "base/files/side_file_names.h"
 #include "base/strings.h"
@@ -34,6 +36,7 @@ bool is_safetensors(const std::string& name) { return name.ends_with(".safetenso
 Selection::Selection(const HubName& name, const Listing& listing, const fs::path& snapshot)
     : listing_(listing),
       model_(name.inside(name.repository)),
+      gguf_(name.gguf),
       prefix_(name.subfolder.empty() ? "" : name.subfolder + "/"),
       folder_(name.inside(snapshot)) {
   for (const auto& [path, entry] : listing) {
@@ -89,6 +92,12 @@ RepoFiles Selection::companions() const {
   return files;
 }
 
+RepoFiles Selection::gguf_parts() const {
+  RepoFiles files;
+  for (const std::string& name : choose_gguf_files(model_, names_, gguf_)) files.push_back(file(name));
+  return files;
+}
+
 bool Selection::is_side(const std::string& name) const {
   if (is_safetensors(name) || matches(name, kForeignWeights)) return false;
   return is_side_file(name) ||
@@ -121,6 +130,12 @@ void Selection::fail_without_weights() const {
   if (!subfolders.empty()) {
     throw Error(model_, "its safetensors weights are all in subfolders",
                 "name one: " + abridged_list({subfolders.begin(), subfolders.end()}));
+  }
+  const auto is_gguf = [](const std::string& name) { return name.ends_with(".gguf"); };
+  if (std::ranges::any_of(foreign, is_gguf)) {
+    std::erase_if(foreign, std::not_fn(is_gguf));
+    throw Error(model_, fmt::format("it has no safetensors weights, only {}", abridged_list(foreign, 30)),
+                fmt::format("add a colon and a type, as in {}:Q4_K_M", model_));
   }
   if (!foreign.empty()) {
     throw Error(model_, fmt::format("it has no safetensors weights, only {}", abridged_list(foreign, 3)),

@@ -25,6 +25,9 @@ class Selection {
   /// compressed format, and what SHA256SUMS lists.
   RepoFiles companions() const;
 
+  /// In place of all those, for a name that asks for a GGUF.
+  RepoFiles gguf_parts() const;
+
   /// Whether the weights go by a name that tells how many files they have.
   bool has_entry_point() const { return find_entry_point(folder_, names_).has_value(); }
 
@@ -37,6 +40,7 @@ class Selection {
 
   const Listing& listing_;
   std::string model_;
+  std::string gguf_;
   std::string prefix_;  ///< of the paths in the model's folder
   fs::path folder_;
   FileNames names_;

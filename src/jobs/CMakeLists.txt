@@ -16,10 +16,12 @@ target_sources(bitfold PRIVATE
   compress/compress.cpp
   compress/module_store.cpp
   compress/outcomes.cpp
+  compress/output.cpp
   compress/output_layout.cpp
   corpus/corpus.cpp
   corpus/records.cpp
   output/destination.cpp
+  output/model_card.cpp
   output/output_file.cpp
   output/output_folder.cpp
   verify/verify.cpp

@@ -7,6 +7,7 @@
 #include <fmt/core.h>
 
 #include "bitfold/error.h"
+#include "containers/container.h"
 
 namespace bitfold {
 namespace {
@@ -168,7 +169,7 @@ std::vector<Window> ScoredText::windows(const Decoder& model, const fs::path& fo
 }
 
 void require_same_tokenizer(const fs::path& model, const fs::path& reference, const Window& sample) {
-  if (!fs::exists(reference / "tokenizer.json")) return;
+  if (!has_side_file(reference, "tokenizer.json")) return;
   const Tokenizer ours(model);
   const Tokenizer theirs(reference);
   bool same = ours.prefix() == theirs.prefix();

@@ -7,16 +7,21 @@
 #include "base/json/json.h"
 #include "containers/side_files/checksums.h"
 #include "formats/config_keys.h"
+#include "formats/loader_notes.h"
 #include "formats/registry.h"
 #include "jobs/compress/output_layout.h"
+#include "jobs/output/model_card.h"
 #include "jobs/output/output_folder.h"
 #include "weights/decode.h"
 
 namespace bitfold {
 namespace {
 
-/// The type that holds most of the dense values; where there are none, most of the scales.
+/// The type that holds most of the dense values; where there are none, most of the scales. A container that
+/// makes its own config has chosen one.
 DType own_dtype(const Checkpoint& checkpoint, const std::vector<const Tensor*>& kept) {
+  if (!checkpoint.container().inner_files().empty())
+    return *parse_dense_float(checkpoint.config()->at("dtype").string());
   std::map<DType, std::pair<size_t, size_t>> elements = {{DType::BF16, {}}};
   for (const Tensor* tensor : kept) {
     if (is_dense_float(tensor->dtype)) elements[tensor->dtype].first += tensor->elements();
@@ -87,6 +92,13 @@ ExportResult export_dense(const fs::path& model, const Destination& destination,
     write_decoded(*reader, module, writer, runtime.pool);
     for (const TensorSpec& tensor : module.tensors) checkpoint.at(tensor.name).release();
     progress.advance();
+  }
+  if (reader) {
+    const Credits credits = credits_for(checkpoint, output.side_files(), "bitfold export");
+    const Loading plain{"transformers", "python", std::string(kFromPretrained)};
+    write_model_card(folder, credits, {.method = "dense"},
+                     loading_for(model_class(checkpoint).empty() ? std::nullopt : std::optional(plain),
+                                 checkpoint, kPlaceOfModel));
   }
   output.commit(reporter);
   ExportResult result{decoded, bytes};

@@ -5,6 +5,7 @@
 #include "base/json/json_limits.h"
 #include "base/json/pasted_json.h"
 #include "bitfold/error.h"
+#include "containers/gguf/gguf_file.h"
 #include "formats/registry.h"
 
 namespace bitfold {
@@ -31,7 +32,7 @@ Summary summarize_manifest(const JsonView& manifest) {
 
 // Going by the name spares reading gigabytes of weights as text, only to find that they are not JSON.
 bool names_checkpoint(const fs::path& path) {
-  return fs::is_directory(path) || path.extension() == ".safetensors" ||
+  return fs::is_directory(path) || path.extension() == ".safetensors" || gguf::is_gguf(path) ||
          (fs::is_regular_file(path) && fs::file_size(path) > kMaxJsonBytes);
 }
 
@@ -63,8 +64,10 @@ std::vector<DenseModule> dense_modules(const Checkpoint& checkpoint, const Descr
   std::vector<DenseModule> dense;
   for (const Module& module : classify_modules(checkpoint)) {
     if (covered.contains(module.name) || covered.contains(module.name + ".weight")) continue;
-    dense.push_back(
-        {module.name, module.kind, module.weight->dtype, module.weight->shape, module.borrows_weight()});
+    const CompressedModule* lender = compressed.find(*module_of_weight(module.weight->name));
+    dense.push_back({module.name, module.kind, module.weight->dtype,
+                     lender != nullptr ? lender->dense_shape : module.weight->shape,
+                     module.borrows_weight()});
   }
   return dense;
 }

@@ -13,7 +13,7 @@ namespace bitfold {
 struct DenseModule {
   std::string name;
   ModuleKind kind;
-  DType dtype;
+  DType dtype;  ///< U8 for a head that is tied to blocks
   Shape shape;
   /// It is not stored, but shares the embedding's weight.
   bool tied;

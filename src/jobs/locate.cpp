@@ -7,6 +7,7 @@ namespace {
 
 /// Whether a name that the Hub could have is more likely a mistyped path, which the Hub need not hear of.
 bool looks_local(const fs::path& path, const HubName& name) {
+  if (!name.gguf.empty()) return false;
   const fs::path extension = path.extension();
   if (extension == ".safetensors" || extension == ".json" || extension == ".gguf" || extension == ".txt")
     return true;

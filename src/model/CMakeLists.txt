@@ -1,5 +1,6 @@
 target_sources(bitfold PRIVATE
   decoder.cpp
+  describe.cpp
   embedding.cpp
   head.cpp
   head_screen.cpp

@@ -6,10 +6,10 @@
 
 #include <fmt/core.h>
 
-#include "architectures/describe.h"
 #include "backends/backend.h"
 #include "backends/cpu/for_each_token.h"
 #include "bitfold/error.h"
+#include "model/describe.h"
 #include "model/head.h"
 
 namespace bitfold {

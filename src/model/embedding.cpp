@@ -22,7 +22,8 @@ Embedding::Embedding(const ModelSpec& spec, const Weights& weights)
 
 std::string Embedding::stored_module(const ModelSpec& spec, const Checkpoint& checkpoint) {
   const auto is_stored = [&](const std::string& module) {
-    return checkpoint.find(module + ".weight") != nullptr;
+    return checkpoint.find(module + ".weight") != nullptr ||
+           checkpoint.find(module + ".weight_packed") != nullptr;
   };
   return spec.head.is_tied && !is_stored(spec.embedding) && is_stored(HeadSpec::kModule) ? HeadSpec::kModule
                                                                                          : spec.embedding;
@@ -47,6 +48,7 @@ void Embedding::look_up(std::span<const Token> tokens, size_t first_position, Fl
 #pragma omp simd
     for (size_t j = 0; j < vectors.columns; ++j) vector[j] = vector[j] * scale_ + position[j];
   }
+  if (table_.release) table_.release();  // one row can map megabytes, and a tied head holds the table already
 }
 
 }  // namespace bitfold

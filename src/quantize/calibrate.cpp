@@ -6,12 +6,12 @@
 
 #include <fmt/core.h>
 
-#include "architectures/describe.h"
 #include "backends/cpu/kernels/vector_kernels.h"
 #include "backends/cpu/linear_algebra.h"
 #include "backends/cpu/sublayers/norm.h"
 #include "base/strings.h"
 #include "bitfold/error.h"
+#include "model/describe.h"
 #include "model/head.h"
 #include "model/single_layer.h"
 

@@ -4,11 +4,12 @@
 #include <deque>
 #include <random>
 
-#include "architectures/describe.h"
 #include "base/arithmetic.h"
 #include "bitfold/error.h"
+#include "containers/container.h"
 #include "engine/engine.h"
 #include "engine/sampler.h"
+#include "model/describe.h"
 #include "model/head.h"
 #include "text/tokenizer.h"
 
@@ -21,7 +22,7 @@ constexpr size_t kWindowTokens = 256;
 constexpr size_t kWindowsAtOnce = 32;
 
 std::optional<Tokenizer> find_tokenizer(const Checkpoint& model) {
-  if (!fs::exists(model.folder() / "tokenizer.json")) return std::nullopt;
+  if (!has_side_file(model.folder(), "tokenizer.json")) return std::nullopt;
   return Tokenizer(model.folder());
 }
 

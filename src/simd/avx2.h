@@ -70,6 +70,12 @@ inline U32 add_byte_dots(U32 sums, U8 weights, U8 signed_bytes) {
   return add_pair_dots(sums, dot_byte_pairs(weights, signed_bytes), I16{} + 1);
 }
 
+inline U32 add_signed_byte_dots(U32 sums, U8 weights, U8 signed_bytes) {
+  const auto stored = as<__m256i>(weights);
+  return add_byte_dots(sums, as<U8>(_mm256_abs_epi8(stored)),
+                       as<U8>(_mm256_sign_epi8(as<__m256i>(signed_bytes), stored)));
+}
+
 inline U8 load_table(const uint8_t* entries) {
   return as<U8>(_mm256_broadcastsi128_si256(load_bits<__m128i>(entries)));
 }

@@ -82,6 +82,14 @@ inline U32 add_byte_dots(U32 sums, U8 weights, U8 signed_bytes) {
   return add_pair_dots(sums, dot_byte_pairs(weights, signed_bytes), I16{} + 1);
 }
 
+/// The same for signed weights of any size, against bytes above -128. Only where products are
+/// `ByteProducts::Paired`.
+inline U32 add_signed_byte_dots(U32 sums, U8 weights, U8 signed_bytes) {
+  const auto even = [](U8 bytes) { return as<I16>(as<U16>(bytes) << 8) >> 8; };
+  const auto odd = [](U8 bytes) { return as<I16>(bytes) >> 8; };
+  return sums + sum_pairs(even(weights) * even(signed_bytes) + odd(weights) * odd(signed_bytes));
+}
+
 /// A table of 16 bytes, in the form that `look_up` takes.
 inline U8 load_table(const uint8_t* entries) { return load_bits<U8>(entries); }
 

@@ -7,6 +7,7 @@
 #include "base/json/json.h"
 #include "base/strings.h"
 #include "bitfold/error.h"
+#include "containers/container.h"
 #include "text/jinja/budget.h"
 #include "text/jinja/template.h"
 #include "text/tokenizer_config.h"
@@ -55,7 +56,7 @@ Sources find_sources(const fs::path& folder) {
   Sources sources{read_source(more / "default.jinja"), read_source(more / "tool_use.jinja")};
   if (!sources.usual) sources.usual = read_source(folder / "chat_template.jinja");
   if (sources.usual || has_template_files(more)) return sources;
-  const std::optional<JsonView> config = JsonView::read_if_present(folder / "tokenizer_config.json");
+  const std::optional<JsonView> config = read_side_json(folder, "tokenizer_config.json");
   const std::optional<JsonView> stored = config ? config->find("chat_template") : std::nullopt;
   if (!stored) return sources;
   const auto take = [&](const std::string& name, const JsonView& text) {
@@ -152,6 +153,15 @@ struct ChatTemplate::Parts {
     return prompt;
   }
 };
+
+std::pair<std::optional<std::string>, std::optional<std::string>> ChatTemplate::texts_in(
+    const fs::path& folder) {
+  const auto text_of = [](const std::optional<Source>& source) {
+    return source ? std::optional(source->text) : std::nullopt;
+  };
+  const Sources sources = find_sources(folder);
+  return {text_of(sources.usual), text_of(sources.with_tools)};
+}
 
 bool ChatTemplate::is_in(const fs::path& folder) { return find_sources(folder).usual.has_value(); }
 

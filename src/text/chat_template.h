@@ -19,6 +19,8 @@ enum class SpecialTokensInMessages { AsText, AsTokens };
 class ChatTemplate {
  public:
   static bool is_in(const fs::path& folder);
+  /// The text of the usual template, and of that for tools. Either may be missing.
+  static std::pair<std::optional<std::string>, std::optional<std::string>> texts_in(const fs::path& folder);
 
   /// Reads chat_template.jinja, or else tokenizer_config.json's template. Throws if there is none.
   explicit ChatTemplate(const fs::path& folder);

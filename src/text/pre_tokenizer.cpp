@@ -1,5 +1,6 @@
 #include "text/pre_tokenizer.h"
 
+#include "containers/gguf/pre_tokenizers.h"
 #include "text/byte_level.h"
 #include "text/pattern.h"
 #include "text/steps.h"
@@ -61,11 +62,9 @@ Step split(const JsonView& step) {
 }
 
 Step byte_level(const JsonView& step) {
-  constexpr std::string_view kGpt2Words =
-      R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
   std::optional<Split> words;
   if (step.boolean_or("use_regex", true)) {
-    words = Split{Pattern::regex(kGpt2Words, step.origin()), Behavior::Isolated};
+    words = Split{Pattern::regex(gguf::kGpt2Pattern, step.origin()), Behavior::Isolated};
   }
   return [words, add_space = step.boolean_or("add_prefix_space", true)](Piece piece, PieceVisitor visit) {
     std::string spaced;

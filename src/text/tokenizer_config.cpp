@@ -5,6 +5,7 @@
 
 #include "base/strings.h"
 #include "base/unsupported.h"
+#include "containers/container.h"
 #include "text/steps.h"
 
 namespace bitfold {
@@ -113,7 +114,8 @@ void refuse_what_is_not_followed(const JsonView& settings) {
 }  // namespace
 
 TokenizerConfig::TokenizerConfig(const fs::path& folder, const std::optional<JsonView>& pad_token)
-    : settings(read_or_empty(folder / "tokenizer_config.json")),
+    : settings(read_side_json(folder, "tokenizer_config.json")
+                   .value_or(JsonView::parse("{}", (folder / "tokenizer_config.json").string()))),
       model_config(JsonView::read_if_present(folder / "config.json")),
       implementation(tokenizer_class(settings, model_config)) {
   refuse_what_is_not_followed(settings);

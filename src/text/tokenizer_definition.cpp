@@ -5,13 +5,17 @@
 #include "base/json/json.h"
 #include "base/strings.h"
 #include "base/unsupported.h"
+#include "containers/container.h"
 #include "text/steps.h"
 
 namespace bitfold {
 namespace {
 
 JsonView read_file(const fs::path& folder) {
-  if (auto file = JsonView::read_if_present(folder / "tokenizer.json")) return std::move(*file);
+  if (auto file = read_side_json(folder, "tokenizer.json")) return std::move(*file);
+  if (!fs::is_directory(folder))
+    throw Unsupported(folder.string(), "it has no tokenizer",
+                      "convert the model again, from a folder that has one");
   std::error_code ignored;
   const bool has_older_form =
       fs::exists(folder / "tokenizer.model", ignored) || fs::exists(folder / "vocab.json", ignored);

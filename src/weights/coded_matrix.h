@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "containers/tensor.h"
+#include "weights/blocks.h"
 #include "weights/input_stage.h"
 
 namespace bitfold {
@@ -38,7 +39,7 @@ struct TableTerm {
   size_t sparse_group = 0;
 };
 
-/// A code of 2 to 6 bits stands for `scale * code - shift`, with those of its group of columns.
+/// A code of 1 to 8 bits stands for `scale * code - shift`, with those of its group of columns.
 struct AffineTerm {
   size_t bits;
   size_t group_columns;  ///< the last group may be shorter
@@ -46,6 +47,15 @@ struct AffineTerm {
   DType factor_type;
   CodeReader read_codes;
   std::function<void(size_t row, std::span<float> scales, std::span<float> shifts)> read_factors;
+};
+
+/// The columns are whole blocks.
+struct BlockTerm {
+  BlockLayout layout;
+  std::function<void(size_t row, BlockRow& target)> read_row;
+  /// Set if codes are stored in fewer bits than they decode to, as a lattice's are. It checks nothing, and is
+  /// fast enough to call for every product, so that a back end need hold no copy.
+  std::function<void(size_t row, const WordRow& target)> expand_row{};
 };
 
 /// `vector_len` rows of a column are a centroid, plus a residual centroid if there are any. A field holds the
@@ -66,7 +76,7 @@ struct VectorTerm {
 /// A run of columns that are coded alike. A product is the sum of its terms'.
 struct Term {
   size_t columns;
-  std::variant<FloatTerm, TableTerm, AffineTerm, VectorTerm> codes;
+  std::variant<FloatTerm, TableTerm, AffineTerm, BlockTerm, VectorTerm> codes;
 };
 
 struct CodedMatrix {
@@ -84,6 +94,8 @@ struct CodedMatrix {
   std::optional<RoundByScale> output_rounding{};
   /// Tokens, weights, the bias and the outputs are all rounded to bfloat16.
   bool runs_in_bfloat16 = false;
+  /// Lets go of the memory that reading has touched. It may be null, and rows can still be read after it.
+  std::function<void()> release{};
   /// Keeps alive what the readers borrow.
   std::shared_ptr<const void> owner{};
 

@@ -183,8 +183,8 @@ TEST_F(Cli, WrongCallsExitWithTwo) {
   expect_failure(2, "", "Usage");
   expect_failure(2, "squash", "squash");
   expect_failure(2, "compress model", "OUT");
-  expect_failure(2, "compress model out", "--method");
-  expect_failure(2, "compress model out --method gguf", "quanto");
+  expect_failure(2, "compress model out.gguf --method quanto", "--method gguf");
+  expect_failure(2, "compress model out --method exl3", "quanto");
   expect_failure(2, "run model -p a --top-p 2", "--top-p 2");
   expect_failure(2, "run model -p a --threads 0", "--threads 0");
   expect_failure(2, "forward model -o a", "--tokens");

@@ -12,6 +12,7 @@
 #include "support/edited_weights.h"
 #include "support/errors.h"
 #include "support/models.h"
+#include "support/random_blocks.h"
 #include "support/random_matrices.h"
 #include "support/random_vptq.h"
 #include "support/temp_folder.h"
@@ -180,7 +181,9 @@ TEST_F(Cuda, EveryTermAndWidthFollowsItsDefinition) {
   Runtime cpu(kExact);
   Runtime gpu(kOnGpu);
   std::mt19937 random(2);
-  for (const CodedMatrix& matrix : random_coded_matrices(5, 96)) {
+  std::vector<CodedMatrix> matrices = random_coded_matrices(5, 96);
+  std::ranges::move(random_block_matrices(19), std::back_inserter(matrices));
+  for (const CodedMatrix& matrix : matrices) {
     for (const size_t tokens : {1, 19}) {
       const Matrix x = random_matrix(tokens, matrix.columns(), random);
       Matrix expected(tokens, 2 * matrix.rows);
@@ -268,6 +271,17 @@ TEST_F(Cuda, RunsEveryArchitecture) {
     const fs::path model = folder / shape.model_type;
     write_tiny_model(model, shape);
     expect_same_logits(run_in_steps(model, tokens, kOnGpu), run_model(model, tokens, kExact), 5 * kHalfError);
+  }
+}
+
+TEST_F(Cuda, RunsAGgufAndPackedGroups) {
+  write_gguf_source(folder / "source", {"llama", 1, 256, 256, 4, 1, 16, 260, true, 64});
+  for (const std::string method : {"gguf:Q4_K_M", "compressed-tensors:w8a16"}) {
+    compress_to(folder / "source", folder / method, method, {.threads = 1}, {{"--effort", "none"}});
+    EXPECT_LT(
+        relative_l2(run_model(folder / method, {3, 1}, kOnGpu), run_model(folder / method, {3, 1}, kExact)),
+        kModelError)
+        << method;
   }
 }
 

@@ -1,4 +1,4 @@
-// What every preset of every format must do. A new line in the format table is covered at once.
+// What every preset of every folder format must do. A new line in the format table is covered at once.
 #include <cmath>
 
 #include "formats/registry.h"
@@ -15,6 +15,7 @@ namespace {
 std::vector<std::string> all_presets() {
   std::vector<std::string> presets;
   for (const Format* format : all_formats()) {
+    if (format->info().name == "gguf") continue;  // which writes no folder, and has gguf_test.cpp
     for (const std::string& preset : format->info().presets) {
       presets.push_back(format->info().name + ":" + preset);
     }
@@ -24,6 +25,7 @@ std::vector<std::string> all_presets() {
 
 /// To the tiny model's logits. Each bit less doubles it, and only presets of fewer than eight name theirs.
 double cost_of_rounded_activations(const std::string& preset) {
+  if (preset.ends_with("fp8")) return 0.09;  // which keeps four bits of each
   return preset.ends_with("a3") ? 0.55 : preset.ends_with("a4") ? 0.33 : preset.ends_with("a6") ? 0.09 : 0.04;
 }
 
@@ -32,6 +34,8 @@ class EveryPreset : public testing::TestWithParam<std::string> {
   EveryPreset() {
     ModelShape shape = tiny_shape("qwen2");
     shape.layers = 1;
+    if (GetParam().ends_with("a16"))
+      std::tie(shape.hidden, shape.intermediate, shape.head_dim) = std::tuple(96, 160, 16);  // whole groups
     write_tiny_model(source, shape);
   }
 

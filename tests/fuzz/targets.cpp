@@ -96,6 +96,8 @@ const std::vector<Variant>& variants() {
                                            {"slidesparse", {}},
                                            {"slidesparse:2:4", {{"--compress", ""}}},
                                            {"slidesparse:2:2", {{"--bitnet", ""}}},
+                                           {"compressed-tensors", {}},
+                                           {"compressed-tensors:fp8", {}},
                                            {"vptq:v4-k16-16", {}},
                                            {"vptq:v4-k16-0", {{"--group-num", "2"}, {"--npercent", "10"}}}};
   return all;
@@ -155,6 +157,41 @@ class CheckpointTarget final : public FileTarget {
 
   const fs::path source_ = folder / "source";
   Runtime runtime_{{.threads = 1}};
+};
+
+/// Only the header changes, so that nearly every input reaches the parser's end.
+class GgufTarget final : public Target {
+ public:
+  GgufTarget() {
+    for (const auto& [type, method] : {std::pair{"llama", "gguf:Q5_1"}, {"qwen2", "gguf:IQ4_NL"}}) {
+      const fs::path source = folder_ / type;
+      test::write_gguf_source(source, {type, 1, 32, 32, 2, 1, 16, 260, true, 64});
+      test::compress_to(source, source / "seed.gguf", method, {.threads = 1}, {{"--effort", "none"}});
+      const Tensor first = Checkpoint(source / "seed.gguf").tensors().front();
+      const std::string bytes = test::bytes_of(source / "seed.gguf");
+      const size_t header = first.data - first.file->bytes().data();
+      seeds_.push_back(static_cast<char>(data_.size()) + bytes.substr(0, header));
+      data_.push_back(bytes.substr(header));
+    }
+  }
+
+  std::vector<std::string> seeds() const override { return seeds_; }
+  size_t json_offset() const override { return std::string::npos; }
+
+  bool run(std::string_view input) override {
+    if (input.empty()) return false;
+    const fs::path file = folder_ / "input.gguf";
+    overwrite(file, std::string(input.substr(1)) + data_[static_cast<uint8_t>(input[0]) % data_.size()]);
+    verify(file, std::nullopt, runtime_, Reporter::silent());
+    check([&] { Tokenizer(file).encode(" a <s> é", Tokenizer::Specials::Add); });
+    return check([&] { inspect(file); }) && check([&] { test::run_model(file, {1, 2}, {.threads = 1}); });
+  }
+
+ private:
+  test::TempFolder folder_;
+  Runtime runtime_{{.threads = 1}};
+  std::vector<std::string> seeds_;
+  std::vector<std::string> data_;
 };
 
 class TokenizerTarget final : public FileTarget {
@@ -252,6 +289,7 @@ std::vector<std::string> target_names() {
 std::unique_ptr<Target> make_target(const std::string& name) {
   if (name == "tokenizer") return std::make_unique<TokenizerTarget>();
   if (name == "template") return std::make_unique<TemplateTarget>();
+  if (name == "gguf") return std::make_unique<GgufTarget>();
   if (name != "safetensors") format_named(name);
   return std::make_unique<CheckpointTarget>(name);
 }

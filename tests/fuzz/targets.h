@@ -20,7 +20,7 @@ class Target {
   virtual size_t json_offset() const = 0;
 };
 
-/// "safetensors", "tokenizer", "template", and each method, for its manifests.
+/// "safetensors", "tokenizer", "template", and each method, for its manifests or its header.
 std::vector<std::string> target_names();
 std::unique_ptr<Target> make_target(const std::string& name);
 

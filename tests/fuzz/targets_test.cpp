@@ -11,7 +11,7 @@ namespace {
 class FuzzTarget : public testing::TestWithParam<std::string> {};
 
 INSTANTIATE_TEST_SUITE_P(Parsers, FuzzTarget, testing::ValuesIn(target_names()),
-                         [](const auto& test) { return test.param; });
+                         [](const auto& test) { return test.param.substr(0, test.param.find('-')); });
 
 TEST_P(FuzzTarget, TakesItsSeedsAndRefusesDamageWithAnError) {
   const std::unique_ptr<Target> target = make_target(GetParam());

@@ -126,14 +126,15 @@ class Verify : public testing::Test {
   Runtime runtime{{.threads = 2}};
 };
 
-class VerifyEveryFormat : public Verify, public testing::WithParamInterface<const Format*> {};
+class VerifyEveryFormat : public Verify, public testing::WithParamInterface<std::string> {};
 
 INSTANTIATE_TEST_SUITE_P(Formats, VerifyEveryFormat,
-                         testing::ValuesIn(all_formats().begin(), all_formats().end()),
-                         [](const auto& test) { return test.param->info().name; });
+                         testing::Values("quanto", "orbitquant", "slidesparse", "vptq",
+                                         "compressed-tensors:w8a8"),
+                         [](const auto& test) { return test.param.substr(0, test.param.find('-')); });
 
 TEST_P(VerifyEveryFormat, ListsMissingMisshapenExtraAndNonFiniteTensorsTogether) {
-  Tensors tensors = compressed(GetParam()->info().name);
+  Tensors tensors = compressed(GetParam());
   const Verification sound = verified(source);
   EXPECT_THAT(sound.problems, IsEmpty());
   ASSERT_EQ(sound.errors.size(), 14);
@@ -236,7 +237,7 @@ TEST_P(VerifyEveryFormat, ZerosAreAProblemUnlessTheSourceHasThem) {
   tensors.scale(projection(1, "o") + ".weight", 0);
   tensors.scale("model.norm.weight", 0);
   tensors.save(source);
-  compress({source, {model}, Method(*GetParam()), {}, {.tokens = 128}}, runtime, Reporter::silent());
+  compress({source, {model}, Asked{}.method(GetParam()), {}, {.tokens = 128}}, runtime, Reporter::silent());
   EXPECT_THAT(problems(), UnorderedElementsAre(says("o_proj", "all zeros"), says("model.norm", "all zeros")));
   EXPECT_THAT(verified(source).problems, IsEmpty());
 }

@@ -1,6 +1,7 @@
 #include <gmock/gmock.h>
 
 #include "backends/backend.h"
+#include "support/random_blocks.h"
 #include "support/random_matrices.h"
 #include "weights/decode.h"
 
@@ -28,6 +29,21 @@ TEST(CodedMatrix, EveryTermAndWidthFollowsItsDefinition) {
             relative_l2(actual.view().slice_columns(37 * i, 37), expected.view().slice_columns(37 * i, 37)),
             0.012)
             << matrices[i].name << ", " << isa_name(isa);
+      }
+    }
+  }
+}
+
+TEST(CodedMatrix, EveryBlockTypeFollowsItsDefinition) {
+  std::mt19937 random(2);
+  for (const CodedMatrix& matrix : random_block_matrices(37)) {
+    for (const size_t tokens : {1, 3, 11}) {
+      Matrix x = random_matrix(tokens, matrix.columns(), random);
+      x.row(0)[17] = 90;  // an outlier
+      const Matrix expected = product({&matrix, 1}, x, {.exact = true});
+      for (const Isa isa : available_isas()) {
+        EXPECT_LT(relative_l2(product({&matrix, 1}, x, {.isa = isa}), expected), 0.01)
+            << matrix.name << ", " << isa_name(isa);
       }
     }
   }

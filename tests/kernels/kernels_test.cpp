@@ -205,8 +205,7 @@ GroupedMatrix random_grouped(const GroupedMatrix::Layout& layout, Floats dense, 
 }
 
 TEST_P(Kernels, GroupedProductAtEveryWidthAndGroupSize) {
-  std::vector<size_t> widths = {2, 3, 4, 5, 6};
-  if (GroupedMatrix::takes_bytes(runtime.isa)) widths.push_back(8);
+  std::vector<size_t> widths = {1, 2, 3, 4, 5, 6, 7, 8};
   for (size_t trial = 0; trial < 90; ++trial) {
     const size_t group = std::array<size_t, 5>{128, 96, 32, up_to(50), 128 + up_to(200)}[trial % 5];
     const DType dtype = std::array{DType::BF16, DType::F16, DType::F32}[random() % 3];
@@ -260,8 +259,7 @@ TEST_P(Kernels, AnOutlierCoarsensNothingAndANanIsKept) {
 }
 
 TEST_P(Kernels, GroupedProductTakesOutliersExactlyInAnyColumn) {
-  std::vector<size_t> widths = {2, 3, 4, 5, 6};
-  if (GroupedMatrix::takes_bytes(runtime.isa)) widths.push_back(8);
+  std::vector<size_t> widths = {1, 2, 3, 4, 5, 6, 7, 8};
   for (size_t trial = 0; trial < 60; ++trial) {
     const size_t group = std::array<size_t, 4>{128, 96, 32, 20 + up_to(50)}[trial % 4];
     Matrix weights(up_to(70), group * (3 + up_to(3)));

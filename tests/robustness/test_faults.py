@@ -100,6 +100,39 @@ def test_a_disk_that_fills(source, whole, small_disk, tmp_path):
     assert digest(out) == digest(whole[NEW])
 
 
+@pytest.fixture(scope="module")
+def plain_source(tmp_path_factory):
+    """With no tokenizer, since llama.cpp has none like the tiny model's."""
+    folder = Tiny(tmp_path_factory.mktemp("plain") / "model", layers=8, hidden=512, mlp=1024).folder
+    (folder / "tokenizer.json").unlink()
+    return folder
+
+
+def test_a_gguf_is_whole_or_absent_after_a_kill(bitfold, plain_source, tmp_path):
+    out = tmp_path / "out.gguf"
+    command = ("compress", plain_source, out, "--effort", "none", "--force")
+    start = time.perf_counter()
+    bitfold(*command)
+    duration, whole = time.perf_counter() - start, out.read_bytes()
+    moments = random.Random(1)
+    for kill in range(16):
+        if kill % 2:
+            out.unlink()
+        process = bitfold.start(*command)
+        time.sleep(moments.uniform(0, duration))
+        process.kill()
+        process.communicate()
+        assert (kill % 2 and not out.exists()) or out.read_bytes() == whole
+        bitfold(*command)
+        assert list(tmp_path.iterdir()) == [out]
+
+
+def test_a_gguf_that_does_not_fit_is_refused(plain_source, small_disk, tmp_path):
+    bitfold, disk = small_disk
+    assert "its disk has" in bitfold("export", plain_source, tmp_path / "out.gguf", status=1).stderr
+    assert not list(disk.iterdir())
+
+
 def test_leftovers_do_not_crowd_out_the_rerun(source, whole, small_disk, tmp_path):
     bitfold, disk = small_disk
     draft = disk / ".out.partial" / "draft"

@@ -14,7 +14,12 @@ struct Asked {
   uint64_t seed = 0;
   std::optional<DType> dtype;
 
-  Method method(const std::string& name) const { return Method(format_named(name), preset, options); }
+  /// `name` may have a preset after a colon.
+  Method method(const std::string& name) const {
+    const size_t colon = name.find(':');
+    return Method(format_named(name.substr(0, colon)), colon == name.npos ? preset : name.substr(colon + 1),
+                  options);
+  }
   Recipe recipe() const { return {like, include, exclude, seed, dtype}; }
 };
 

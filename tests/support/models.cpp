@@ -37,6 +37,14 @@ void write_tiny_model(const fs::path& folder, const ModelShape& shape) {
     "decoder": {"type": "ByteFallback"}})");
 }
 
+void write_gguf_source(const fs::path& folder, const ModelShape& shape) {
+  write_tiny_model(folder, shape);
+  std::string tokenizer = bytes_of(folder / "tokenizer.json");
+  write_text(folder / "tokenizer.json",
+             tokenizer.insert(
+                 1, R"("normalizer": {"type": "Replace", "pattern": {"String": " "}, "content": "▁"},)"));
+}
+
 void compress_to(const fs::path& source, const fs::path& output, const std::string& method,
                  const RuntimeOptions& options, const Options& method_options) {
   const size_t colon = method.find(':');

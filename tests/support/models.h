@@ -18,6 +18,9 @@ ModelShape tiny_shape(const std::string& model_type = "llama");
 /// With a tokenizer that has one token a byte, then <s> (256), which it puts first, and </s> (257).
 void write_tiny_model(const fs::path& folder, const ModelShape& shape = tiny_shape());
 
+/// The same, with spaces spelled as SentencePiece spells them, which llama.cpp requires of such a tokenizer.
+void write_gguf_source(const fs::path& folder, const ModelShape& shape);
+
 /// `method` may have a preset after a colon. Calibration, if any, is short.
 void compress_to(const fs::path& source, const fs::path& output, const std::string& method,
                  const RuntimeOptions& options = {}, const Options& method_options = {});

@@ -1,6 +1,7 @@
 // The kernels on either side of a library's matrix product.
 #include <algorithm>
 
+#include "backends/cuda/blocks.cuh"
 #include "backends/cuda/codings.cuh"
 #include "backends/cuda/tokens.cuh"
 #include "backends/cuda/vectors.cuh"
@@ -102,6 +103,20 @@ __global__ void __launch_bounds__(kThreads) decode_vectors_kernel(const __grid_c
   }
 }
 
+/// A thread for each eight weights of a row.
+__global__ void __launch_bounds__(kThreads) decode_blocks_kernel(const __grid_constant__ DecodeTask task) {
+  admit_next_kernel();
+  await_earlier_kernels();
+  const int row = block_index();
+  const int column = (block_row() * kThreads + thread_index()) * kLaneColumns;
+  if (column >= task.weights.columns) return;
+  float values[kLaneColumns];
+  decode_eight(task.weights, row, column, values);
+  store(task.decoded + 2 * (size_t{1} * row * task.weights.columns + column),
+        uint4{to_halves(values[0], values[1]), to_halves(values[2], values[3]),
+              to_halves(values[4], values[5]), to_halves(values[6], values[7])});
+}
+
 constexpr int kFinishTokens = 8;
 
 struct FinishTask {
@@ -158,6 +173,12 @@ void decode(Gpu& gpu, const Weights& weights, bool as_bytes, std::byte* decoded)
   if (weights.layout == Layout::Vectors) {
     return launch(gpu, decode_vectors_kernel,
                   {vector_tiles(weights), ceil_div(weights.columns, kThreads), kThreads}, task);
+  }
+  if (weights.layout == Layout::Blocks) {
+    return launch(gpu, decode_blocks_kernel,
+                  {static_cast<size_t>(weights.rows),
+                   ceil_div(weights.columns, size_t{kThreads} * kLaneColumns), kThreads},
+                  task);
   }
   with_coding(weights.layout, [&]<class Coding>(Coding) {
     if constexpr (Coding::kBits < 16) {

@@ -87,7 +87,7 @@ __device__ inline const uint32_t* groups_of(const Weights& weights, int row) {
   return weights.groups + first_group(row, weights.columns / Coding::kColumns * Coding::kGroups);
 }
 
-/// Calls `body` with the coding of any layout but Vectors.
+/// Calls `body` with the coding of any layout but Blocks and Vectors.
 template <class Body>
 void with_coding(Layout layout, const Body& body) {
   switch (layout) {
@@ -109,6 +109,7 @@ void with_coding(Layout layout, const Body& body) {
       return body(AffineCoding<4, kNarrowGroup>{});
     case Layout::NarrowAffine2:
       return body(AffineCoding<2, kNarrowGroup>{});
+    case Layout::Blocks:
     case Layout::Vectors:
       return;
   }

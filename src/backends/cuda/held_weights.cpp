@@ -17,6 +17,8 @@ Layout layout_of(const device::Scheme& scheme) {
   switch (scheme.coding) {
     case Coding::Vectors:
       return Layout::Vectors;
+    case Coding::Blocks:
+      return Layout::Blocks;
     case Coding::Table:
       return scheme.bits == 4 ? Layout::Table4 : Layout::Table2;
     case Coding::Affine:
@@ -89,6 +91,10 @@ HeldWeights::HeldWeights(Gpu& gpu, std::span<const device::Matrix> matrices) {
     weights_.columns = static_cast<int>(round_up(scheme.input.columns(), 32));
     // Reading a field takes the word after it too.
     weights_.row_bytes = (weights_.columns / 32 * weights_.vectors.field_bits + 2) * sizeof(uint32_t);
+  } else if (layout == Layout::Blocks) {
+    weights_.blocks = scheme.blocks;
+    weights_.columns = static_cast<int>(scheme.input.columns());
+    weights_.row_bytes = scheme.blocks.row_bytes(weights_.columns);
   } else {
     const size_t bits = scheme.coding != Coding::Plain ? scheme.bits : layout == Layout::Halves ? 16 : 8;
     weights_.columns = static_cast<int>(round_up(scheme.input.columns(), 8 * kChunkBytes / bits));
@@ -176,10 +182,11 @@ void HeldWeights::hold_codebooks(Gpu& gpu, const device::Codebooks& codebooks, s
 void HeldWeights::hold_codes(Gpu& gpu, std::span<const device::Matrix> matrices) {
   const device::Scheme& scheme = matrices.front().scheme;
   const bool is_vectors = weights_.layout == Layout::Vectors;
+  const bool comes_packed = is_vectors || weights_.layout == Layout::Blocks;
   const bool is_halves = weights_.layout == Layout::Halves;
   const size_t element_bytes = !is_halves ? 1 : scheme.dtype == DType::F32 ? 4 : 2;
-  const size_t stride = is_vectors ? weights_.row_bytes : weights_.columns * element_bytes;
-  const size_t bytes = is_vectors ? stride : scheme.input.columns() * element_bytes;
+  const size_t stride = comes_packed ? weights_.row_bytes : weights_.columns * element_bytes;
+  const size_t bytes = comes_packed ? stride : scheme.input.columns() * element_bytes;
   const size_t rows_together = is_vectors ? weights_.vectors.length : 1;
   codes_ = gpu.allocate<std::byte>(ceil_div(padded_rows(), rows_together) * weights_.row_bytes);
   weights_.codes = codes_.data();

@@ -14,7 +14,8 @@ size_t total_rows(std::span<const device::Matrix> matrices) {
 }
 
 bool has_integer_codes(Layout layout) {
-  return layout != Layout::Float8 && layout != Layout::Halves && layout != Layout::Vectors;
+  return layout != Layout::Float8 && layout != Layout::Halves && layout != Layout::Blocks &&
+         layout != Layout::Vectors;
 }
 
 bool multiplies_integers(const Preparation& preparation, const Weights& weights) {
@@ -27,7 +28,7 @@ bool needs_decoding(const Preparation& preparation, const Weights& weights) {
 
 /// More passes over the weights would take longer than a batch does, on an H200.
 size_t most_streamed_tokens(const Preparation& preparation, const Weights& weights) {
-  if (weights.layout == Layout::Vectors) return 2;
+  if (weights.layout == Layout::Vectors || weights.layout == Layout::Blocks) return 2;
   return needs_decoding(preparation, weights) ? Product::kMaxStreamedTokens : 4;
 }
 

@@ -79,7 +79,8 @@ struct Operands {
   TokenTerms* terms;
 };
 
-/// All but Vectors are row-major, in chunks of `kChunkBytes`. codings.cuh has the order within a chunk.
+/// All but Blocks and Vectors are row-major, in chunks of `kChunkBytes`. codings.cuh has the order within a
+/// chunk.
 enum class Layout {
   Bytes,
   Float8,
@@ -90,6 +91,7 @@ enum class Layout {
   Affine2,
   NarrowAffine4,
   NarrowAffine2,
+  Blocks,
   Vectors
 };
 
@@ -124,6 +126,7 @@ struct Weights {
   uint32_t float8_mask;
   /// A scale and a shift, as halves, in the order of `first_group`.
   const uint32_t* groups;
+  device::Blocks blocks;
   Vectors vectors;
 };
 

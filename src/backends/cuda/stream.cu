@@ -110,7 +110,7 @@ Staging choose_staging(const Vectors& vectors, size_t room) {
 template <class Product>
 void launch_stream(Gpu& gpu, StreamTask task) {
   const size_t tiles = Product::tiles(task.weights);
-  const size_t chunks = task.weights.columns / Product::kChunkColumns;
+  const size_t chunks = ceil_div(task.weights.columns, Product::kChunkColumns);
   const size_t blocks = std::min(tiles, gpu.traits().processors);
   const size_t team_warps = choose_team_warps(ceil_div(tiles, blocks), chunks, Product::kDepth);
   task.tiles = static_cast<int>(tiles);
@@ -135,6 +135,7 @@ void stream(Gpu& gpu, const Source& source, const Preparation& preparation, cons
             const Weights& weights, const Outputs& outputs) {
   const StreamTask task{source, preparation, operands, weights, outputs};
   if (weights.layout == Layout::Vectors) return launch_stream<VectorProduct>(gpu, task);
+  if (weights.layout == Layout::Blocks) return launch_stream<BlockProduct>(gpu, task);
   with_coding(weights.layout, [&]<class Coding>(Coding) { launch_stream<TileProduct<Coding>>(gpu, task); });
 }
 

@@ -6,6 +6,7 @@
 
 #include <type_traits>
 
+#include "backends/cuda/blocks.cuh"
 #include "backends/cuda/codings.cuh"
 #include "backends/cuda/vectors.cuh"
 
@@ -164,6 +165,52 @@ class TileProduct {
     }
   }
 
+  const Weights& weights_;
+};
+
+/// A chunk is eight columns for each lane. The last may be short.
+class BlockProduct {
+ public:
+  static constexpr int kPassTokens = 1;
+  static constexpr int kChunkColumns = kWarpLanes * kLaneColumns;
+  static constexpr int kDepth = 1;
+
+  static size_t tiles(const Weights& weights) { return ceil_div(weights.rows, kTileRows); }
+
+  __device__ BlockProduct(const Weights& weights, const Staging& /*staging*/) : weights_(weights) {}
+
+  __device__ Rows rows(int tile) const {
+    return {tile * kTileRows, min(kTileRows, weights_.rows - tile * kTileRows)};
+  }
+
+  __device__ void fetch(int tile, Chunks chunks) const {
+    if (chunks.first >= chunks.end) return;
+    prefetch(weights_.codes + (tile * kTileRows + lane_index() % kTileRows) * weights_.row_bytes +
+             chunks.first * kWarpLanes * weights_.blocks.bits);
+  }
+
+  __device__ void multiply(int tile, Chunks chunks, const Pass& pass, TileSums& tile_sums) const {
+    const int end = min(chunks.end * kChunkColumns, weights_.columns);
+#pragma unroll 2
+    for (int row = 0; row < kTileRows; ++row) {
+      float sum = 0;
+      for (int column = chunks.first * kChunkColumns + lane_index() * kLaneColumns; column < end;
+           column += kChunkColumns) {
+        float values[kLaneColumns];
+        decode_eight(weights_, tile * kTileRows + row, column, values);
+        const uint4 operand = load<uint4>(pass.data + 2 * column);
+#pragma unroll
+        for (int pair = 0; pair < kLaneColumns / 2; ++pair) {
+          const float2 two = from_halves(word_of(operand, pair));
+          sum += values[2 * pair] * two.x + values[2 * pair + 1] * two.y;
+        }
+      }
+      sum = sum_of_lanes(sum);
+      if (lane_index() == 0) tile_sums[0][row] = sum;
+    }
+  }
+
+ private:
   const Weights& weights_;
 };
 

@@ -123,7 +123,7 @@ std::map<std::string, std::string> read_safetensors_metadata(const fs::path& pat
   return metadata;
 }
 
-SafetensorsLayout lay_out_safetensors(const std::vector<TensorSpec>& tensors) {
+FileLayout lay_out_safetensors(const std::vector<TensorSpec>& tensors) {
   std::vector<size_t> order(tensors.size());
   std::iota(order.begin(), order.end(), 0);
   // The format allows no gaps, so only this order aligns each tensor as far as its size does. Loaders use
@@ -133,7 +133,7 @@ SafetensorsLayout lay_out_safetensors(const std::vector<TensorSpec>& tensors) {
     return std::tuple(-alignment, tensors[i].dtype, std::string_view(tensors[i].name));
   });
 
-  SafetensorsLayout layout{.offsets = std::vector<uint64_t>(tensors.size())};
+  FileLayout layout{.offsets = std::vector<uint64_t>(tensors.size())};
   std::string json = R"({"__metadata__":{"format":"pt"})";  // transformers 4 refuses a file without it
   uint64_t end = 0;
   for (const size_t i : order) {

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "containers/file_layout.h"
 #include "containers/tensor.h"
 
 namespace bitfold {
@@ -16,14 +17,7 @@ std::vector<Tensor> read_safetensors(const fs::path& path);
 /// The header's free-form strings.
 std::map<std::string, std::string> read_safetensors_metadata(const fs::path& path);
 
-/// Where everything goes in a file that is yet to be written.
-struct SafetensorsLayout {
-  std::string header;             ///< with its length in front
-  std::vector<uint64_t> offsets;  ///< from the start of the file, one for each tensor, in the order given
-  uint64_t file_size = 0;
-};
-
 /// Each tensor is aligned as far as its size allows, up to a cache line.
-SafetensorsLayout lay_out_safetensors(const std::vector<TensorSpec>& tensors);
+FileLayout lay_out_safetensors(const std::vector<TensorSpec>& tensors);
 
 }  // namespace bitfold

@@ -78,22 +78,24 @@ uint64_t total_file_bytes(const std::vector<Shard>& shards) {
 
 TensorWriter::TensorWriter(const fs::path& folder, const std::vector<Shard>& shards,
                            const std::string& stem) {
-  for (const Shard& shard : shards) {
-    const SafetensorsLayout layout = lay_out_safetensors(shard.tensors);
-    for (size_t i = 0; i < shard.tensors.size(); ++i) {
-      const TensorSpec& tensor = shard.tensors[i];
-      if (!slots_
-               .emplace(tensor.name, Slot{files_.size(), layout.offsets[i], tensor.byte_size(), tensor.dtype})
-               .second) {
-        throw Error(tensor.name, "the output would hold two tensors of this name",
-                    "exclude the module that it belongs to");
-      }
-    }
-    const File& file = files_.emplace_back(folder / shard.file_name, File::Mode::Write);
-    file.allocate(layout.file_size);
-    file.write_at(0, std::as_bytes(std::span(layout.header)));
-  }
+  for (const Shard& shard : shards)
+    create(folder / shard.file_name, shard.tensors, lay_out_safetensors(shard.tensors));
   if (shards.size() > 1) write_index(folder / (stem + ".safetensors.index.json"), shards);
+}
+
+void TensorWriter::create(const fs::path& path, std::span<const TensorSpec> tensors,
+                          const FileLayout& layout) {
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    const TensorSpec& tensor = tensors[i];
+    if (slots_.emplace(tensor.name, Slot{files_.size(), layout.offsets[i], tensor.byte_size(), tensor.dtype})
+            .second)
+      continue;
+    throw Error(tensor.name, "the output would hold two tensors of this name",
+                "exclude the module that it belongs to");
+  }
+  const File& file = files_.emplace_back(path, File::Mode::Write);
+  file.allocate(layout.file_size);
+  file.write_at(0, std::as_bytes(std::span(layout.header)));
 }
 
 void TensorWriter::write_bytes(const std::string& tensor, size_t byte_offset,
@@ -132,7 +134,7 @@ void TensorWriter::copy(const Tensor& source) const {
     } else {
       write_bytes(source.name, source.offset_of(first), chunk);
     }
-    source.file->release(chunk);
+    source.release(chunk);
   }
 }
 

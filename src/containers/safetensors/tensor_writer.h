@@ -7,6 +7,7 @@
 
 #include "base/progress.h"
 #include "base/thread_pool.h"
+#include "containers/file_layout.h"
 #include "containers/tensor.h"
 
 namespace bitfold {
@@ -26,12 +27,16 @@ std::vector<Shard> pack_shards(const std::vector<std::vector<TensorSpec>>& group
 
 uint64_t total_file_bytes(const std::vector<Shard>& shards);
 
-/// Writes safetensors files whose headers are known in advance. The data may then arrive in any order, in
+/// Writes files of tensors whose headers are known in advance. The data may then arrive in any order, in
 /// pieces, from any thread, so no tensor is ever held whole.
 class TensorWriter {
  public:
   /// Creates the files in `folder`, with `<stem>.safetensors.index.json` if there are several.
   TensorWriter(const fs::path& folder, const std::vector<Shard>& shards, const std::string& stem);
+  /// One file, of any container.
+  TensorWriter(const fs::path& path, std::span<const TensorSpec> tensors, const FileLayout& layout) {
+    create(path, tensors, layout);
+  }
 
   void write_bytes(const std::string& tensor, size_t byte_offset, std::span<const std::byte> bytes) const;
 
@@ -55,6 +60,8 @@ class TensorWriter {
     uint64_t size;
     DType dtype;
   };
+
+  void create(const fs::path& path, std::span<const TensorSpec> tensors, const FileLayout& layout);
 
   std::vector<File> files_;
   std::map<std::string, Slot> slots_;

@@ -5,6 +5,7 @@
 #include "base/files/model_file.h"
 #include "base/files/sha256.h"
 #include "base/files/side_file_names.h"
+#include "base/json/json.h"
 #include "base/strings.h"
 #include "bitfold/error.h"
 #include "containers/side_files/custom_code.h"
@@ -120,7 +121,7 @@ FolderContents::FolderContents(const fs::path& folder) {
 
 SideFiles::SideFiles(const Checkpoint& source, const std::vector<std::string>& superseded,
                      const std::optional<fs::path>& calibration)
-    : folder_(source.folder()) {
+    : folder_(source.folder()), container_(source.container()) {
   // A lone weights file may lie among anything, so only what is surely a model's own goes with it.
   const bool lone = !fs::is_directory(source.path());
   const FolderContents contents(folder_);
@@ -146,6 +147,14 @@ SideFiles::SideFiles(const Checkpoint& source, const std::vector<std::string>& s
   }
 }
 
+std::vector<fs::path> SideFiles::with_weights(const Checkpoint& source) const {
+  std::vector<fs::path> files = source.weight_files();
+  for (const fs::path& file : copied_) {
+    if (!is_document(file)) files.push_back(folder_ / file);
+  }
+  return files;
+}
+
 uint64_t SideFiles::bytes() const {
   uint64_t bytes = 0;
   for (const fs::path& file : copied_) bytes += fs::file_size(folder_ / file);
@@ -153,6 +162,8 @@ uint64_t SideFiles::bytes() const {
 }
 
 void SideFiles::copy_to(const fs::path& folder) const {
+  for (const std::string& name : container_.inner_files())
+    write_json(folder / name, container_.side_json(name)->value());
   for (const fs::path& file : copied_) {
     fs::create_directories((folder / file).parent_path());
     // Not fs::copy_file, which would carry over a read-only source's permissions.

@@ -33,6 +33,9 @@ class SideFiles {
 
   /// Relative to the source's folder.
   const std::vector<fs::path>& copied() const { return copied_; }
+  /// Whole paths of all that makes the model. Documents are left out, since an owner may well edit one while
+  /// a long job runs.
+  std::vector<fs::path> with_weights(const Checkpoint& source) const;
   uint64_t bytes() const;
   void copy_to(const fs::path& folder) const;
 
@@ -41,6 +44,7 @@ class SideFiles {
 
  private:
   fs::path folder_;
+  const Container& container_;
   std::vector<fs::path> copied_;
   std::vector<std::string> left_out_;
 };

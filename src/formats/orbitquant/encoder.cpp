@@ -108,7 +108,10 @@ void encode_rows(const Module& source, const PackedModule& module, const Config&
 constexpr Loader kLoader = {
     "orbitquant",
     "llama mistral qwen2 qwen3 gemma2 gemma3_text phi3 gpt_neox opt gpt2 qwen3_moe mixtral bert roberta "
-    "xlm-roberta distilbert mpnet whisper vit deit"};
+    "xlm-roberta distilbert mpnet whisper vit deit",
+    "import orbitquant\n"
+    "from transformers import {model}\n"
+    "model = {model}.from_pretrained({path})"};
 
 /// Unless orbitquant is imported, transformers passes over packed tensors and runs on random weights. A
 /// weight of the wrong shape makes it raise. Each stack gets one, since a tower may be loaded alone.
@@ -150,7 +153,8 @@ class OrbitEncoder final : public Encoder {
     } else if (!model_type(source).empty()) {
       add_tripwires(plan_.description);
     }
-    kLoader.note_if_untried(source, plan_.description);
+    kLoader.advise(source, plan_);
+    if (is_artifact_) plan_.loading.reset();
   }
 
   const Plan& plan() const override { return plan_; }

@@ -51,7 +51,9 @@ void write_activation_scales(const ModuleWriter& module, const QType* type) {
 constexpr Loader kLoader = {"optimum-quanto",
                             "llama mistral qwen2 qwen3 gemma2 gemma3_text phi3 gpt_neox opt bert roberta "
                             "xlm-roberta distilbert mpnet "
-                            "modernbert t5 whisper wav2vec2 vit deit resnet llava gemma3"};
+                            "modernbert t5 whisper wav2vec2 vit deit resnet llava gemma3",
+                            "from optimum.quanto import QuantizedModelForCausalLM\n"
+                            "model = QuantizedModelForCausalLM.from_pretrained({path})"};
 
 /// Upstream's loader takes names as they are, and passes over those that the model lacks.
 std::map<std::string, std::string> renames_for_loader(const Checkpoint& source) {
@@ -144,7 +146,7 @@ class QuantoEncoder final : public Encoder {
     } else if (loses_its_head(source)) {
       kLoader.note_failure("would overwrite this model's head, by tying it to the embedding", description);
     } else {
-      kLoader.note_if_untried(source, description);
+      kLoader.advise(source, plan_);
     }
   }
 

@@ -1,14 +1,11 @@
 #include <algorithm>
-#include <map>
 #include <set>
 
 #include <fmt/core.h>
 
 #include "base/stopwatch.h"
-#include "containers/loaded_names.h"
 #include "formats/bitnet/bitnet.h"
 #include "formats/compressed_tensors/compressed_tensors.h"
-#include "formats/loader_notes.h"
 #include "formats/module_names.h"
 #include "formats/slidesparse/module_converter.h"
 #include "formats/slidesparse/reader.h"
@@ -16,11 +13,6 @@
 
 namespace bitfold::slidesparse {
 namespace {
-
-constexpr Loader kLoader = {
-    "compressed-tensors",
-    "llama mistral qwen2 qwen3 bitnet gemma2 gemma3_text phi3 gpt_neox opt bert roberta "
-    "xlm-roberta distilbert mpnet modernbert t5 whisper wav2vec2 vit deit llava gemma3"};
 
 /// The modules that a report of this very model converted. Nothing for any other recipe.
 std::optional<std::set<std::string>> converted_before(const Checkpoint& source, const Recipe& recipe) {
@@ -65,8 +57,11 @@ class SlideSparseEncoder final : public Encoder {
     };
     for (const Module& module : select_modules(source, recipe, takes)) add(module, recipe.dtype);
     require_all_bitnet_modules();
-    require_experts_alike();
-    kLoader.note_if_untried(source, plan_.description);
+    compressed_tensors::require_experts_alike(source, converted_);
+    compressed_tensors::kLoader.advise(source, plan_);
+    if (plan_.description.modules.front().tensors.front().shape !=
+        plan_.description.modules.front().dense_shape)
+      plan_.loading.reset();  // slid
   }
 
   const Plan& plan() const override { return plan_; }
@@ -82,12 +77,9 @@ class SlideSparseEncoder final : public Encoder {
   }
 
   void finish(const fs::path& folder) override {
-    const compressed_tensors::OutputWeights weights{
-        .dtype = *settings_.dtype,
-        .one_scale = plan_.description.modules.front().tensors.back().elements() == 1,
-        .ignored = dense_linears(),
-        .has_dense_experts = has_fused_experts(source_) && std::ranges::none_of(converted_, names_expert)};
-    compressed_tensors::write_config(folder, source_, weights);
+    const bool one_scale = plan_.description.modules.front().tensors.back().elements() == 1;
+    compressed_tensors::write_config(folder, source_, {.dtype = *settings_.dtype, .one_scale = one_scale},
+                                     converted_);
     write_manifests(folder, settings_, source_, layers_, stopwatch_.seconds());
   }
 
@@ -96,31 +88,9 @@ class SlideSparseEncoder final : public Encoder {
     return quantized_ ? quantized_->find_rows(module) : nullptr;
   }
 
-  /// compressed-tensors expects codes for every other Linear of the class that loads the model.
-  std::vector<std::string> dense_linears() const {
-    const std::vector<Module> modules = classify_modules(source_);
-    std::vector<std::string> names;
-    for (const Module& module : modules) {
-      const bool is_linear = module.kind == ModuleKind::Linear || module.kind == ModuleKind::Head;
-      if (is_linear && !converted_.contains(module.name) && is_dense_float(module.weight->dtype)) {
-        std::ranges::copy(names_in_memory(source_, module.name), std::back_inserter(names));
-      }
-    }
-    // That class may tie a head to a base model.
-    if (std::ranges::count(modules, ModuleKind::Head, &Module::kind) == 0) names.emplace_back("lm_head");
-    return names;
-  }
-
   void require_convertible(const Module& module) const {
     const Tensor& weight = *module.weight;
-    if (module.kind != ModuleKind::Linear && module.kind != ModuleKind::Head) {
-      weight.fail(
-          fmt::format("is of kind {}, and SlideSparse stores only linear modules", kind_name(module.kind)),
-          "leave it out of --include");
-    }
-    if (names_router(module.name) && has_fused_experts(source_)) {
-      weight.fail("is a mixture's router, which loaders read only as floats", "leave it out of --include");
-    }
+    compressed_tensors::require_storable(source_, module);
     if (!quantized_) {
       weight.expect_dense_float();
     } else if (const DType dtype = quantized_->first_rows().weight().dtype;
@@ -155,21 +125,6 @@ class SlideSparseEncoder final : public Encoder {
       quantized(module.name)
           ->weight()
           .fail("is ternary like the rest, and cannot be left as it is", "convert every module");
-    }
-  }
-
-  /// Loaders stack a layer's experts into one tensor, and would lose those that are stored otherwise.
-  void require_experts_alike() const {
-    if (!has_fused_experts(source_)) return;
-    std::map<std::string, bool> converted_by_layer;
-    for (const Module& module : classify_modules(source_)) {
-      if (!names_expert(module.name)) continue;
-      const bool converted = converted_.contains(module.name);
-      const std::string layer = module.name.substr(0, module.name.find(".experts."));
-      if (converted_by_layer.emplace(layer, converted).first->second != converted) {
-        module.weight->fail("would be stored unlike the other experts of " + layer,
-                            "convert all of a layer's experts, or none");
-      }
     }
   }
 

@@ -44,7 +44,7 @@ std::map<std::string, std::optional<size_t>> converted_modules(const Checkpoint&
     }
     return modules;
   }
-  for (const std::string& module : module_names(checkpoint)) {
+  for (const std::string& module : modules_with(checkpoint, ".weight")) {
     if (names_projection(module)) modules[module] = configured_columns(checkpoint, module);
   }
   return modules;
@@ -98,7 +98,7 @@ SlideSparseReader::SlideSparseReader(const Checkpoint& checkpoint, const Manifes
     settings_.compress = static_cast<const SlidRows&>(rows).is_compressed();
     return settings_.scheme();
   };
-  for (const std::string& module : module_names(checkpoint)) {
+  for (const std::string& module : modules_with(checkpoint, ".weight")) {
     const auto open_module = [&] { return open_rows(checkpoint, settings_, module, widths.at(module)); };
     if (!widths.contains(module)) {
       add_if_scaled(module);
@@ -141,7 +141,8 @@ std::unique_ptr<SlideSparseReader> open(const Checkpoint& checkpoint) {
 std::unique_ptr<ScaledRowsReader> open_source(const Checkpoint& checkpoint) {
   std::unique_ptr<ScaledRowsReader> reader = open(checkpoint);
   if (!reader) reader = bitnet::open(checkpoint);
-  return reader ? std::move(reader) : compressed_tensors::open(checkpoint);
+  return reader || compressed_tensors::has_packed_weights(checkpoint) ? std::move(reader)
+                                                                      : compressed_tensors::open(checkpoint);
 }
 
 }  // namespace bitfold::slidesparse

@@ -43,7 +43,9 @@ RuntimeOptions on_cpu(RuntimeOptions options) {
 
 /// A source that is already quantized has its own bits. A dense one has those of its linear modules.
 double bits_of(const Summary& summary) {
-  const auto linear = std::ranges::find(summary.dense, ModuleKind::Linear, &DenseModule::kind);
+  const auto linear = std::ranges::find_if(summary.dense, [](const DenseModule& module) {
+    return module.kind == ModuleKind::Linear || module.kind == ModuleKind::Conv1D;
+  });
   const size_t dense_bits = linear == summary.dense.end() ? 0 : dtype_bits(linear->dtype);
   return summary.compressed.bits_per_weight().value_or(dense_bits);
 }
@@ -126,7 +128,9 @@ class Contest {
     if (plan.calibration == Calibration::None) return nullptr;
     SharedCalibration& shared = calibrations_[request_.calibration.file ? 0 : candidate.recipe.seed];
     shared.kind = std::max(shared.kind, plan.calibration);
-    for (const Module& module : plan.sources) shared.modules.insert(module.name);
+    for (const Module& module : plan.sources) {
+      if (plan.calibrates(module)) shared.modules.insert(module.name);
+    }
     return &shared;
   }
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "architectures/describe.h"
+#include "model/describe.h"
 #include "model/embedding.h"
 #include "model/single_layer.h"
 

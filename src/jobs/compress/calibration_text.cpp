@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "architectures/describe.h"
 #include "base/arithmetic.h"
+#include "model/describe.h"
 #include "model/embedding.h"
 #include "quantize/sampled_text.h"
 

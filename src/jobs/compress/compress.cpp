@@ -17,8 +17,8 @@
 #include "formats/registry.h"
 #include "jobs/compress/module_store.h"
 #include "jobs/compress/outcomes.h"
-#include "jobs/compress/output_layout.h"
-#include "jobs/output/output_folder.h"
+#include "jobs/compress/output.h"
+#include "jobs/output/model_card.h"
 #include "jobs/stored_weights.h"
 #include "jobs/verify/verify_steps.h"
 #include "quantize/calibrate.h"
@@ -28,14 +28,16 @@ namespace bitfold {
 namespace {
 
 std::unique_ptr<Encoder> make_encoder(const Checkpoint& source, const CompressRequest& request) {
-  const std::unique_ptr<Reader> reader =
-      request.method.format->takes_quantized(source) ? nullptr : open_reader(source);
-  if (reader) {
+  const Method& method = request.method;
+  if (const std::unique_ptr<Reader> reader = method.takes_quantized(source) ? nullptr : open_reader(source)) {
+    const bool is_dense =
+        reader->description().bits_per_weight() >= 16 && !source.container().inner_files().empty();
     throw Error(source.path().string(),
-                fmt::format("it is already compressed with {}", reader->description().method),
+                is_dense ? fmt::format("it is a GGUF, which {} does not take", method.format->info().name)
+                         : fmt::format("it is already compressed with {}", reader->description().method),
                 "compress the dense model, or make one with `bitfold export`");
   }
-  return request.method.plan(source, request.recipe);
+  return method.plan(source, request.recipe);
 }
 
 /// A digest of all that the modules' bytes depend on: of contents, and never of names or dates.
@@ -57,12 +59,6 @@ std::string key_of(const CompressRequest& request, const Checkpoint& source, con
   return digest.finish();
 }
 
-OutputFolder::Inputs inputs_of(const CompressRequest& request) {
-  OutputFolder::Inputs inputs{.calibration = request.calibration.file};
-  if (request.recipe.like) inputs.manifest = request.recipe.like->origin();
-  return inputs;
-}
-
 /// The stages of one request. Making it plans the output, from headers alone.
 class Compression {
  public:
@@ -71,12 +67,11 @@ class Compression {
         runtime_(runtime),
         reporter_(reporter),
         source_(request.source),
-        output_(request.destination, source_, inputs_of(request)),
         encoder_(make_encoder(source_, request)),
         plan_(encoder_->plan()),
-        layout_(source_, plan_, request.recipe.dtype, request.dry_run),
+        output_(Output::make(request, source_, *encoder_)),
         outcomes_(plan_.sources.size()) {
-    if (!request.method.format->takes_quantized(source_)) require_complete(source_);
+    if (!request.method.takes_quantized(source_)) require_complete(source_);
     if (plan_.calibration == Calibration::None) {
       if (request.calibration.file) {
         reporter.warn("these settings need no calibration, so --calibration has no effect");
@@ -84,12 +79,12 @@ class Compression {
       return;
     }
     dense_model_.emplace(request.source, runtime);
-    require_calibratable(*dense_model_, names_of(all_modules()));
+    require_calibratable(*dense_model_, calibrated(all_modules()));
   }
 
   /// Makes the checks that need no weight's value.
   void rehearse() const {
-    require_usable_output(plan_.resumable ? store_for("unknown").missing_bytes() : 0);
+    output_->require_usable(plan_.resumable ? store_for("unknown").missing_bytes() : 0);
     if (dense_model_) require_calibration_text(*dense_model_, request_.calibration);
   }
 
@@ -97,9 +92,9 @@ class Compression {
   bool is_resumable() const { return plan_.resumable; }
 
   void begin_output() {
-    require_usable_output(0);
+    output_->require_usable(0);
     require_intact_weights(source_, reporter_);
-    folder_ = output_.begin();
+    output_->begin();
   }
 
   void gather_calibration_text() {
@@ -113,7 +108,7 @@ class Compression {
   void fill_store(Communicator& ranks) {
     store_.emplace(store_for(key_of(request_, source_, plan_, text_, runtime_.isa)));
     if (ranks.rank() == 0) {
-      require_usable_output(store_->missing_bytes());
+      output_->require_usable(store_->missing_bytes());
       store_->create();
     }
     ranks.barrier();
@@ -138,7 +133,7 @@ class Compression {
 
   /// Encodes the modules now, unless they are in the store, and copies the rest.
   void write_tensors() {
-    const TensorWriter writer(folder_, layout_.shards, layout_.stem);
+    const TensorWriter writer = output_->create_tensors();
     if (store_) {
       for (const size_t module : all_modules()) outcomes_[module] = store_->copy_to(module, writer);
     } else {
@@ -146,17 +141,23 @@ class Compression {
         return encode(module, writer, statistics);
       });
     }
-    copy_tensors(layout_.kept, writer, runtime_.pool, reporter_);
+    output_->write_rest(writer, runtime_.pool, reporter_);
   }
 
   void commit() {
-    layout_.amend_config(folder_);
-    encoder_->finish(folder_);
-    output_.commit(reporter_);
+    output_->commit(description(), reporter_);
     ModuleStore::remove_all(request_.destination.path());
   }
 
   CompressResult result(double seconds) const {
+    return {output_->summarize(description()), source_.weight_file_bytes(), seconds,
+            loading_for(plan_.loading, source_, request_.destination.name())};
+  }
+
+ private:
+  using Modules = std::vector<size_t>;
+
+  Description description() const {
     Description description = plan_.description;
     if (plan_.calibration != Calibration::None) {
       const CalibrationRequest& text = request_.calibration;
@@ -166,14 +167,8 @@ class Compression {
                     : fmt::format("sampled from the model itself, with seed {}", request_.recipe.seed)));
     }
     add_outcomes(outcomes_, description);
-    if (const auto note = output_.side_files().note()) description.notes.push_back(*note);
-    return {{description, layout_.dense_modules(), total_file_bytes(layout_.shards)},
-            source_.weight_file_bytes(),
-            seconds};
+    return description;
   }
-
- private:
-  using Modules = std::vector<size_t>;
 
   Modules all_modules() const {
     Modules modules(plan_.sources.size());
@@ -181,14 +176,12 @@ class Compression {
     return modules;
   }
 
-  std::set<std::string> names_of(const Modules& modules) const {
+  std::set<std::string> calibrated(const Modules& modules) const {
     std::set<std::string> names;
-    for (const size_t module : modules) names.insert(plan_.sources[module].name);
+    for (const size_t module : modules) {
+      if (plan_.calibrates(plan_.sources[module])) names.insert(plan_.sources[module].name);
+    }
     return names;
-  }
-
-  void require_usable_output(uint64_t store_bytes) const {
-    output_.require_usable(total_file_bytes(layout_.shards) + store_bytes);
   }
 
   ModuleStore store_for(const std::string& key) const {
@@ -209,7 +202,7 @@ class Compression {
 
   ModuleOutcome encode(size_t module, const TensorWriter& writer, const InputStatistics* statistics) {
     ModuleOutcome outcome = encoder_->encode(module, {writer, runtime_, statistics});
-    output_.require_same_source();
+    output_->require_same_source();
     return outcome;
   }
 
@@ -230,29 +223,27 @@ class Compression {
       progress.advance(plan_.sources[module].weight->elements());
     };
 
-    if (!dense_model_) {
-      for (const size_t module : modules) finish_module(module, nullptr);
-      return;
+    for (const size_t module : modules) {
+      if (!plan_.calibrates(plan_.sources[module])) finish_module(module, nullptr);
     }
+    if (!dense_model_) return;
     const auto consume = [&](const std::string& name, const InputStatistics& statistics) {
       finish_module(std::ranges::find(plan_.sources, name, &Module::name) - plan_.sources.begin(),
                     &statistics);
     };
     if (request_.statistics != nullptr) {
-      return request_.statistics->replay(plan_.calibration, names_of(modules), consume);
+      return request_.statistics->replay(plan_.calibration, calibrated(modules), consume);
     }
-    calibrate(*dense_model_, text_, plan_.calibration, names_of(modules), progress, consume);
+    calibrate(*dense_model_, text_, plan_.calibration, calibrated(modules), progress, consume);
   }
 
   const CompressRequest& request_;
   Runtime& runtime_;
   Reporter& reporter_;
   Checkpoint source_;
-  OutputFolder output_;
-  fs::path folder_;  ///< where the output is drafted
   std::unique_ptr<Encoder> encoder_;
   const Plan& plan_;
-  OutputLayout layout_;
+  std::unique_ptr<Output> output_;
   std::optional<StoredWeights> dense_model_;
   std::vector<Window> text_;
   std::optional<size_t> calibration_tokens_;

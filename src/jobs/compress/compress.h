@@ -27,6 +27,7 @@ struct CompressResult {
   Summary summary;
   uint64_t source_bytes = 0;
   double seconds = 0;
+  Loading loading{};
 };
 
 /// Streams the source through the method's encoder. The destination appears only when it is whole.

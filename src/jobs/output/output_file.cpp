@@ -36,7 +36,6 @@ OutputFile::OutputFile(Destination destination, const Checkpoint& model, std::ve
   for (const std::string& file : format_side_files()) inputs.push_back(model.folder() / file);
   destination_.require_writable(inputs);
   require_replaceable();
-  staging_.emplace(destination_.path());
 }
 
 void OutputFile::commit() {

@@ -19,6 +19,8 @@ class OutputFile {
   OutputFile(Destination destination, const Checkpoint& model, std::vector<fs::path> inputs,
              Recogniser is_earlier_output);
 
+  /// Locks the destination.
+  void begin() { staging_.emplace(destination_.path()); }
   /// Where to write it.
   const fs::path& draft() const { return staging_->path(); }
   void commit();

@@ -7,7 +7,6 @@
 #include <fmt/core.h>
 
 #include "base/files/model_file.h"
-#include "base/files/side_file_names.h"
 #include "base/files/weight_files.h"
 #include "base/json/json.h"
 #include "base/strings.h"
@@ -17,15 +16,6 @@
 
 namespace bitfold {
 namespace {
-
-/// A document is left out, since its owner may well edit one while a long job runs.
-std::vector<fs::path> model_files(const Checkpoint& source, const SideFiles& side_files) {
-  std::vector<fs::path> files = source.weight_files();
-  for (const fs::path& file : side_files.copied()) {
-    if (!is_document(file)) files.push_back(source.folder() / file);
-  }
-  return files;
-}
 
 /// Tells the files of a checkpoint from those that its owner has added or edited.
 class OldCheckpoint {
@@ -89,12 +79,20 @@ class OldCheckpoint {
 
 }  // namespace
 
+std::vector<fs::path> OutputFolder::Inputs::paths() const {
+  std::vector<fs::path> paths;
+  for (const auto& input : {calibration, manifest}) {
+    if (input) paths.push_back(*input);
+  }
+  return paths;
+}
+
 OutputFolder::OutputFolder(Destination destination, const Checkpoint& source, Inputs inputs)
     : destination_(std::move(destination)),
       source_(source),
       inputs_(std::move(inputs)),
       side_files_(source, format_side_files(), inputs_.calibration),
-      watch_(model_files(source, side_files_)) {}
+      watch_(side_files_.with_weights(source)) {}
 
 void OutputFolder::require_usable(uint64_t bytes) const {
   constexpr uint64_t kRoomForManifests = 1'000'000;
@@ -107,10 +105,8 @@ void OutputFolder::require_usable(uint64_t bytes) const {
   if (is_within(fs::current_path(), destination_.path())) {
     destination_.fail("replacing it would delete the current folder", "name a new folder");
   }
-  std::vector<fs::path> inputs = model_files(source_, side_files_);
-  for (const auto& input : {inputs_.calibration, inputs_.manifest}) {
-    if (input) inputs.push_back(*input);
-  }
+  std::vector<fs::path> inputs = side_files_.with_weights(source_);
+  std::ranges::copy(inputs_.paths(), std::back_inserter(inputs));
   destination_.require_writable(inputs);
   require_replaceable();
   destination_.require_room(bytes + side_files_.bytes() + kRoomForManifests);

@@ -19,6 +19,8 @@ class OutputFolder {
   struct Inputs {
     std::optional<fs::path> calibration;
     std::optional<fs::path> manifest;
+
+    std::vector<fs::path> paths() const;
   };
 
   /// Writes nothing.

@@ -8,6 +8,7 @@
 #include "base/json/json.h"
 #include "base/strings.h"
 #include "base/unsupported.h"
+#include "containers/container.h"
 #include "containers/side_files/checksums.h"
 #include "containers/side_files/side_files.h"
 #include "engine/generation_settings.h"
@@ -114,7 +115,7 @@ void check_unless_unsupported(Problems& problems, std::vector<std::string>& note
 
 void verify_side_files(const Verified& verified, bool runs, std::vector<std::string>& notes) {
   const fs::path& folder = verified.checkpoint.folder();
-  if (!fs::is_directory(verified.checkpoint.path())) return;
+  if (folder != verified.checkpoint.path()) return;  // a lone file of weights
   Problems& problems = verified.problems;
   const bool readable = problems.check([&] {
     check_recorded_files(folder, problems, notes);
@@ -123,7 +124,7 @@ void verify_side_files(const Verified& verified, bool runs, std::vector<std::str
     }
   });
   if (!readable || !runs) return;
-  if (fs::exists(folder / "tokenizer.json")) {
+  if (has_side_file(folder, "tokenizer.json")) {
     check_unless_unsupported(problems, notes, [&] {
       const Tokenizer tokenizer(folder);
       default_generation(folder, &tokenizer);

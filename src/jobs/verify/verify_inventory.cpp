@@ -4,10 +4,10 @@
 
 #include <fmt/core.h>
 
-#include "architectures/describe.h"
 #include "bitfold/error.h"
 #include "jobs/stored_weights.h"
 #include "jobs/verify/verify_steps.h"
+#include "model/describe.h"
 #include "model/embedding.h"
 
 namespace bitfold {

@@ -18,7 +18,9 @@ namespace {
 /// Tools leave these behind, or drop them, as a matter of course.
 bool is_incidental(const Tensor& tensor) {
   return tensor.elements() == 0 || tensor.name.ends_with(".inv_freq") ||
-         tensor.name.ends_with(".position_ids");
+         tensor.name.ends_with(".position_ids") ||
+         (tensor.name.ends_with(".attn.bias") && tensor.shape.size() == 4) ||
+         tensor.name.ends_with(".masked_bias");
 }
 
 class SourceCheck {

@@ -5,7 +5,7 @@
 
 #include <fmt/core.h>
 
-#include "architectures/describe.h"
+#include "architectures/families.h"
 #include "base/files/side_file_names.h"
 #include "base/json/json.h"
 #include "base/strings.h"

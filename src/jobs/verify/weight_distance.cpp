@@ -25,7 +25,8 @@ struct Sums {
 
 bool is_rounding_of(float actual, float expected) {
   return actual == expected || actual == round_to_dtype(DType::BF16, expected) ||
-         actual == round_to_dtype(DType::F16, expected);
+         actual == round_to_dtype(DType::F16, expected) ||
+         actual == (expected + 1) - 1;  // a GGUF stores Gemma's norms plus one
 }
 
 Sums sum_up(std::span<const float> actual, std::span<const float> expected) {

@@ -19,18 +19,26 @@ struct Outlier {
   float value;
 };
 
+constexpr bool has_half_blocks(Coding coding) {
+  return coding == Coding::Plain2 || coding == Coding::Plain3 || coding == Coding::Plain6 ||
+         coding == Coding::Table4;
+}
+
 /// How a row is cut up, on both sides of the product.
 struct Grouping {
   size_t groups;
   size_t group_columns;
-  Coding coding;  ///< a plain one, and under 8 bits if the instruction set pairs its byte products
+  Coding coding;  ///< a plain one, or Table4
+  /// Half of `kBlockColumns` is for an even number of groups of that size, in a coding that
+  /// `has_half_blocks`.
+  size_t block_columns = kBlockColumns;
 
   bool operator==(const Grouping&) const = default;
 
-  constexpr size_t padded_group() const { return round_up(group_columns, kBlockColumns); }
+  constexpr size_t padded_group() const { return round_up(group_columns, block_columns); }
   constexpr size_t padded_columns() const { return groups * padded_group(); }
   constexpr size_t line_bytes() const { return kPanelRows * padded_columns() * code_bits(coding) / 8; }
-  /// A panel's factors are, group by group, the scales of its rows and then their shifts.
+  /// As floats, a panel's factors are, group by group, the scales of its rows and then their shifts.
   constexpr size_t panel_factors() const { return groups * 2 * kPanelRows; }
   /// An outlier takes about half as long as a block, so this bounds what any input can cost.
   constexpr size_t max_outliers() const { return 16 + padded_columns() / kBlockColumns; }
@@ -38,10 +46,31 @@ struct Grouping {
   /// A rounded token is its padded codes; then floats: for each group, its blocks' scales and its sum; then
   /// the number of its outliers, as 32 bits, and those.
   constexpr size_t outlier_count_offset() const {
-    return padded_columns() + groups * (padded_group() / kBlockColumns + 1) * sizeof(float);
+    return padded_columns() + groups * (padded_group() / block_columns + 1) * sizeof(float);
   }
   constexpr size_t outliers_offset() const { return outlier_count_offset() + sizeof(uint32_t); }
   constexpr size_t token_bytes() const { return outliers_offset() + max_outliers() * sizeof(Outlier); }
+};
+
+/// How a panel stores its scales and shifts: for each run of groups, the rows' scales and then any mins. Then
+/// come lines with a word for each row, which hold each group's multiplier, and after it that of its min.
+///
+///   scale = unit * run's scale * multiplier        shift = scale * zero + run's min * its multiplier
+struct Factors {
+  DType type;
+  size_t run_groups = 1;
+  bool has_mins = true;
+  size_t multiplier_bits = 0;  ///< none; 4, with no sign; or 8, with one
+  float zero = 0;              ///< the byte that stands for nothing
+  float unit = 1;
+
+  constexpr size_t per_group() const { return has_mins ? 2 : 1; }
+  constexpr size_t float_bytes(size_t groups) const {
+    return groups / run_groups * per_group() * kPanelRows * (type == DType::F32 ? 4 : 2);
+  }
+  constexpr size_t bytes(size_t groups) const {
+    return float_bytes(groups) + ceil_div(groups * per_group() * multiplier_bits, 32) * kLineBytes;
+  }
 };
 
 /// Whole panels of one matrix. Each is its factors and then its lines, so that a token reads one stream.
@@ -49,8 +78,9 @@ struct GroupedPanels {
   Grouping grouping;
   const uint8_t* data;
   size_t panel_bytes;
-  DType factor_type;
-  const float* bias;  ///< padded like the rows
+  Factors factors;
+  const uint8_t* table;  ///< 16 bytes
+  const float* bias;     ///< padded like the rows
   size_t rows;
 };
 

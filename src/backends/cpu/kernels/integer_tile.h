@@ -68,6 +68,19 @@ struct LateWideningDot {
   }
 };
 
+/// Pairs of products cannot overflow once the weights' signs have moved to the activations.
+struct SignMovingDot : ByteDot {
+  static constexpr size_t kTokens = kTileTokens - 2;
+
+  template <class Bytes>
+  static Sum add(Sum sums, Bytes weights, Bytes x) {
+    return add_signed_byte_dots(sums, weights, x);
+  }
+};
+
+/// For weights that fill a byte. They are signed, except for `ByteProducts::UnsignedWeights`.
+using WholeByteDot = std::conditional_t<kPairsBytes, SignMovingDot, ByteDot>;
+
 /// For runs of products whose sums are known to fit 16 bits.
 using SmallByteDot = std::conditional_t<kPairsBytes, LateWideningDot, ByteDot>;
 
@@ -141,8 +154,8 @@ template <class Source>
   }
 }
 
-/// Moves `line` and `x` on past these steps, which make up whole units.
-template <class D, size_t Steps, size_t Tokens, class Source>
+/// Moves `line` and `x` on past these steps. `line` is a unit, of which `FirstStep` steps are done.
+template <class D, size_t Steps, size_t FirstStep = 0, size_t Tokens, class Source>
 [[gnu::always_inline]] inline void add_steps(typename D::Sum (&sums)[Tokens][Source::kVectors], Source source,
                                              const uint8_t*& line, const uint8_t*& x, size_t x_stride) {
   constexpr size_t kVectors = Source::kVectors;
@@ -150,7 +163,7 @@ template <class D, size_t Steps, size_t Tokens, class Source>
   constexpr bool kAddsApart = !kPairsBytes && Tokens * kVectors < 4;
   // Left to itself, the compiler gives up on inlining the larger tiles, and keeps their sums in memory.
   unroll<Steps>([&](auto step) __attribute__((always_inline)) {
-    constexpr size_t kStepOfUnit = step % Source::kSteps;
+    constexpr size_t kStepOfUnit = (FirstStep + step) % Source::kSteps;
     if constexpr (kStepOfUnit == 0) prefetch_unit<Source>(line);
     U8 weights[kVectors];
     unroll<kVectors>(

@@ -23,8 +23,8 @@ Product product_for_table(const CodedMatrix& matrix, const TableTerm& table, Isa
   if (is_faster_slid(matrix, isa)) return Product::SlidTable;
   // Where bytes multiply at full range, they are at least twice as fast as 16-bit activations.
   const auto* unrounded = std::get_if<Unrounded>(&matrix.input.rounding);
-  const bool takes_bytes =
-      unrounded != nullptr && unrounded->least_bits <= 8 && GroupedMatrix::takes_bytes(isa);
+  const bool takes_bytes = unrounded != nullptr && unrounded->least_bits <= 8 &&
+                           integer_kernels(isa).byte_products != ByteProducts::Paired;
   return takes_bytes && table.codebook == int8_codebook() ? Product::Grouped : Product::Table;
 }
 
@@ -37,6 +37,10 @@ Product tuned_product_for(const CodedMatrix& matrix, Isa isa) {
     return !is_dense_float(floats->dtype) ? Product::Float8
            : matrix.scales.empty()        ? Product::Dense
                                           : Product::Undecoded;
+  }
+  if (const auto* blocks = matrix.only_term<BlockTerm>()) {
+    return matrix.scales.empty() && GroupedMatrix::takes(blocks->layout) ? Product::Grouped
+                                                                         : Product::Undecoded;
   }
   const auto* affine = matrix.only_term<AffineTerm>();
   const bool is_grouped =
@@ -77,6 +81,7 @@ LinearPtr float8_product(std::span<const CodedMatrix> matrices, Runtime& runtime
 }
 
 GroupedMatrix grouped_matrix(const CodedMatrix& matrix, Runtime& runtime) {
+  if (matrix.only_term<BlockTerm>() != nullptr) return {matrix, runtime};
   if (const auto* term = matrix.only_term<AffineTerm>()) {
     const auto read_row = [&](size_t row, const GroupedMatrix::Row& target) {
       term->read_codes(row, target.codes);

@@ -5,27 +5,9 @@
 
 #include "backends/cpu/for_each_token.h"
 #include "backends/cpu/products/row_tasks.h"
-#include "base/weight_buffer.h"
-#include "weights/coded_matrix.h"
 
 namespace bitfold {
 namespace {
-
-/// Moves each group of a row to its padded place. Padding meets zero activations, so any code will do there.
-void spread_groups(std::span<uint8_t> codes, const Grouping& grouping) {
-  if (grouping.padded_group() == grouping.group_columns) return;
-  for (size_t group = grouping.groups; group-- > 1;) {
-    const uint8_t* source = &codes[group * grouping.group_columns];
-    std::copy_backward(source, source + grouping.group_columns,
-                       &codes[group * grouping.padded_group()] + grouping.group_columns);
-  }
-}
-
-/// The same weights, with each code 128 lower and stored as a signed byte.
-void make_signed(const GroupedMatrix::Row& row) {
-  flip_top_bits(row.codes);
-  for (size_t group = 0; group < row.scales.size(); ++group) row.shifts[group] -= 128 * row.scales[group];
-}
 
 class GroupedLinear final : public Linear {
  public:
@@ -66,46 +48,6 @@ class GroupedLinear final : public Linear {
 };
 
 }  // namespace
-
-GroupedMatrix::GroupedMatrix(const Layout& layout, RowReader read_row, std::vector<float> bias,
-                             Runtime& runtime)
-    : rows_(layout.rows),
-      grouping_{layout.columns / layout.group_columns, layout.group_columns, plain_coding(layout.bits)},
-      factor_type_(layout.bits == 8 ? DType::F32 : layout.factor_type),  // `make_signed` changes shifts
-      bias_(std::move(bias)),
-      panels_(weight_buffer<uint8_t>(ceil_div(rows_, kPanelRows) * panel_bytes(), runtime.pool)) {
-  bias_.resize(round_up(rows_, kPanelRows));
-  const IntegerKernels& kernels = integer_kernels(runtime.isa);
-  const bool signed_bytes = layout.bits == 8 && kernels.byte_products == ByteProducts::SignedWeights;
-  const size_t groups = grouping_.groups;
-
-  runtime.pool.for_each_run(rows_, kPanelRows, [&](size_t first_row, size_t count) {
-    std::vector<uint8_t> padded(kPanelRows * grouping_.padded_columns());
-    std::vector<float> row_factors(2 * groups);
-    Matrix factors(groups, 2 * kPanelRows);
-    const MatrixView<uint8_t> codes{padded.data(), kPanelRows, grouping_.padded_columns()};
-    for (size_t i = 0; i < count; ++i) {
-      const Row row{codes.row(i).first(layout.columns), std::span(row_factors).first(groups),
-                    std::span(row_factors).last(groups)};
-      read_row(first_row + i, row);
-      if (signed_bytes) make_signed(row);
-      spread_groups(codes.row(i), grouping_);
-      for (size_t group = 0; group < groups; ++group) {
-        factors.row(group)[i] = row.scales[group];
-        factors.row(group)[kPanelRows + i] = row.shifts[group];
-      }
-    }
-    uint8_t* panel = &panels_[first_row / kPanelRows * panel_bytes()];
-    narrow(factor_type_, factors.values(), reinterpret_cast<std::byte*>(panel));
-    kernels.pack_panel(codes, grouping_.coding, panel + factor_bytes());
-  });
-}
-
-GroupedPanels GroupedMatrix::panels(size_t first_row, size_t count) const {
-  return {grouping_,         &panels_[first_row / kPanelRows * panel_bytes()],
-          panel_bytes(),     factor_type_,
-          &bias_[first_row], count};
-}
 
 LinearPtr grouped_linear(std::vector<GroupedMatrix> matrices, Runtime& runtime) {
   std::vector<LinearPtr> parts;

@@ -52,6 +52,33 @@ enum class Coding {
   Table,    ///< a byte for each code of `bits`, which stands for `table[code]`
   Affine,   ///< a byte for each code of `bits`, which stands for its group's `scale * code - shift`
   Vectors,  ///< for `vector_len` rows at once, the bit stream of `Codebooks`, in whole 32-bit words
+  Blocks,   ///< a row as `Blocks` lays it out
+};
+
+/// A row is a bit stream of codes; then a signed byte for each group's multiplier; then each block's 16-bit
+/// scale. If there are mins, each multiplier and each scale is followed by that of its min.
+struct Blocks {
+  int bits = 0;
+  int group_columns = 0;
+  int block_columns = 0;
+  bool has_multipliers = false;
+  bool has_mins = false;
+  bool has_bfloat16 = false;  ///< or else halves
+  /// A code stands for `Scheme::table[code]`, or else for itself plus `lowest`.
+  bool has_table = false;
+  int lowest = 0;
+
+  constexpr int fields() const { return has_mins ? 2 : 1; }
+  constexpr int multiplier_offset(int columns) const { return columns / 8 * bits; }
+  constexpr int scale_offset(int columns) const {
+    return multiplier_offset(columns) +
+           (has_multipliers ? columns / group_columns * fields() + 1 : 0) / 2 * 2;
+  }
+  constexpr int row_bytes(int columns) const {
+    return scale_offset(columns) + columns / block_columns * fields() * 2;
+  }
+
+  bool operator==(const Blocks&) const = default;
 };
 
 /// Neighbouring matrices of one scheme run as a single product.
@@ -62,6 +89,7 @@ struct Scheme {
   size_t bits = 0;  ///< 2 or 4
   std::array<int8_t, 16> table{};
   size_t group_columns = 0;  ///< a multiple of 32, or a whole row
+  Blocks blocks{};
   /// If not 0, the weights are I8 and also have a 2:4 form, slid from groups of this many columns.
   size_t slid_group = 0;
   /// Outputs are rounded to these codes, in units of `Matrix::output_scale`.

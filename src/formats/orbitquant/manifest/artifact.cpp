@@ -90,15 +90,8 @@ Json index_of(Json heading) {
   return heading;
 }
 
-/// Upstream's place for a model card and its own benchmarks. The source's card, if it had one, stays.
-void write_placeholders(const fs::path& folder, const Config& config, const Provenance& provenance) {
-  if (!fs::exists(folder / "README.md")) {
-    write_text(
-        folder / "README.md",
-        fmt::format(
-            "# {}, OrbitQuant W{}A{}\n\nCompressed with bitfold. The source model's licence applies.\n",
-            provenance.model_id, config.weight_bits, config.activation_bits));
-  }
+/// Upstream's place for its own benchmarks.
+void write_placeholders(const fs::path& folder) {
   write_json(folder / kPromptsFile, {{"prompts", Json::array()}});
   fs::create_directory((folder / kSummaryFile).parent_path());
   write_json(folder / kSummaryFile, {{"status", "not_run"}});
@@ -170,7 +163,7 @@ void write_artifact(const fs::path& folder, const Manifest& manifest, const Base
   write_bases(folder, manifest, bases);
   write_json(folder / kConfigFile, manifest.config.json.value());
   write_json(folder / kIndexFile, index_of(heading));
-  write_placeholders(folder, manifest.config, provenance);
+  write_placeholders(folder);
 
   Checksums checksums = checksums_of(folder);
   Json listing = manifest_of(heading, manifest, source, folder);

@@ -1,40 +1,15 @@
-#include "architectures/describe.h"
+#include "model/describe.h"
 
 #include <algorithm>
 
 #include <fmt/core.h>
 
-#include "architectures/config_reading.h"
 #include "architectures/families.h"
 #include "base/strings.h"
 #include "base/unsupported.h"
 
 namespace bitfold {
 namespace {
-
-const Family& family_of(const JsonView& config) {
-  const std::string type = config.string_or("model_type", config.string_or("_class_name", "unnamed"));
-  std::vector<std::string> known;
-  for (const Family& family : kFamilies) {
-    if (family.model_type == type) return family;
-    known.emplace_back(family.model_type);
-  }
-  const std::string classes =
-      config.has("architectures") ? fmt::format(" ({})", join(config.at("architectures").strings())) : "";
-  throw Unsupported(
-      config.origin(), fmt::format("bitfold cannot run the architecture {}{}", type, classes),
-      fmt::format("it runs {}, and can still compress, inspect and export this model", join(known)));
-}
-
-void require_uniform_and_causal(const JsonView& config) {
-  if (!config.boolean_or("is_causal", true)) {
-    refuse_unsupported(config.at("is_causal"), "is false, and bitfold runs only causal attention",
-                       kStillCompresses);
-  }
-  if (const auto overrides = config.find("per_layer_config"); overrides && !overrides->members().empty()) {
-    refuse_unsupported(*overrides, "makes layers differ, which bitfold cannot run", kStillCompresses);
-  }
-}
 
 size_t count_stored_layers(const Checkpoint& checkpoint, const std::string& stem) {
   size_t count = 0;
@@ -49,7 +24,11 @@ size_t count_stored_layers(const Checkpoint& checkpoint, const std::string& stem
 /// transformers would drop such a bias, and whoever stored it meant it to be used.
 void refuse_unasked_biases(const Checkpoint& checkpoint, const ModelSpec& spec) {
   const auto refuse = [&](const std::string& module) {
-    if (checkpoint.find(module + ".bias") == nullptr) return;
+    const Tensor* bias = checkpoint.find(module + ".bias");
+    // AutoGPTQ gives every module a bias, of zeros where it had none.
+    if (bias == nullptr ||
+        std::ranges::all_of(bias->bytes(), [](std::byte byte) { return byte == std::byte{0}; }))
+      return;
     throw Unsupported(checkpoint.config()->origin(),
                       fmt::format("it gives {0} no bias, but the weights have {0}.bias", module),
                       "set attention_bias or mlp_bias if the architecture has them, or remove the tensor");
@@ -69,24 +48,15 @@ ModelSpec describe_model(const Checkpoint& checkpoint) {
                 "copy it from the original model");
   }
   const JsonView& config = *checkpoint.config();
-  const Family& family = family_of(config);
-  require_uniform_and_causal(config);
-
-  ModelSpec spec = family.describe(config, "");
-  spec.is_bare = checkpoint.find(spec.embedding + ".weight") != nullptr;
-  if (!spec.is_bare) spec = family.describe(config, std::string(family.prefix));
+  ModelSpec spec = describe_config(config, Naming::Bare);
+  const auto is_embedding = [&](const Tensor& tensor) {
+    return tensor.name.starts_with(spec.embedding + '.');
+  };
+  spec.is_bare = std::ranges::any_of(checkpoint.tensors(), is_embedding);
+  if (!spec.is_bare) spec = describe_config(config, Naming::Prefixed);
   spec.stored_layers = count_stored_layers(checkpoint, spec.layer_stem);
   refuse_unasked_biases(checkpoint, spec);
   return spec;
-}
-
-bool describe_same_model(const JsonView& left, const JsonView& right) {
-  const auto without_head = [](const JsonView& config) {
-    ModelSpec spec = family_of(config).describe(config, "");
-    spec.head = {};
-    return spec;
-  };
-  return without_head(left) == without_head(right);
 }
 
 void warn_of_unused_layers(const ModelSpec& spec, std::string_view model, Reporter& reporter) {

@@ -10,9 +10,6 @@ namespace bitfold {
 /// or a setting that bitfold does not implement.
 ModelSpec describe_model(const Checkpoint& checkpoint);
 
-/// Whether two configs compute the same hidden states from the same weights, however they are spelled.
-bool describe_same_model(const JsonView& left, const JsonView& right);
-
 /// The config decides how many layers run, as in transformers, which also says what it leaves out.
 void warn_of_unused_layers(const ModelSpec& spec, std::string_view model, Reporter& reporter);
 

@@ -1,0 +1,19 @@
+// A model as a GGUF's architecture and keys: the reverse of hyperparameters.h.
+#pragma once
+
+#include "containers/gguf/hyperparameters.h"
+
+namespace bitfold::gguf {
+
+struct ModelKeys {
+  const Architecture* architecture = nullptr;
+  Metadata metadata;
+  /// For `kRopeFactors`. Most models have none.
+  std::vector<float> rope_factors{};
+  std::vector<std::string> notes{};
+};
+
+/// Throws Unsupported unless a reader of these keys would compute what `config` describes.
+ModelKeys keys_of(const JsonView& config, size_t vocabulary_size);
+
+}  // namespace bitfold::gguf

@@ -1,0 +1,177 @@
+#include "formats/gguf/encoder.h"
+
+#include <algorithm>
+#include <utility>
+
+#include <fmt/core.h>
+
+#include "base/strings.h"
+#include "bitfold/error.h"
+#include "formats/gguf/block_codec.h"
+#include "formats/gguf/model_writer.h"
+#include "formats/gguf/reader.h"
+#include "quantize/guessed_costs.h"
+
+namespace bitfold::gguf {
+namespace {
+
+bool is_written(Type type) { return info_of(type).dense || codec_of(type).pack != nullptr; }
+
+template <class Entries, class TypeOf>
+std::string written_names(const Entries& entries, TypeOf type_of) {
+  std::vector<std::string> names;
+  for (const auto& entry : entries) {
+    if (is_written(std::invoke(type_of, entry))) names.emplace_back(entry.name);
+  }
+  return join(names);
+}
+
+Type written_type(std::string_view name, std::string_view origin) {
+  const TypeInfo* type = find_type(name);
+  if (type != nullptr && is_written(type->type)) return type->type;
+  throw UsageError(origin, fmt::format("{} is not a block type that bitfold writes", printable(name)),
+                   "use one of: " + written_names(kTypes, &TypeInfo::type));
+}
+
+class GgufEncoder final : public ModelWriter {
+ public:
+  GgufEncoder(const Choices& choices, const Checkpoint& source, const Recipe& recipe) : ModelWriter(source) {
+    const Mix& mix = choose_mix(choices, recipe);
+    const Type usual = choices.pure.value_or(mix.usual);
+    const bool is_exact =
+        reader() != nullptr && reader()->description().method != kMethod;  // ternary already
+    Plan& plan = mutable_plan();
+    const bool calibrates = choose_effort(choices.effort, info_of(usual).bits() < 8 && !is_exact, source,
+                                          recipe, plan.description) != Effort::None;
+
+    std::vector<Type> types;
+    for (const NamedModule& matrix : matrices())
+      types.push_back(choices.pure.value_or(type_in_mix(mix, matrix, mix_context(calibrates))));
+    if (recipe.like && choices.mix == nullptr) imitate(*recipe.like, types);
+    for (const auto& [pattern, type] : choices.fixed) fix(pattern, type, types);
+    keep_dense(recipe, types);
+    fit_widths(types);
+    lay_out(types, mix);
+
+    for (size_t i = 0; i < types.size(); ++i) {
+      const bool gains = calibrates && matrices()[i].role != Role::Embedding && !info_of(types[i]).dense;
+      gains ? void(plan.calibration = Calibration::Hessian)
+            : void(plan.uncalibrated.insert(matrices()[i].module));
+    }
+    if (info_of(usual).name.starts_with("TQ") && !is_exact)
+      plan.description.notes.emplace_back("Ternary weights ruin a model that was not trained for them.");
+  }
+
+  ModuleOutcome encode(size_t matrix, const EncodeContext& context) override {
+    const CodedMatrix weights = read(matrix, context.runtime.pool);
+    if (info_of(type(matrix)).dense) {
+      write_floats(matrix, weights, context);
+      return {};
+    }
+    const auto write = [&](size_t first, std::span<const BlockRow> rows) {
+      write_blocks(matrix, first, rows, context.writer);
+    };
+    const NamedModule& names = matrices()[matrix];
+    const bool is_head = names.role == Role::Embedding && mix_context(false).has_tied_head;
+    return {.notes = round_to_blocks(
+                weights, codec_of(type(matrix)).coding, context.statistics, context.runtime, write,
+                guess_costs(spec(), source(), is_head ? HeadSpec::kModule : names.module))};
+  }
+
+ private:
+  /// The default has about 4.5 bits. Where K blocks do not fit, their stand-ins would have 5.5.
+  const Mix& choose_mix(const Choices& choices, const Recipe& recipe) const {
+    if (choices.mix != nullptr) return *choices.mix;
+    const Mix* imitated = recipe.like ? find_mix(recipe.like->string_or("gguf_mix", "")) : nullptr;
+    if (imitated != nullptr) {
+      written_type(info_of(imitated->usual).name, recipe.like->origin());
+      return *imitated;
+    }
+    const bool takes_k_blocks = std::ranges::all_of(matrices(), [](const NamedModule& matrix) {
+      return fitting(Type::Q4_K, matrix.shape.back()) == Type::Q4_K;
+    });
+    return *find_mix(takes_k_blocks ? "Q4_K_S" : "IQ4_NL");
+  }
+
+  /// A file of another depth gives only its mix.
+  void imitate(const JsonView& manifest, std::vector<Type>& types) const {
+    const JsonView listed = manifest.at("gguf_types");
+    if (listed.members().size() != types.size()) return;
+    for (size_t i = 0; i < types.size(); ++i) {
+      if (const auto type = listed.find(matrices()[i].stem))
+        types[i] = written_type(type->string(), manifest.origin());
+    }
+  }
+
+  void fix(const std::string& pattern, Type type, std::vector<Type>& types) const {
+    size_t matches = 0;
+    for (size_t i = 0; i < types.size(); ++i) {
+      const NamedModule& matrix = matrices()[i];
+      if (!glob_match(pattern, matrix.module) && !glob_match(pattern, matrix.stem) &&
+          !glob_match(pattern, matrix.stem + ".weight"))
+        continue;
+      types[i] = type;
+      ++matches;
+    }
+    if (matches > 0) return;
+    throw Error(source().path().string(), fmt::format("--set '{}' matches none of its matrices", pattern),
+                "a pattern covers a whole name, as in '*.mlp.*' or '*.ffn_down', and a tied head goes by the "
+                "embedding's");
+  }
+
+  void keep_dense(const Recipe& recipe, std::vector<Type>& types) const {
+    if (recipe.include.empty() && recipe.exclude.empty()) return;
+    const std::vector<Module> chosen =
+        select_modules(source(), recipe, [](const Module& module) { return !module.borrows_weight(); });
+    for (size_t i = 0; i < types.size(); ++i) {
+      if (std::ranges::count(chosen, matrices()[i].module, &Module::name) > 0) continue;
+      const DType own = plan().sources[i].weight->dtype;
+      types[i] = type_of(recipe.dtype.value_or(is_dense_float(own) ? own : DType::F16));
+    }
+  }
+
+  void fit_widths(std::vector<Type>& types) {
+    size_t changed = 0;
+    for (size_t i = 0; i < types.size(); ++i) {
+      const Type wanted = std::exchange(types[i], fitting(types[i], matrices()[i].shape.back()));
+      changed += wanted != types[i] ? 1 : 0;
+    }
+    if (changed == 0) return;
+    mutable_plan().description.notes.push_back(
+        fmt::format("The blocks that were asked for do not divide the rows of {} of the matrices. Those take "
+                    "the types that llama.cpp would give them.",
+                    changed));
+  }
+};
+
+}  // namespace
+
+Choices parse_choices(const std::string& preset, const Options& options) {
+  Choices choices{.effort = parse_effort(options)};
+  const std::string origin = "--method gguf:" + preset;
+  if (!preset.empty()) {
+    choices.mix = find_mix(preset);
+    if (choices.mix == nullptr || !is_written(choices.mix->usual)) {
+      throw UsageError(origin, "bitfold writes no such type",
+                       "use one of: " + written_names(all_mixes(), &Mix::usual));
+    }
+  }
+  if (options.has("--pure")) {
+    if (preset.empty()) options.fail("--pure", "it needs a type", "add one, as in --method gguf:Q4_K");
+    choices.pure = written_type(preset, origin + " --pure");
+  }
+  for (const std::string& setting : options.list("--set")) {
+    const size_t equals = setting.rfind('=');
+    if (equals == setting.npos)
+      throw UsageError("--set " + setting, "it names no type", "write it as in --set '*.mlp.*=Q6_K'");
+    choices.fixed.emplace_back(setting.substr(0, equals),
+                               written_type(setting.substr(equals + 1), "--set " + setting));
+  }
+  return choices;
+}
+
+std::unique_ptr<Encoder> plan(const Choices& choices, const Checkpoint& source, const Recipe& recipe) {
+  return std::make_unique<GgufEncoder>(choices, source, recipe);
+}
+
+}  // namespace bitfold::gguf

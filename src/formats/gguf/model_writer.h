@@ -1,0 +1,66 @@
+#pragma once
+
+#include "containers/gguf/model_keys.h"
+#include "formats/encoder.h"
+#include "formats/gguf/mixes.h"
+#include "formats/reader.h"
+#include "quantize/block_grid.h"
+
+namespace bitfold::gguf {
+
+/// All of writing a GGUF but the choice of each matrix's type and codes.
+class ModelWriter : public Encoder {
+ public:
+  const Plan& plan() const final { return plan_; }
+
+ protected:
+  /// Throws Unsupported unless llama.cpp would run the whole of the source rightly.
+  explicit ModelWriter(const Checkpoint& source);
+
+  const Checkpoint& source() const { return source_; }
+  /// Null for a dense source.
+  const Reader* reader() const { return reader_.get(); }
+  /// Those that are stored, in the model's order. These are the plan's modules.
+  const std::vector<NamedModule>& matrices() const { return matrices_; }
+  const ModelSpec& spec() const { return spec_; }
+  MixContext mix_context(bool is_calibrated) const;
+  CodedMatrix read(size_t matrix, ThreadPool& pool) const;
+
+  /// Comes once, with a type for each matrix.
+  void lay_out(const std::vector<Type>& types, const Mix& mix);
+  Plan& mutable_plan() { return plan_; }
+  Type type(size_t matrix) const { return tensors_[matrix].type; }
+
+  /// For a dense type, and for the others.
+  void write_floats(size_t matrix, const CodedMatrix& weights, const EncodeContext& context) const;
+  void write_blocks(size_t matrix, size_t first_row, std::span<const BlockRow> rows,
+                    const TensorWriter& writer) const;
+
+ private:
+  const CompressedModule* find_compressed(const std::string& module) const {
+    return reader_ ? reader_->find(module) : nullptr;
+  }
+  void add_matrix(const NamedModule& names);
+  void add_vector(const NamedModule& names, const std::string& suffix, const Shape& shape);
+  void require_nothing_left() const;
+  Metadata with_credits(const Credits& credits, const Mix& mix) const;
+  void write_vectors(const TensorWriter& writer) const;
+
+  const Checkpoint& source_;
+  std::unique_ptr<Reader> reader_;
+  ModelSpec spec_;
+  std::optional<ModelKeys> keys_;
+  std::vector<NamedModule> matrices_;
+  /// Norms, biases and positions, each with the source's tensor.
+  struct Vector {
+    TensorInfo info;
+    NamedModule names;
+    const Tensor* source;
+  };
+  std::vector<Vector> vectors_;
+  /// The matrices come first.
+  std::vector<TensorInfo> tensors_;
+  Plan plan_;
+};
+
+}  // namespace bitfold::gguf

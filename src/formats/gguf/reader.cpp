@@ -1,0 +1,113 @@
+#include "formats/gguf/reader.h"
+
+#include <cmath>
+#include <cstring>
+
+#include "base/json/json.h"
+#include "formats/gguf/block_codec.h"
+#include "formats/gguf/mixes.h"
+
+namespace bitfold::gguf {
+namespace {
+
+using StoredMatrix = GgufContainer::StoredMatrix;
+
+FloatTerm float_term(const StoredMatrix& stored, const Tensor& bytes, DType dtype) {
+  FloatTerm term{dtype, [bytes, names = stored.names](size_t row, std::span<std::byte> elements) {
+                   std::memcpy(elements.data(), bytes.row_data(names.stored_row(row)), elements.size());
+                 }};
+  if (stored.names.interleaved_head == 0)
+    term.stored = Tensor{{bytes.name, dtype, stored.info.shape}, bytes.file, bytes.data};
+  return term;
+}
+
+BlockTerm block_term(const StoredMatrix& stored, const Tensor& bytes) {
+  const BlockCodec& codec = codec_of(stored.info.type);
+  const auto row_at = [&names = stored.names, data = bytes.data, stride = bytes.columns()](size_t row) {
+    return data + names.stored_row(row) * stride;
+  };
+  BlockTerm term{
+      codec.coding.layout, [&codec, &bytes, row_at](size_t row, BlockRow& target) {
+        codec.unpack(row_at(row), target);
+        const auto is_finite = [](float value) { return std::isfinite(value); };
+        if (!std::ranges::all_of(target.scales, is_finite) || !std::ranges::all_of(target.mins, is_finite))
+          bytes.fail_not_finite(row);
+      }};
+  if (codec.expand == nullptr) return term;
+  term.expand_row = [expand = codec.expand, row_at,
+                     blocks = stored.info.columns() / term.layout.block_columns](
+                        size_t row, const WordRow& target) { expand(row_at(row), blocks, target); };
+  return term;
+}
+
+class GgufReader final : public Reader {
+ public:
+  GgufReader(const Checkpoint& checkpoint, const GgufContainer& container)
+      : checkpoint_(checkpoint),
+        mix_(find_mix(container.metadata().count_or("general.file_type", SIZE_MAX))) {
+    description_.method = kMethod;
+    for (StoredMatrix& stored : container.matrices()) {
+      const std::string module = stored.names.module;
+      if (checkpoint.find(module + ".weight") == nullptr) continue;  // `verify` has recorded why
+      checkpoint.check(module,
+                       [&] { description_.modules.push_back(describe_matrix(stored.names, stored.info)); });
+      matrices_.emplace(module, std::move(stored));
+    }
+    if (mix_ != nullptr) description_.notes.push_back("Its type is " + std::string(mix_->name) + ".");
+  }
+
+  const Description& description() const override { return description_; }
+
+  JsonView manifest() const override {
+    Json manifest = {{"gguf_mix", mix_ != nullptr ? Json(mix_->name) : Json()},
+                     {"gguf_types", Json::object()}};
+    for (const CompressedModule& module : description_.modules) {
+      append_member(manifest["gguf_types"], matrices_.at(module.name).names.stem, module.scheme);
+    }
+    return JsonView::parse(manifest.dump(), checkpoint_.path().string());
+  }
+
+  CodedMatrix matrix(const CompressedModule& module, ThreadPool& /*pool*/) const override {
+    const StoredMatrix& stored = matrices_.at(module.name);
+    const Tensor& bytes = checkpoint_.at(module.name + ".weight");
+    const size_t columns = stored.info.columns();
+    const std::optional<DType> dense = info_of(stored.info.type).dense;
+    return {.name = module.name,
+            .rows = stored.info.rows(),
+            .input = {columns},
+            .terms = {dense ? Term{columns, float_term(stored, bytes, *dense)}
+                            : Term{columns, block_term(stored, bytes)}}};
+  }
+
+  double largest_relative_error(const CompressedModule& module) const override {
+    const double bits = *module.bits_per_weight();
+    return bits >= 16 ? 0.01 : bits >= 8 ? 0.3 : bits >= 4 ? 0.7 : kCoarsestError;
+  }
+
+ private:
+  const Checkpoint& checkpoint_;
+  const Mix* mix_;
+  Description description_;
+  std::map<std::string, StoredMatrix> matrices_;
+};
+
+}  // namespace
+
+const GgufContainer* container_of(const Checkpoint& checkpoint) {
+  return dynamic_cast<const GgufContainer*>(&checkpoint.container());
+}
+
+std::unique_ptr<Reader> open(const Checkpoint& checkpoint) {
+  const GgufContainer* container = container_of(checkpoint);
+  return container != nullptr ? std::make_unique<GgufReader>(checkpoint, *container) : nullptr;
+}
+
+CompressedModule describe_matrix(const NamedModule& names, const TensorInfo& info) {
+  return {.name = names.module,
+          .scheme = std::string(info_of(info.type).name),
+          .dense_shape = names.transposed ? Shape{info.columns(), info.rows()} : info.shape,
+          .transposed = names.transposed,
+          .tensors = {{names.module + ".weight", DType::U8, {info.rows(), info.row_bytes()}}}};
+}
+
+}  // namespace bitfold::gguf

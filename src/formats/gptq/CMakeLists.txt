@@ -1,0 +1,2 @@
+target_sources(bitfold PRIVATE
+  gptq.cpp)

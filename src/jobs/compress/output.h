@@ -1,0 +1,32 @@
+#pragma once
+
+#include <memory>
+
+#include "jobs/compress/compress.h"
+
+namespace bitfold {
+
+/// Where a compression goes: a folder, or the one file that its plan asks for. Making it writes nothing.
+class Output {
+ public:
+  /// It borrows its arguments.
+  static std::unique_ptr<Output> make(const CompressRequest& request, const Checkpoint& source,
+                                      Encoder& encoder);
+
+  virtual ~Output() = default;
+
+  /// Throws unless it may be written, and its disk has room for it and `bytes` more.
+  virtual void require_usable(uint64_t bytes) const = 0;
+  virtual void require_same_source() const = 0;
+
+  /// Locks the destination.
+  virtual void begin() = 0;
+  virtual TensorWriter create_tensors() const = 0;
+  /// Writes every tensor that is not a module's.
+  virtual void write_rest(const TensorWriter& writer, ThreadPool& pool, Reporter& reporter) const = 0;
+  virtual void commit(const Description& description, Reporter& reporter) = 0;
+
+  virtual Summary summarize(Description description) const = 0;
+};
+
+}  // namespace bitfold

@@ -1,0 +1,85 @@
+// Weights in blocks of groups, whose scales are themselves small integers times a block's:
+//
+//   weight = unit * scale * multiplier * levels[code] - min * min_multiplier
+#pragma once
+
+#include <array>
+#include <bit>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "base/dtype.h"
+#include "base/float16.h"
+
+namespace bitfold {
+
+struct BlockLayout {
+  /// A power of two of them. Unless they are consecutive, 16.
+  std::span<const int8_t> levels;
+  size_t group_columns;  ///< 16, or a multiple of 32
+  size_t block_columns;  ///< whole groups, and a multiple of 32
+  /// 0 if a block is one group. Multipliers of 4 bits have no sign, and those of 8 have one.
+  size_t multiplier_bits = 0;
+  bool has_mins = false;
+  /// F16 or BF16. It holds each block's scale and min exactly.
+  DType scale_type = DType::F16;
+  float unit = 1;
+
+  constexpr size_t bits() const { return std::bit_width(levels.size() - 1); }
+  constexpr size_t groups_per_block() const { return block_columns / group_columns; }
+  constexpr bool is_consecutive() const {
+    for (size_t i = 1; i < levels.size(); ++i) {
+      if (levels[i] != levels[i - 1] + 1) return false;
+    }
+    return true;
+  }
+};
+
+/// The integers from `-2^(Bits - 1)` up, or from `Lowest`.
+template <size_t Bits, int Lowest = -(1 << (Bits - 1))>
+inline constexpr auto kConsecutiveLevels = [] {
+  std::array<int8_t, size_t{1} << Bits> levels{};
+  for (size_t i = 0; i < levels.size(); ++i) levels[i] = static_cast<int8_t>(Lowest + static_cast<int>(i));
+  return levels;
+}();
+
+/// One row. What a layout lacks stays as it is made: multipliers of one, and mins of zero.
+struct BlockRow {
+  BlockRow(const BlockLayout& layout, size_t columns)
+      : codes(columns),
+        multipliers(columns / layout.group_columns, 1),
+        min_multipliers(multipliers),
+        scales(columns / layout.block_columns),
+        mins(scales) {}
+
+  float group_scale(const BlockLayout& layout, size_t group) const {
+    return layout.unit * scales[group / layout.groups_per_block()] * static_cast<float>(multipliers[group]);
+  }
+  float group_min(const BlockLayout& layout, size_t group) const {
+    return mins[group / layout.groups_per_block()] * static_cast<float>(min_multipliers[group]);
+  }
+
+  std::vector<uint8_t> codes;
+  std::vector<int8_t> multipliers;
+  std::vector<int8_t> min_multipliers;
+  std::vector<float> scales;
+  std::vector<float> mins;
+};
+
+/// One row of 4-bit codes with F16 scales and no mins, in words that may lie apart. A back end can so have
+/// several rows written side by side.
+struct WordRow {
+  /// Eight codes. Byte i has column i in its low half, and column 4 + i in its high half.
+  void set_codes(size_t word, uint32_t nibbles) const { codes[word * stride] = nibbles; }
+  /// Four signed bytes.
+  void set_multipliers(size_t word, uint32_t bytes) const { multipliers[word * stride] = bytes; }
+  void set_scale(size_t block, Float16 scale) const { scales[block * stride] = scale; }
+
+  uint32_t* codes;
+  uint32_t* multipliers;
+  Float16* scales;
+  size_t stride;
+};
+
+}  // namespace bitfold
