@@ -68,6 +68,7 @@ OWN_TOOLS = {
     "quanto": with_quanto,
     "orbitquant": with_orbitquant,
     "slidesparse": from_pretrained,
+    "compressed-tensors": from_pretrained,
     "vptq": with_vptq,
 }
 

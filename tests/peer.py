@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from oracle import text_ids
+from oracle import ROOT, text_ids
 from transformers import AutoTokenizer
 
 PEER = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "bitfold" / "peer"
@@ -97,6 +97,7 @@ def assert_runs_real_model(bitfold, forward, source, shared, path):
         assert model.token_eos() == tokenizer.eos_token_id
         assert model.metadata["general.license"] == "apache-2.0"
 
+    bitfold("eval", path, "--reference", source, "--text", ROOT / "LICENSE", "--max-tokens", 64)
     reference = forward(source, ids[:512])
     ours = kl_between(reference, forward(path, ids[:512]))
     assert kl_between(reference, logits(path, ids[:512])) == pytest.approx(ours, rel=0.05, abs=0.003)

@@ -78,6 +78,14 @@ std::string printable(std::string_view text) {
   return safe;
 }
 
+std::string shell_word(const std::string& text) {
+  if (!text.empty() && !glob_match("*[!A-Za-z0-9_./:=-]*", text)) return text;
+  std::string word = "'";
+  for (const char character : printable(text))
+    word += character == '\'' ? R"('\'')" : std::string(1, character);
+  return word + "'";
+}
+
 std::string abridged_list(const std::vector<std::string>& names, size_t shown) {
   if (names.size() <= shown) return join(names);
   const std::vector<std::string> first(names.begin(), names.begin() + static_cast<ptrdiff_t>(shown));

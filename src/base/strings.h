@@ -26,6 +26,9 @@ void append_utf8(std::string& text, char32_t code_point);
 /// `text` with its control characters spelled out, so that it cannot drive a terminal.
 std::string printable(std::string_view text);
 
+/// `text` as one word of a shell command, quoted if it has to be.
+std::string shell_word(const std::string& text);
+
 /// "a, b, c and 4 more".
 std::string abridged_list(const std::vector<std::string>& names, size_t shown = 5);
 /// Decimal units: "269.1 MB".

@@ -128,8 +128,9 @@ std::vector<TableRow> total_rows(const Summary& summary) {
   if (rest) {
     const double share = 100 * static_cast<double>(*rest) / static_cast<double>(*rest + *bytes);
     totals.push_back(
-        {"stays dense", fmt::format("{}, {:.0f}% of the size: {}norms and any biases", format_bytes(*rest),
-                                    share, summary.dense.empty() ? "" : "the dense modules above, ")});
+        {"stays dense", fmt::format("{}, {:.0f}% of the size: {}{}norms and any biases", format_bytes(*rest),
+                                    share, compressed.method == "gguf" ? "the tokenizer, " : "",
+                                    summary.dense.empty() ? "" : "the dense modules above, ")});
   }
   if (summary.size_bytes) {
     totals.push_back({"size on disk", format_bytes(*summary.size_bytes)});

@@ -177,6 +177,9 @@ void require_same_tokenizer(const fs::path& model, const fs::path& reference, co
   for (Token token = 0; same && token < shared; ++token)
     same = ours.bytes_of(token) == theirs.bytes_of(token);
 
+  // A GGUF has its own rules for cutting text, but both models are given the same ids.
+  if (same && (!fs::is_directory(model) || !fs::is_directory(reference))) return;
+
   TextStream stream(ours, /*continues_text=*/true);
   std::string text;
   for (const Token token : sample) text += stream.push(token);

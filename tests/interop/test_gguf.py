@@ -27,9 +27,9 @@ WRITTEN = {
     **{"MXFP4": 0.115, "Q3_K": 0.15, "IQ3_S": 0.16, "IQ3_XXS": 0.2, "Q2_K": 0.27, "IQ2_S": 0.27},
     **{"IQ2_XS": 0.3, "IQ2_XXS": 0.35, "TQ2_0": 0.44, "TQ1_0": 0.44},
 }
-MIXES = """Q8_0 Q6_K Q5_K_M Q5_K_S Q5_1 Q5_0 Q4_K_M Q4_K_S Q4_1 Q4_0 IQ4_NL IQ4_XS Q3_K_L Q3_K_M Q3_K_S IQ3_M IQ3_S
-IQ3_XS IQ3_XXS Q2_K Q2_K_S IQ2_M IQ2_S IQ2_XS IQ2_XXS TQ2_0 TQ1_0""".split()
-NEED_IMPORTANCE = "IQ3_XS IQ3_XXS Q2_K_S IQ2_M IQ2_S IQ2_XS IQ2_XXS".split()
+NOT_WRITTEN = ["Q1_0", "Q2_0", "IQ1_S", "IQ1_M"]
+MIXES = [name for name in FILE_TYPES if name.startswith(("Q", "IQ", "TQ")) and name not in NOT_WRITTEN]
+NEED_IMPORTANCE = ["IQ3_XS", "IQ3_XXS", "Q2_K_S", "IQ2_M", "IQ2_S", "IQ2_XS", "IQ2_XXS"]
 
 
 def tensors_of(path):

@@ -203,6 +203,13 @@ def test_each_method_on_each_kind(bitfold, dense, check, tmp_path, name, method)
         assert advises_load_into(check(name, *METHODS[method])) == (method in KINDS[name].untried)
 
 
+@pytest.mark.parametrize("name", [name for name in KINDS if (name, "slidesparse") not in REFUSED])
+def test_packed_groups_on_each_kind(check, name):
+    advises = advises_load_into(check(name, ["compressed-tensors:w8a16"], 0.05))
+    reads_weights = name in ("t5", "flan-t5", "modernbert", "wav2vec2", "gemma3")
+    assert advises == ("slidesparse" in KINDS[name].untried or reads_weights)
+
+
 @pytest.mark.parametrize("name", ["llama", "llama-tied", "mistral", "qwen2", "qwen3"])
 def test_vptq_on_each_kind_that_calibrates(check, name):
     assert not advises_load_into(check(name, ["vptq:v2-k256-256", "--calibration-tokens", 256], 0.15))

@@ -7,7 +7,7 @@ import torch
 from families import VARIANTS, load, save_tiny_model
 from oracle import perplexity, relative_l2, text_ids
 from safetensors.torch import load_file, save_file
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import AutoModelForCausalLM
 
 
 @pytest.mark.parametrize("variant", VARIANTS)

@@ -3,12 +3,15 @@
 import hashlib
 import json
 import os
+import shlex
 import shutil
 import signal
 import stat
 import subprocess
 
 import pytest
+from gguf import GGUFReader
+from huggingface_hub import ModelCard
 from tiny import Tiny
 
 QUANTO = ("--method", "quanto")
@@ -163,7 +166,7 @@ def test_only_what_loaders_read_and_publishers_owe_is_copied(bitfold, tmp_path, 
 def test_the_calibration_text_is_not_copied(bitfold, model, out):
     result = bitfold("compress", model, out, *GPTQ, "--calibration", put(model / "README.md", TEXT))
     assert "README.md (the calibration text)" in result.stdout
-    assert not (out / "README.md").exists()
+    assert not (out / "MODEL_CARD_OF_SOURCE.md").exists()
 
 
 @pytest.mark.parametrize("target", ["../private/README.md", ".git/config", "hf_token.txt"])
@@ -171,7 +174,7 @@ def test_a_link_brings_in_no_other_file(bitfold, model, out, target):
     put(model / target, "secret")
     (model / "README.md").symlink_to(target)
     assert "README.md (a link" in bitfold("compress", model, out, *QUANTO).stdout
-    assert not (out / "README.md").exists()
+    assert not (out / "MODEL_CARD_OF_SOURCE.md").exists()
     (model / "vocab.txt").symlink_to(target)
     assert "vocab.txt" in bitfold("compress", model, out, *QUANTO, "--force", status=1).stderr
 
@@ -316,7 +319,7 @@ def test_private_notes_and_paths_stay_behind(bitfold, tmp_path, out):
     put(model / "config.json", json.dumps(config | {"_name_or_path": "/home/someone/run"}))
     bitfold("compress", model, out, *QUANTO)
     documents = {name for name in contents(out) if name.lower().startswith(("readme", "notice"))}
-    assert documents == {"NOTICE", "README_zh.md"}
+    assert documents == {"NOTICE", "README.md", "README_zh.md"}
     assert "someone" not in (out / "config.json").read_text()
     assert (mode(out), mode(out / "model.safetensors")) == (0o700, 0o600)
 
@@ -352,3 +355,23 @@ def test_verify_finds_a_side_file_that_spoils_the_model(bitfold, model, out, nam
     bitfold("compress", model, out, *QUANTO)
     put(out / name, text)
     assert name in bitfold("verify", out, *["--source", model] * needs_source, status=1).stdout
+
+
+@pytest.mark.parametrize(
+    ("entries", "licence"),
+    [
+        ("license: mit\nlanguage: [\n  en,\n  fr\n]", "mit"),
+        ("language:\n\n# two\n- en\n- fr\nlicense: other # see below", "other"),
+        ("license: [mit, 'cc-by-nc-4.0']\r\nlanguage:\r\n  - en\r\n  - fr", "mit, cc-by-nc-4.0"),
+    ],
+)
+def test_the_licence_survives_any_card(bitfold, model, tmp_path, entries, licence):
+    (model / "README.md").write_bytes(f"---\ntags: [a]\n{entries}\n---\nCafé".encode("cp1252"))
+    (model / "tokenizer.json").unlink()
+    bitfold("compress", model, tmp_path / "out", *QUANTO)
+    card = ModelCard.load(tmp_path / "out/README.md").data
+    assert card.language == ["en", "fr"]
+    assert card.license in (licence, licence.split(", "))
+    printed = bitfold("export", model, tmp_path / "$it's.gguf").stdout
+    assert shlex.split(printed.splitlines()[-1])[-1] == str(tmp_path / "$it's.gguf")
+    assert GGUFReader(tmp_path / "$it's.gguf").fields["general.license"].contents() == licence

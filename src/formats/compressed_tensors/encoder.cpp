@@ -18,6 +18,13 @@ namespace {
 /// Those that vLLM's Marlin kernels take, the largest first.
 constexpr std::array<size_t, 3> kGroupSizes = {128, 64, 32};
 
+/// Some other classes read their Linears' weights while they are built, and a packed Linear has none.
+constexpr Loader kPackedLoader = {
+    kMethod,
+    "llama mistral qwen2 qwen3 gemma2 gemma3_text phi3 gpt_neox opt bert roberta "
+    "xlm-roberta distilbert mpnet whisper vit deit llava",
+    kFromPretrained};
+
 /// vLLM makes one matrix of each of these sets, and so needs one scheme for it.
 void require_fusable(const Checkpoint& source, const std::set<std::string>& converted) {
   for (const std::string_view fused : {"q_proj k_proj v_proj", "gate_proj up_proj"}) {
@@ -68,7 +75,7 @@ class CompressedTensorsEncoder final : public Encoder {
         choose_effort(choices.effort, scheme_.bits < 8, source, recipe, plan_.description) != Effort::None) {
       plan_.calibration = Calibration::Hessian;
     }
-    kLoader.advise(source, plan_);
+    advise();
   }
 
   const Plan& plan() const override { return plan_; }
@@ -100,6 +107,15 @@ class CompressedTensorsEncoder final : public Encoder {
   void finish(const fs::path& folder) override { write_config(folder, source_, scheme_, converted_); }
 
  private:
+  void advise() {
+    (scheme_.is_packed ? kPackedLoader : kLoader).advise(source_, plan_);
+    if (has_side_file(source_.folder(), "modules.json")) {
+      plan_.description.notes.emplace_back(
+          "sentence-transformers cannot run this format. Load the model with transformers and pool its "
+          "states, or use `bitfold export`.");
+    }
+  }
+
   void choose_group_size(const std::vector<Module>& modules) {
     scheme_.group_columns = *std::ranges::find_if(kGroupSizes, [&](size_t size) {
       return std::ranges::all_of(modules,

@@ -103,28 +103,36 @@ class GgufEncoder final : public ModelWriter {
     }
   }
 
-  void fix(const std::string& pattern, Type type, std::vector<Type>& types) const {
-    size_t matches = 0;
-    for (size_t i = 0; i < types.size(); ++i) {
-      const NamedModule& matrix = matrices()[i];
-      if (!glob_match(pattern, matrix.module) && !glob_match(pattern, matrix.stem) &&
-          !glob_match(pattern, matrix.stem + ".weight"))
-        continue;
-      types[i] = type;
-      ++matches;
+  /// By transformers' names or by the file's.
+  std::vector<size_t> matches_of(std::string_view option, const std::string& pattern) const {
+    std::vector<size_t> matches;
+    for (size_t i = 0; i < matrices().size(); ++i) {
+      const NamedModule& names = matrices()[i];
+      if (glob_match(pattern, names.module) || glob_match(pattern, names.stem) ||
+          glob_match(pattern, names.stem + ".weight"))
+        matches.push_back(i);
     }
-    if (matches > 0) return;
-    throw Error(source().path().string(), fmt::format("--set '{}' matches none of its matrices", pattern),
+    if (!matches.empty()) return matches;
+    throw Error(source().path().string(),
+                fmt::format("{} '{}' matches none of its matrices", option, pattern),
                 "a pattern covers a whole name, as in '*.mlp.*' or '*.ffn_down', and a tied head goes by the "
                 "embedding's");
   }
 
+  void fix(const std::string& pattern, Type type, std::vector<Type>& types) const {
+    for (const size_t matrix : matches_of("--set", pattern)) types[matrix] = type;
+  }
+
   void keep_dense(const Recipe& recipe, std::vector<Type>& types) const {
-    if (recipe.include.empty() && recipe.exclude.empty()) return;
-    const std::vector<Module> chosen =
-        select_modules(source(), recipe, [](const Module& module) { return !module.borrows_weight(); });
+    std::vector<bool> is_chosen(types.size(), recipe.include.empty());
+    for (const std::string& pattern : recipe.include) {
+      for (const size_t matrix : matches_of("--include", pattern)) is_chosen[matrix] = true;
+    }
+    for (const std::string& pattern : recipe.exclude) {
+      for (const size_t matrix : matches_of("--exclude", pattern)) is_chosen[matrix] = false;
+    }
     for (size_t i = 0; i < types.size(); ++i) {
-      if (std::ranges::count(chosen, matrices()[i].module, &Module::name) > 0) continue;
+      if (is_chosen[i]) continue;
       const DType own = plan().sources[i].weight->dtype;
       types[i] = type_of(recipe.dtype.value_or(is_dense_float(own) ? own : DType::F16));
     }

@@ -39,13 +39,17 @@ TensorSpec spec_of(const TensorInfo& info) {
   return {info.name, dense.value_or(DType::U8), dense ? info.shape : Shape{info.rows(), info.row_bytes()}};
 }
 
-/// What stands between a YAML key and the end of its line, without quotes.
-std::string scalar_of(std::string_view entry) {
-  std::string_view value = trim(entry.substr(entry.find(':') + 1));
-  if (value.starts_with("- ")) value = trim(value.substr(2));
-  value = value.substr(0, value.find('\n'));
-  return std::string(
-      value.size() > 1 && (value[0] == '"' || value[0] == '\'') ? value.substr(1, value.size() - 2) : value);
+/// The value of a YAML entry, without quotes or comments. The items of a list are joined by commas.
+std::string value_of(std::string_view entry) {
+  std::vector<std::string> items;
+  for (const std::string_view line : split(entry.substr(entry.find(':') + 1), '\n')) {
+    for (std::string_view item : split(line.substr(0, line.find(" #")), ',')) {
+      item.remove_prefix(std::min(item.find_first_not_of(" -[\"'>|"), item.size()));
+      item = item.substr(0, item.find_last_not_of(" ]\"'") + 1);
+      if (!item.empty() && item != "null" && item != "~") items.emplace_back(item);
+    }
+  }
+  return join(items);
 }
 
 }  // namespace
@@ -161,7 +165,7 @@ void ModelWriter::lay_out(const std::vector<Type>& types, const Mix& mix) {
   std::ranges::transform(tensors_, std::back_inserter(plan_.file->tensors), spec_of);
   plan_.loading = {"llama.cpp", "sh", "llama-cli -m {path}"};
   if (keys_->architecture->is_upstream) return;
-  plan_.loading = {"bitfold", "sh", "bitfold chat {path}"};
+  plan_.loading = {"bitfold", "sh", "bitfold run {path} -p Hello"};
   plan_.description.notes.push_back(fmt::format(
       "llama.cpp does not have this model's activation. The file has bitnet.cpp's name for it, {}.",
       keys_->architecture->name));
@@ -180,7 +184,8 @@ Metadata ModelWriter::with_credits(const Credits& credits, const Mix& mix) const
                                                          credits.recipe, plan_.loading->tool));
   for (auto [key, entry] : credits.inherited) {
     std::ranges::replace(key, '_', '.');
-    if (key.starts_with("license")) metadata.set_string("general." + key, scalar_of(entry));
+    if (key.starts_with("license") && !value_of(entry).empty())
+      metadata.set_string("general." + key, value_of(entry));
   }
   if (!credits.source.is_on_hub() || metadata.has("general.base_model.count")) return metadata;
   metadata.set_count("general.base_model.count", 1);

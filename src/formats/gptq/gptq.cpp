@@ -128,7 +128,7 @@ class GptqReader final : public Reader {
       });
     }
     if (modules_.empty())
-      config.fail("declares codes, but the weights have none",
+      config.fail(fmt::format("declares {}, but the weights have no such codes", description_.method),
                   "check that the weights and the config belong to one model");
   }
 

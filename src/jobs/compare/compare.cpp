@@ -123,7 +123,8 @@ class Contest {
 
   /// Null for a row that needs no calibration.
   SharedCalibration* plan(const Candidate& candidate) {
-    const std::unique_ptr<Encoder> encoder = candidate.method.plan(source_.checkpoint(), candidate.recipe);
+    const std::unique_ptr<Encoder> encoder =
+        make_encoder(source_.checkpoint(), candidate.method, candidate.recipe);
     const Plan& plan = encoder->plan();
     if (plan.calibration == Calibration::None) return nullptr;
     SharedCalibration& shared = calibrations_[request_.calibration.file ? 0 : candidate.recipe.seed];

@@ -27,19 +27,6 @@
 namespace bitfold {
 namespace {
 
-std::unique_ptr<Encoder> make_encoder(const Checkpoint& source, const CompressRequest& request) {
-  const Method& method = request.method;
-  if (const std::unique_ptr<Reader> reader = method.takes_quantized(source) ? nullptr : open_reader(source)) {
-    const bool is_dense =
-        reader->description().bits_per_weight() >= 16 && !source.container().inner_files().empty();
-    throw Error(source.path().string(),
-                is_dense ? fmt::format("it is a GGUF, which {} does not take", method.format->info().name)
-                         : fmt::format("it is already compressed with {}", reader->description().method),
-                "compress the dense model, or make one with `bitfold export`");
-  }
-  return method.plan(source, request.recipe);
-}
-
 /// A digest of all that the modules' bytes depend on: of contents, and never of names or dates.
 std::string key_of(const CompressRequest& request, const Checkpoint& source, const Plan& plan,
                    const std::vector<Window>& text, Isa isa) {
@@ -67,7 +54,7 @@ class Compression {
         runtime_(runtime),
         reporter_(reporter),
         source_(request.source),
-        encoder_(make_encoder(source_, request)),
+        encoder_(make_encoder(source_, request.method, request.recipe)),
         plan_(encoder_->plan()),
         output_(Output::make(request, source_, *encoder_)),
         outcomes_(plan_.sources.size()) {
@@ -253,6 +240,18 @@ class Compression {
 };
 
 }  // namespace
+
+std::unique_ptr<Encoder> make_encoder(const Checkpoint& source, const Method& method, const Recipe& recipe) {
+  if (const std::unique_ptr<Reader> reader = method.takes_quantized(source) ? nullptr : open_reader(source)) {
+    const bool is_dense =
+        reader->description().bits_per_weight() >= 16 && !source.container().inner_files().empty();
+    throw Error(source.path().string(),
+                is_dense ? fmt::format("it is a GGUF, which {} does not take", method.format->info().name)
+                         : fmt::format("it is already compressed with {}", reader->description().method),
+                "compress the dense model, or make one with `bitfold export`");
+  }
+  return method.plan(source, recipe);
+}
 
 CompressResult compress(const CompressRequest& request, Runtime& runtime, Reporter& reporter,
                         Communicator& ranks) {

@@ -30,6 +30,9 @@ struct CompressResult {
   Loading loading{};
 };
 
+/// Plans from headers alone. Throws for a quantized source that the method does not take.
+std::unique_ptr<Encoder> make_encoder(const Checkpoint& source, const Method& method, const Recipe& recipe);
+
 /// Streams the source through the method's encoder. The destination appears only when it is whole.
 ///
 /// A slow method resumes where an identical request stopped, and shares its modules among `ranks`, each of

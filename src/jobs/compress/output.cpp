@@ -20,8 +20,7 @@ std::string recipe_of(const CompressRequest& request, const Plan& plan) {
   std::vector<std::string> words = {request.method.keeps_codes ? "bitfold export" : "bitfold compress"};
   const auto add = [&](const std::string& option, const std::string& value) {
     words.push_back(option);
-    if (!value.empty())
-      words.push_back(glob_match("*[!A-Za-z0-9_.:-]*", value) ? "'" + printable(value) + "'" : value);
+    if (!value.empty()) words.push_back(shell_word(value));
   };
   const std::vector<std::string>& spelling = request.method.spelling;
   if (!request.method.keeps_codes)

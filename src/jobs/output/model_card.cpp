@@ -9,6 +9,7 @@
 #include "base/json/json.h"
 #include "base/median.h"
 #include "base/strings.h"
+#include "base/utf8.h"
 #include "bitfold/version.h"
 #include "containers/problems.h"
 #include "formats/gguf/reader.h"
@@ -24,23 +25,25 @@ using Entries = std::vector<std::pair<std::string, std::string>>;
 /// Whole entries of the front matter, as they are written.
 Entries inherited_from(const fs::path& card) {
   constexpr size_t kLargestCard = 10'000'000;
-  std::string text;
-  if (fs::file_size(card) <= kLargestCard)
-    Problems().check([&] { text = read_text(card); });  // it may be anything
+  if (fs::file_size(card) > kLargestCard) return {};
+  // A body that is no valid text should not cost the model its licence.
+  std::string text = File(card, File::Mode::Read).read_all();
+  Problems().check([&] { text = read_text(card); });
   std::erase(text, '\r');
   const std::string_view body = trim(text);
   const size_t end = body.find("\n---");
   if (!body.starts_with("---") || end == body.npos) return {};
   Entries entries;
   for (const std::string_view line : split(body.substr(0, end), '\n')) {
-    if (!entries.empty() && (line.starts_with(' ') || line.starts_with('-'))) {
-      entries.back().second.append("\n").append(line);
-    } else {
+    if (glob_match("[A-Za-z_\"']*:*", std::string(line)) || entries.empty()) {
       entries.emplace_back(line.substr(0, line.find(':')), line);
+    } else if (!trim(line).empty() && !line.starts_with('#')) {
+      entries.back().second.append("\n").append(line);
     }
   }
-  std::erase_if(entries,
-                [](const auto& entry) { return std::ranges::count(kInheritedKeys, entry.first) == 0; });
+  std::erase_if(entries, [](const auto& entry) {
+    return std::ranges::count(kInheritedKeys, entry.first) == 0 || find_invalid_utf8(entry.second);
+  });
   return entries;
 }
 
@@ -121,8 +124,9 @@ Loading loading_for(const std::optional<Loading>& loading, const Checkpoint& sou
                               "with empty_weights():\n"
                               "    model = {model}(AutoConfig.from_pretrained({path}))\n"
                               "load_into(model, {path})"});
-  chosen.example =
-      fmt::format(fmt::runtime(chosen.example), fmt::arg("path", quoted(path)), fmt::arg("model", model));
+  chosen.example = fmt::format(fmt::runtime(chosen.example),
+                               fmt::arg("path", chosen.language == "sh" ? shell_word(path) : quoted(path)),
+                               fmt::arg("model", model));
   return chosen;
 }
 
