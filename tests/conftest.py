@@ -61,6 +61,12 @@ class Program:
         return json.loads(self(*arguments, "--json").stdout)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def fresh_cache(tmp_path_factory):
+    """What another build measured must not stand in for this one's."""
+    os.environ["BITFOLD_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture(scope="session")
 def bitfold():
     return Program(os.environ.get("BITFOLD_PROGRAM", ROOT / "build" / "bitfold"))

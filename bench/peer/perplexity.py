@@ -7,33 +7,15 @@ Usage: perplexity.py MODEL THREADS < WINDOWS.json, with llama-cpp-python's bindi
 import json
 import math
 import sys
-from typing import Any
+from collections.abc import Iterator
 
 import llama_cpp as llama
 import numpy as np
+from numpy.typing import NDArray
 
 
-def window_loss(context: Any, window: list[int], vocabulary: int) -> float:
-    llama.llama_memory_clear(llama.llama_get_memory(context), True)
-    batch = llama.llama_batch_init(len(window), 0, 1)
-    batch.n_tokens = len(window)
-    for i, token in enumerate(window):
-        batch.token[i], batch.pos[i], batch.n_seq_id[i], batch.logits[i] = token, i, 1, True
-        batch.seq_id[i][0] = 0
-    if llama.llama_decode(context, batch) != 0:
-        raise RuntimeError("llama_decode failed")
-    llama.llama_batch_free(batch)
-
-    logits = np.ctypeslib.as_array(llama.llama_get_logits(context), (len(window), vocabulary))
-    loss = 0.0
-    for row, target in zip(logits, window[1:], strict=False):
-        loss += math.log(np.exp(row - row.max()).sum(dtype=np.float64)) + float(row.max() - row[target])
-    return loss
-
-
-def main() -> None:
-    path, threads = sys.argv[1], int(sys.argv[2])
-    windows: list[list[int]] = json.load(sys.stdin)
+def logits_of(path: str, windows: list[list[int]], threads: int) -> Iterator[NDArray[np.float32]]:
+    """Each is valid until the next."""
     llama.llama_backend_init()
     model = llama.llama_model_load_from_file(path.encode(), llama.llama_model_default_params())
     settings = llama.llama_context_default_params()
@@ -41,7 +23,27 @@ def main() -> None:
     settings.n_threads = settings.n_threads_batch = threads
     context = llama.llama_init_from_model(model, settings)
     vocabulary = llama.llama_vocab_n_tokens(llama.llama_model_get_vocab(model))
-    loss = sum(window_loss(context, window, vocabulary) for window in windows)
+    for window in windows:
+        llama.llama_memory_clear(llama.llama_get_memory(context), True)
+        batch = llama.llama_batch_init(len(window), 0, 1)
+        batch.n_tokens = len(window)
+        for i, token in enumerate(window):
+            batch.token[i], batch.pos[i], batch.n_seq_id[i], batch.logits[i] = token, i, 1, True
+            batch.seq_id[i][0] = 0
+        if llama.llama_decode(context, batch) != 0:
+            raise RuntimeError("llama_decode failed")
+        llama.llama_batch_free(batch)
+        yield np.ctypeslib.as_array(llama.llama_get_logits(context), (len(window), vocabulary))
+    llama.llama_free(context)
+    llama.llama_model_free(model)
+
+
+def main() -> None:
+    windows: list[list[int]] = json.load(sys.stdin)
+    loss = 0.0
+    for window, logits in zip(windows, logits_of(sys.argv[1], windows, int(sys.argv[2])), strict=True):
+        for row, target in zip(logits, window[1:], strict=False):
+            loss += math.log(np.exp(row - row.max()).sum(dtype=np.float64)) + float(row.max() - row[target])
     print(math.exp(loss / sum(len(window) - 1 for window in windows)))
 
 

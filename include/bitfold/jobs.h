@@ -25,6 +25,7 @@ struct Verdict {
 };
 
 struct Score {
+  /// NaN for a model with no head, whose hidden states `json` compares.
   double perplexity;
   /// From the model that `--reference` names, in nats a token.
   std::optional<double> kl;
@@ -42,6 +43,7 @@ BITFOLD_API Contents inspect(const std::string& model, Reporter& reporter = Repo
 BITFOLD_API Verdict verify(const std::string& model, const Flags& flags = {},
                            Reporter& reporter = Reporter::silent());
 
+/// An empty `text_file` stands for a short text of bitfold's own.
 BITFOLD_API Score evaluate(const std::string& model, const std::string& text_file, const Flags& flags = {},
                            Reporter& reporter = Reporter::silent());
 

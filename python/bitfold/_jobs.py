@@ -39,14 +39,14 @@ def verify(
 
 def evaluate(
     model: Name,
-    text: Name,
+    text: Name | None = None,
     reference: Name | None = None,
     *,
     progress: Progress | None = None,
     **options: Option,
 ) -> dict[str, Any]:
-    """Measures perplexity on the file `text`, and the distance from a `reference` model."""
+    """Measures perplexity on the file `text`, or on a short one of ours, and the distance from a `reference` model."""
     work = partial(
-        _core.evaluate, os.fspath(model), os.fspath(text), flags({"reference": reference, **options})
+        _core.evaluate, os.fspath(model), os.fspath(text or ""), flags({"reference": reference, **options})
     )
     return _parsed(interruptibly(work, progress))

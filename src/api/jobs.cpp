@@ -1,5 +1,7 @@
 #include "bitfold/jobs.h"
 
+#include <cmath>
+
 #include "api/flags.h"
 #include "api/loaded_model.h"
 #include "api/reports.h"
@@ -42,11 +44,12 @@ Score evaluate(const std::string& model, const std::string& text_file, const Fla
   Options options =
       checked_options(flags, {{"", scored_text_options()}, {"", {reference_option()}}, inference_options()});
   options.add("MODEL", model);
-  options.add("--text", text_file);
+  if (!text_file.empty()) options.add("--text", text_file);
   const ScoredText text = scored_text(options);
   LoadedModel loaded(options, reporter);
   const Evaluation result = loaded.evaluate(text, options.text("--reference"), reporter);
-  return {result.perplexity, result.comparison ? std::optional(result.comparison->kl) : std::nullopt,
+  return {result.perplexity.value_or(NAN),
+          result.comparison ? std::optional(result.comparison->kl) : std::nullopt,
           dump_json(evaluation_json(result, text.context_for(loaded.decoder)))};
 }
 

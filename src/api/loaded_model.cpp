@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "backends/cuda/host/device_backend.h"
+#include "bitfold/error.h"
 #include "jobs/locate.h"
 #include "jobs/stored_weights.h"
 #include "model/describe.h"
@@ -27,6 +28,10 @@ fs::path LoadedModel::folder() const { return model_folder(path); }
 
 Evaluation LoadedModel::evaluate(const ScoredText& text, const std::optional<std::string>& reference,
                                  Reporter& reporter) {
+  if (!reference && !decoder.has_head()) {
+    throw Error(path.string(), "it is a bare decoder with no head, so it has no perplexity",
+                "add --reference with the model that it was made from, to compare their hidden states");
+  }
   const std::vector<Window> windows = text.windows(decoder, folder());
   if (!reference) return bitfold::evaluate(decoder, nullptr, windows, reporter);
   const fs::path original = locate_model(*reference, Need::Weights, reporter);

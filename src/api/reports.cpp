@@ -10,6 +10,10 @@ Json or_null(const std::optional<T>& value) {
   return value ? Json(*value) : Json();
 }
 
+Json states_json(const StateDistance& states) {
+  return {{"relative_error", states.relative_error}, {"cosine", states.cosine}};
+}
+
 }  // namespace
 
 Json summary_json(const Summary& summary) {
@@ -44,6 +48,10 @@ Json compression_json(const CompressResult& result) {
   Json json = summary_json(result.summary);
   json["source_size_bytes"] = result.source_bytes;
   json["seconds"] = result.seconds;
+  const std::optional<Quality>& quality = result.quality;
+  json["kl"] = quality && !quality->states ? Json(quality->kl) : Json();
+  json["top1_agreement"] = quality && !quality->states ? Json(quality->top1_agreement) : Json();
+  if (quality && quality->states) json.update(states_json(*quality->states));
   json["loading"] = {{"tool", result.loading.tool}, {"example", result.loading.example}};
   return json;
 }
@@ -65,12 +73,14 @@ Json verification_json(const Verification& result) {
 
 Json evaluation_json(const Evaluation& result, size_t context) {
   const auto& comparison = result.comparison;
-  return {{"perplexity", result.perplexity},
-          {"tokens", result.tokens},
-          {"context", context},
-          {"kl", comparison ? Json(comparison->kl) : Json()},
-          {"top1_agreement", comparison ? Json(comparison->top1_agreement) : Json()},
-          {"reference_perplexity", comparison ? Json(comparison->reference_perplexity) : Json()}};
+  Json json = {{"perplexity", or_null(result.perplexity)},
+               {"tokens", result.tokens},
+               {"context", context},
+               {"kl", comparison ? Json(comparison->kl) : Json()},
+               {"top1_agreement", comparison ? Json(comparison->top1_agreement) : Json()},
+               {"reference_perplexity", comparison ? Json(comparison->reference_perplexity) : Json()}};
+  if (result.states) json.update(states_json(*result.states));
+  return json;
 }
 
 }  // namespace bitfold

@@ -70,12 +70,15 @@ std::vector<OptionSpec> calibration_options() {
   return {
       {"--calibration", "FILE", "Text for methods that calibrate (default: sampled from the model itself)"},
       {"--calibration-tokens", "N",
-       fmt::format("Tokens to calibrate on (default {})", CalibrationRequest::kDefaultTokens)}};
+       "Tokens to calibrate on (default 32768; a quarter at quick, and twice at best)"},
+      {"--calibration-share", "S",
+       "With --effort: how much of the text is the file's, up to 1 (default 0.5)"}};
 }
 
 CalibrationRequest calibration_request(const Options& options) {
   CalibrationRequest request{.file = options.text("--calibration")};
-  request.tokens = options.integer("--calibration-tokens", 2, int64_t{1} << 30).value_or(request.tokens);
+  request.tokens = options.integer("--calibration-tokens", 2, int64_t{1} << 30);
+  request.file_share = options.number("--calibration-share", 0.01, 1).value_or(request.file_share);
   return request;
 }
 
@@ -90,16 +93,21 @@ std::optional<DType> dense_dtype(const Options& options) {
 OptionSpec force_option() { return {"--force", "", "Replace OUT if it exists"}; }
 
 std::vector<OptionGroup> compress_options() {
-  std::vector<OptionSpec> general = {
+  const std::vector<OptionSpec> usual = {
+      size_option(),
+      bits_option(),
+      effort_option(),
       {"--method", "M[:PRESET]", "From those below (default: gguf for OUT.gguf, or else compressed-tensors)"},
+      force_option()};
+  std::vector<OptionSpec> others = {
+      set_option(),
       {"--like", "MANIFEST", "Take the method and its options from a manifest or a checkpoint"},
       {"--dtype", "TYPE", "bf16, f16 or f32, for what stays dense (default: as in the source)"},
-      {"--dry-run", "", "Read headers only, and print the plan"},
-      force_option()};
+      {"--dry-run", "", "Read headers only, and print the plan"}};
   for (const auto& more : {recipe_options(), calibration_options()}) {
-    std::ranges::copy(more, std::back_inserter(general));
+    std::ranges::copy(more, std::back_inserter(others));
   }
-  std::vector<OptionGroup> groups = {{"Options", general}, machine_options()};
+  std::vector<OptionGroup> groups = {{"Options", usual}, {"More options", others}, machine_options()};
   for (const Format* format : all_formats()) {
     const MethodInfo& method = format->info();
     if (method.presets.empty()) continue;
@@ -133,13 +141,13 @@ CompressRequest compress_request(const std::string& source, const fs::path& outp
 }
 
 std::vector<OptionSpec> scored_text_options() {
-  return {{.name = "--text", .value = "FILE", .help = "The text to score", .required = true},
+  return {{"--text", "FILE", "The text to score (default: a short, varied one of bitfold's own)"},
           {"--context", "N", "Tokens in a window (default 2048, or the model's limit)"},
           {"--max-tokens", "N", "Read only the first N tokens of the text"}};
 }
 
 ScoredText scored_text(const Options& options) {
-  return {*options.text("--text"), options.integer("--context", 2, kMaxTokens),
+  return {options.text("--text"), options.integer("--context", 2, kMaxTokens),
           options.integer("--max-tokens", 2, kMaxTokens)};
 }
 

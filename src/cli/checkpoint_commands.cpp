@@ -36,7 +36,7 @@ void print_compression(const CompressRequest& request, const CompressResult& res
 }
 
 void run_compress(const Options& options, Console& console, Communicator& ranks) {
-  const bool leads = ranks.rank() == 0;
+  const bool leads = ranks.leads();
   Runtime runtime(runtime_options(options));
   const CompressRequest request =
       compress_request(*options.text("SOURCE"), *options.text("OUT"), options, console, leads);

@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "api/run_options.h"
+#include "base/communicator.h"
 #include "base/json/json_view.h"
 #include "cli/console.h"
-#include "jobs/compress/communicator.h"
 
 namespace bitfold::cli {
 

@@ -22,10 +22,14 @@ void run_eval(const Options& options, Console& console) {
   const Evaluation result = model.evaluate(text, options.text("--reference"), console);
 
   std::vector<TableRow> rows = {
-      {"tokens scored", fmt::format("{}, in windows of {}", format_count(result.tokens), context)},
-      {"perplexity", fmt::format("{:.4f}", result.perplexity)}};
+      {"tokens scored", fmt::format("{}, in windows of {}", format_count(result.tokens), context)}};
+  if (result.perplexity) rows.push_back({"perplexity", fmt::format("{:.4f}", *result.perplexity)});
+  if (result.states) {
+    rows.push_back({"hidden states' error", fmt::format("{:.2f}%", 100 * result.states->relative_error)});
+    rows.push_back({"cosine", fmt::format("{:.5f}", result.states->cosine)});
+  }
   if (const auto& comparison = result.comparison) {
-    const double change = 100 * (result.perplexity / comparison->reference_perplexity - 1);
+    const double change = 100 * (*result.perplexity / comparison->reference_perplexity - 1);
     rows.back().back() +=
         fmt::format(" ({:+.2f}% from the reference's {:.4f})", change, comparison->reference_perplexity);
     rows.push_back({"KL divergence", fmt::format("{:.5f} nats a token", comparison->kl)});
@@ -74,7 +78,7 @@ Command eval_command() {
   options.push_back(reference_option());
   return {"eval",
           "Measure perplexity, and the distance from a reference model",
-          "bitfold eval smol-qint8 --text LICENSE --reference HuggingFaceTB/SmolLM2-135M-Instruct",
+          "bitfold eval smol.gguf --reference HuggingFaceTB/SmolLM2-135M-Instruct",
           {{"Options", options}, inference_options()},
           run_eval};
 }

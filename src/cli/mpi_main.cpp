@@ -1,5 +1,6 @@
-// bitfold-mpi: the same commands, with `compress` shared among the ranks. Modules travel through the file
-// system, so MPI carries only the ranks' numbers, barriers and the news of a failure.
+// bitfold-mpi: the same commands, with `compress` shared among the ranks. Finished modules travel through
+// the file system, and statistics through MPI.
+#include <algorithm>
 #include <chrono>
 #include <thread>
 
@@ -26,6 +27,15 @@ class MpiWorld final : public Communicator {
     MPI_Ibarrier(MPI_COMM_WORLD, &barrier);
     for (int done = 0; MPI_Test(&barrier, &done, MPI_STATUS_IGNORE) == MPI_SUCCESS && done == 0;) {
       std::this_thread::sleep_for(std::chrono::milliseconds(5));
+    }
+  }
+
+  void broadcast(std::span<std::byte> bytes, size_t root) override {
+    constexpr size_t kMostAtOnce = size_t{1} << 30;  // MPI counts in ints
+    barrier();
+    for (size_t first = 0; first < bytes.size(); first += kMostAtOnce) {
+      MPI_Bcast(&bytes[first], static_cast<int>(std::min(kMostAtOnce, bytes.size() - first)), MPI_BYTE,
+                static_cast<int>(root), MPI_COMM_WORLD);
     }
   }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "jobs/compress/communicator.h"
+#include "base/communicator.h"
 
 namespace bitfold::cli {
 

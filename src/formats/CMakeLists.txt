@@ -1,5 +1,6 @@
 target_sources(bitfold PRIVATE
   config_keys.cpp
+  credits.cpp
   description.cpp
   effort.cpp
   format.cpp
@@ -12,7 +13,8 @@ target_sources(bitfold PRIVATE
   registry.cpp
   scaled_rows.cpp
   scaled_rows_reader.cpp
-  stray_codes.cpp)
+  stray_codes.cpp
+  widths.cpp)
 
 add_subdirectory(bitnet)
 add_subdirectory(compressed_tensors)

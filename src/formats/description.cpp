@@ -39,4 +39,10 @@ std::optional<uint64_t> Description::weight_count() const {
 
 std::optional<double> Description::bits_per_weight() const { return mean_bits(modules); }
 
+uint64_t total_bytes(std::span<const TensorSpec> tensors) {
+  uint64_t bytes = 0;
+  for (const TensorSpec& tensor : tensors) bytes += tensor.byte_size();
+  return bytes;
+}
+
 }  // namespace bitfold

@@ -42,4 +42,6 @@ struct Description {
   std::optional<double> bits_per_weight() const;
 };
 
+uint64_t total_bytes(std::span<const TensorSpec> tensors);
+
 }  // namespace bitfold

@@ -14,6 +14,9 @@
 #include "containers/safetensors/tensor_writer.h"
 #include "formats/credits.h"
 #include "formats/description.h"
+#include "formats/effort.h"
+#include "formats/widths.h"
+#include "quantize/allocate.h"
 #include "quantize/statistics.h"
 
 namespace bitfold {
@@ -53,6 +56,13 @@ struct Plan {
   /// A tied head is stored as a copy of the embedding, for a loader that cannot tie it.
   bool stores_tied_head = false;
   Calibration calibration = Calibration::None;
+  /// None also where a method calibrates as its own tool does.
+  Effort effort = Effort::None;
+  /// If set, the job plans again with its own choice among `widths`, which has a list for each module.
+  std::optional<Budget> budget;
+  std::vector<std::vector<Width>> widths;
+  /// Modules of one name here take the same width, and so are offered the same list.
+  std::map<size_t, std::string> alike;
   /// Modules that are encoded with no statistics all the same.
   std::set<std::string> uncalibrated;
   /// If set, the output is no folder, and what concerns folders here has no effect.
@@ -62,13 +72,18 @@ struct Plan {
   Sharding sharding = Sharding::BySize;
   /// What the weight files are called, where the format prescribes it: "model".
   std::string weights_stem;
-  /// For slow methods: modules may be encoded by an earlier run or by another process, so `finish` must not
-  /// depend on calls to `encode`.
+  /// For slow methods: modules may be encoded by an earlier run or by another process, as any method's are
+  /// from `Effort::Normal` up. `finish` must then not depend on calls to `encode`.
   bool resumable = false;
 
   std::string output_name(const std::string& tensor) const {
     const auto entry = renames.find(tensor);
     return entry == renames.end() ? tensor : entry->second;
+  }
+
+  /// What `Encoder::encode` writes.
+  std::vector<TensorSpec> written_tensors(size_t module) const {
+    return file ? std::vector{file->tensors[module]} : description.modules[module].tensors;
   }
 
   bool calibrates(const Module& module) const {
@@ -88,6 +103,17 @@ struct EncodeContext {
   Runtime& runtime;
   /// Null without calibration.
   const InputStatistics* statistics;
+  /// From `Effort::Normal` up: the weights to encode in the module's place, and room for what they come to.
+  /// Both have a row for each output.
+  const Tensor* target = nullptr;
+  Floats rounded{};
+
+  Module aimed(const Module& planned) const {
+    return target == nullptr
+               ? planned
+               : Module{planned.name, planned.kind == ModuleKind::Conv1D ? ModuleKind::Linear : planned.kind,
+                        target};
+  }
 };
 
 struct ModuleOutcome {

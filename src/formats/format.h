@@ -57,10 +57,13 @@ struct Method {
     return keeps_codes || format->takes_quantized(source);
   }
 
+  Effort effort_for(const Plan& planned) const { return effort.value_or(planned.effort); }
+
   const Format* format = nullptr;
   /// The preset and the options. Methods that are spelled alike write the same bytes.
   std::vector<std::string> spelling;
   Planner plan;
+  std::optional<Effort> effort;
   /// It rounds nothing anew, so it takes any source that is quantized.
   bool keeps_codes = false;
 };

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -21,6 +22,8 @@ struct Recipe {
   std::optional<DType> dtype;
   /// The user gave a text to calibrate on.
   bool has_text = false;
+  /// By module, one of the names in `Plan::widths`. The job sets these, to meet a budget.
+  std::map<std::string, std::string> widths{};
 };
 
 /// The modules to compress: the method's own choice, narrowed by `include` and `exclude`.

@@ -45,6 +45,13 @@ const Format& format_named(std::string_view method) {
   for (const Format* format : all_formats()) {
     if (format->info().name == method) return *format;
   }
+  for (const Format* format : all_formats()) {
+    for (const std::string& preset : format->info().presets) {
+      if (ascii_lower(preset) != ascii_lower(method)) continue;
+      throw UsageError(fmt::format("--method {}", method), "that is a preset",
+                       fmt::format("use --method {}:{}", format->info().name, preset));
+    }
+  }
   throw UsageError(fmt::format("--method {}", method), "there is no such method",
                    "use one of: " + method_names());
 }

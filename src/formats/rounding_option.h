@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/options.h"
+#include "formats/effort.h"
 
 namespace bitfold {
 
@@ -13,6 +14,11 @@ inline OptionSpec rounding_option() {
 }
 
 inline Rounding parse_rounding(const Options& options) {
+  if (const std::optional<Effort> effort = parse_effort(options)) {
+    if (options.has("--rounding"))
+      options.fail("--rounding", "--effort chooses the rounding", "give one of them");
+    return effort == Effort::None ? Rounding::Nearest : Rounding::Gptq;
+  }
   return options.choice("--rounding", {"nearest", "gptq"}) == "gptq" ? Rounding::Gptq : Rounding::Nearest;
 }
 

@@ -11,14 +11,19 @@ target_sources(bitfold PRIVATE
   compare/compare_layers.cpp
   compare/compare_page.cpp
   compare/compare_report.cpp
+  compare/sample_answers.cpp
   compare/text_overlap.cpp
+  compress/budget.cpp
   compress/calibration_text.cpp
   compress/compress.cpp
+  compress/held_out.cpp
   compress/module_store.cpp
   compress/outcomes.cpp
   compress/output.cpp
   compress/output_layout.cpp
+  compress/saved_work.cpp
   corpus/corpus.cpp
+  corpus/passages.cpp
   corpus/records.cpp
   output/destination.cpp
   output/model_card.cpp

@@ -8,56 +8,14 @@
 
 #include "bitfold/error.h"
 #include "containers/container.h"
+#include "jobs/corpus/passages.h"
+#include "model/score.h"
 
 namespace bitfold {
 namespace {
 
 // Logits for a whole batch would take 300 MB with a large vocabulary.
 constexpr size_t kLogitRows = 128;
-
-struct Score {
-  double loss = 0;
-  double reference_loss = 0;
-  double kl = 0;
-  double agreement = 0;
-
-  void operator+=(const Score& other) {
-    loss += other.loss;
-    reference_loss += other.reference_loss;
-    kl += other.kl;
-    agreement += other.agreement;
-  }
-};
-
-/// The softmax of one row of logits. `weights` is left holding the unnormalised probabilities.
-struct Distribution {
-  Distribution(std::span<const float> row, std::span<float> weights, const VectorKernels& kernels)
-      : logits(row), best(kernels.largest(row)), total(kernels.exponentials(row, best, 1, weights.data())) {}
-
-  double log_normaliser() const { return best + std::log(total); }
-  double loss(Token token) const { return log_normaliser() - logits[token]; }
-  ptrdiff_t favourite() const { return std::ranges::find(logits, best) - logits.begin(); }
-
-  std::span<const float> logits;
-  float best;
-  double total;
-};
-
-Score score_token(std::span<const float> logits, std::span<const float> reference_logits, Token target,
-                  const VectorKernels& kernels) {
-  thread_local Buffer<float> buffer;
-  const std::span<float> weights = buffer.scratch(logits.size());
-  const Distribution model(logits, weights, kernels);
-  if (reference_logits.empty()) return {.loss = model.loss(target)};
-
-  const Distribution reference(reference_logits, weights, kernels);
-  double gap = 0;
-#pragma omp simd reduction(+ : gap)
-  for (size_t i = 0; i < logits.size(); ++i) gap += double{weights[i]} * (reference_logits[i] - logits[i]);
-  return {model.loss(target), reference.loss(target),
-          gap / reference.total + model.log_normaliser() - reference.log_normaliser(),
-          model.favourite() == reference.favourite() ? 1.0 : 0.0};
-}
 
 /// Consecutive tokens of one window.
 struct Passage {
@@ -86,10 +44,14 @@ class Reading {
 /// Scores hidden states, a few rows of logits at a time.
 class Scorer {
  public:
-  Scorer(const Decoder& model, const Decoder* reference)
-      : runtime_(model.runtime()),
-        head_(model.head()),
-        reference_head_(reference != nullptr ? &reference->head() : nullptr) {
+  Scorer(const Decoder& model, const Decoder* reference) : runtime_(model.runtime()) {
+    if (!model.has_head() || (reference != nullptr && !reference->has_head())) {
+      if (reference == nullptr || reference->spec().hidden == model.spec().hidden) return;
+      throw Error("--reference", "its hidden states have another width than the model's",
+                  "use the model that this one was made from");
+    }
+    head_ = &model.head();
+    if (reference != nullptr) reference_head_ = &reference->head();
     if (reference == nullptr || reference->vocabulary_size() == model.vocabulary_size()) return;
     throw Error("--reference",
                 fmt::format("it has {} tokens, but the model has {}", reference->vocabulary_size(),
@@ -97,29 +59,36 @@ class Scorer {
                 "use the model that this one was made from");
   }
 
-  Score score(ConstFloats hidden, ConstFloats reference_hidden, std::span<const Token> targets) {
-    Score total;
+  bool scores_logits() const { return head_ != nullptr; }
+
+  TokenScore score(ConstFloats hidden, ConstFloats reference_hidden, std::span<const Token> targets) {
+    TokenScore total;
+    if (!scores_logits()) {
+      for (size_t row = 0; row < reference_hidden.rows; ++row)
+        total += score_state(hidden.row(row), reference_hidden.row(row));
+      return total;
+    }
     for (size_t first = 0; first < targets.size(); first += kLogitRows) {
-      std::vector<Score> scores(std::min(kLogitRows, targets.size() - first));
+      std::vector<TokenScore> scores(std::min(kLogitRows, targets.size() - first));
       const auto apply = [&](const Linear& head, ConstFloats states, Matrix& logits) {
         logits.reshape(scores.size(), head.out_features());
         head.apply(states.slice_rows(first, scores.size()), logits);
       };
-      apply(head_, hidden, logits_);
+      apply(*head_, hidden, logits_);
       if (reference_head_ != nullptr) apply(*reference_head_, reference_hidden, reference_logits_);
       runtime_.pool.for_each(scores.size(), [&](size_t i) {
         scores[i] = score_token(logits_.row(i), reference_logits_.row(i), targets[first + i],
                                 vector_kernels(runtime_.isa));
       });
-      for (const Score& score : scores) total += score;
+      for (const TokenScore& score : scores) total += score;
     }
     return total;
   }
 
  private:
   Runtime& runtime_;
-  const Linear& head_;
-  const Linear* reference_head_;
+  const Linear* head_ = nullptr;
+  const Linear* reference_head_ = nullptr;
   Matrix logits_;
   Matrix reference_logits_;
 };
@@ -133,7 +102,7 @@ Evaluation score_windows(Decoder& model, const Decoder* reference, std::span<con
   size_t tokens = 0;
   for (const Window& window : windows) tokens += window.size() - 1;
   Progress progress(reporter, "evaluating", tokens);
-  Score total;
+  TokenScore total;
   size_t position = 0;
   for (const std::span<const Token> window : windows) {
     model.embedding().require_known(window);
@@ -148,6 +117,12 @@ Evaluation score_windows(Decoder& model, const Decoder* reference, std::span<con
   }
 
   const auto mean = [&](double sum) { return sum / static_cast<double>(tokens); };
+  if (!scorer.scores_logits()) {
+    return {.tokens = tokens,
+            .states = reference != nullptr ? StateDistance::of({.kl = std::max(0.0, mean(total.kl)),
+                                                                .agreement = mean(total.agreement)})
+                                           : StateDistance{}};
+  }
   Evaluation evaluation{std::exp(mean(total.loss)), tokens};
   if (reference != nullptr) {
     evaluation.comparison = {std::exp(mean(total.reference_loss)), std::max(0.0, mean(total.kl)),
@@ -165,7 +140,10 @@ size_t ScoredText::context_for(const Decoder& model) const {
 
 std::vector<Window> ScoredText::windows(const Decoder& model, const fs::path& folder) const {
   model.require_context(context_for(model), "--context");
-  return read_windows(file, Tokenizer(folder), context_for(model), max_tokens.value_or(SIZE_MAX));
+  const Tokenizer tokenizer(folder);
+  const size_t limit = max_tokens.value_or(SIZE_MAX);
+  return file ? read_windows(*file, tokenizer, context_for(model), limit)
+              : cut_windows(kScoredPassages, tokenizer, context_for(model), limit);
 }
 
 void require_same_tokenizer(const fs::path& model, const fs::path& reference, const Window& sample) {

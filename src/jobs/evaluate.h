@@ -6,12 +6,14 @@
 #include "base/progress.h"
 #include "jobs/corpus/corpus.h"
 #include "model/decoder.h"
+#include "model/score.h"
 
 namespace bitfold {
 
 /// The text to score.
 struct ScoredText {
-  fs::path file;
+  /// Without one, it is a short text of ours.
+  std::optional<fs::path> file;
   /// Tokens in a window: by default 2048, or the model's limit.
   std::optional<size_t> context;
   std::optional<size_t> max_tokens;
@@ -30,16 +32,19 @@ struct Evaluation {
     double top1_agreement;
   };
 
-  double perplexity;
+  /// Nothing for a model with no head.
+  std::optional<double> perplexity;
   /// How many were scored: all of each window but its first.
   size_t tokens;
   std::optional<Comparison> comparison;
+  /// Stands in for the perplexity and the comparison, if either model has no head.
+  std::optional<StateDistance> states;
 };
 
 /// Throws unless the tokenizers in two folders have the same tokens, and cut the text of `sample` alike.
 void require_same_tokenizer(const fs::path& model, const fs::path& reference, const Window& sample);
 
-/// `reference` may be null.
+/// `reference` may be null, if the model has a head.
 Evaluation evaluate(Decoder& model, Decoder* reference, std::span<const Window> windows, Reporter& reporter);
 
 /// One run of a reference, to score many models against. Logits would take tens of gigabytes, so it keeps the

@@ -19,6 +19,7 @@ class StoredWeights final : public Weights {
   Runtime& runtime() const override { return runtime_; }
   bool has_module(const std::string& module) const override;
   LinearPtr linear(const LinearSpec& spec) const override;
+  CodedMatrix projection(const LinearSpec::Part& part, const LinearSpec& spec) const override;
   CodedMatrix table(const std::string& module, size_t columns) const override;
 
   /// Null for a dense checkpoint.
@@ -33,9 +34,6 @@ class StoredWeights final : public Weights {
     Checkpoint checkpoint;
     std::unique_ptr<Reader> reader;
   };
-
-  /// With its bias and its rounding.
-  CodedMatrix projection(const LinearSpec::Part& part, const LinearSpec& spec) const;
 
   std::shared_ptr<const Stored> stored_;
   Runtime& runtime_;

@@ -4,4 +4,5 @@ target_sources(bitfold PRIVATE
   embedding.cpp
   head.cpp
   head_screen.cpp
-  rough_head.cpp)
+  rough_head.cpp
+  score.cpp)

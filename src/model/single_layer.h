@@ -5,12 +5,11 @@
 
 namespace bitfold {
 
-/// One layer without the others, for jobs that hold no more of a model than that. `spec` outlives it.
+/// One layer or a part of one, for jobs that hold no more of a model than that. Both specs outlive it.
 class SingleLayer {
  public:
-  SingleLayer(const ModelSpec& spec, size_t layer, const Weights& weights)
-      : stack_(cpu_stack(spec, std::span(spec.layers).subspan(layer, 1), weights, weights.runtime())),
-        cache_(stack_->new_cache()) {}
+  SingleLayer(const ModelSpec& spec, const LayerSpec& sublayers, const Weights& weights)
+      : stack_(cpu_stack(spec, {&sublayers, 1}, weights, weights.runtime())), cache_(stack_->new_cache()) {}
 
   /// Updates the residual stream of one whole text.
   void apply(Floats hidden) {

@@ -16,6 +16,8 @@ class Weights : public LayerWeights {
   virtual Runtime& runtime() const = 0;
 
   virtual bool has_module(const std::string& module) const = 0;
+  /// With its bias and its rounding.
+  virtual CodedMatrix projection(const LinearSpec::Part& part, const LinearSpec& spec) const = 0;
   /// A module whose rows are looked up, compressed or not. It throws unless it has `columns`.
   virtual CodedMatrix table(const std::string& module, size_t columns) const = 0;
 

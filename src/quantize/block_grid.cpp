@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <random>
 
 #include <fmt/core.h>
 
@@ -10,6 +11,7 @@
 #include "bitfold/error.h"
 #include "quantize/block_kernels.h"
 #include "quantize/error_feedback.h"
+#include "quantize/tuning.h"
 #include "weights/decode.h"
 
 namespace bitfold {
@@ -70,24 +72,70 @@ std::vector<float> peaks_of(const BlockSearch& search) {
   return peaks;
 }
 
+class TunableBlocks final : public TunableRows {
+ public:
+  TunableBlocks(const BlockSearch& search, std::span<BlockRow> rows)
+      : search_(search), layout_(search.coding.layout), rows_(rows) {}
+
+  size_t block_columns() const override { return layout_.block_columns; }
+
+  void rescale(size_t row, size_t block, float factor, std::span<float> decoded) override {
+    BlockRow& blocks = rows_[row];
+    for (float* value : {&blocks.scales[block], &blocks.mins[block]}) {
+      if (search_.coding.scales != BlockCoding::Scales::PowersOfTwo)
+        *value = round_to_dtype(layout_.scale_type, *value * factor);
+    }
+    for (size_t i = 0, column = block * decoded.size(); i < decoded.size(); ++i, ++column) {
+      const size_t group = column / layout_.group_columns;
+      decoded[i] =
+          blocks.group_scale(layout_, group) * static_cast<float>(layout_.levels[blocks.codes[column]]) -
+          blocks.group_min(layout_, group);
+    }
+  }
+
+  float round(size_t row, size_t column, float current, float wanted) override {
+    BlockRow& blocks = rows_[row];
+    const size_t group = column / layout_.group_columns;
+    const float scale = blocks.group_scale(layout_, group);
+    // A lattice's weights cannot move one by one.
+    if (!search_.points.empty() || 2 * std::abs(wanted - current) <= std::abs(scale) || scale == 0)
+      return current;
+    const float min = blocks.group_min(layout_, group);
+    const float level = (wanted + min) / scale;
+    const std::vector<BlockSearch::Level>& levels = search_.levels;
+    auto nearest =
+        std::lower_bound(levels.begin() + 1, levels.end() - 1, level,
+                         [](const BlockSearch::Level& each, float value) { return each.value < value; });
+    if (level - nearest[-1].value < nearest->value - level) --nearest;
+    blocks.codes[column] = static_cast<uint8_t>(nearest->code);
+    return scale * nearest->value - min;
+  }
+
+ private:
+  const BlockSearch& search_;
+  const BlockLayout& layout_;
+  std::span<BlockRow> rows_;
+};
+
 /// What all of one matrix's rows share.
 class BlockGrid final : public Grid {
  public:
-  BlockGrid(const CodedMatrix& weights, const BlockCoding& coding, Isa isa, BlockSink sink)
-      : weights_(weights), search_(coding), isa_(isa), sink_(sink) {}
+  BlockGrid(const CodedMatrix& weights, const BlockCoding& coding, const BlockRounding& rounding,
+            Runtime& runtime, const BlockSink& sink)
+      : weights_(weights), search_(coding), rounding_(rounding), runtime_(runtime), sink_(sink) {}
 
   CellShape cell() const { return {.columns = search_.points.empty() ? 1 : kLatticeColumns}; }
   size_t trials() const override {
-    return search_.coding.scales == BlockCoding::Scales::PowersOfTwo || layout().bits() == 8
-               ? 1
-               : kStretches.size();
+    const bool stretches = rounding_.tries_ranges &&
+                           search_.coding.scales != BlockCoding::Scales::PowersOfTwo && layout().bits() < 8;
+    return stretches ? kStretches.size() : 1;
   }
   std::unique_ptr<Strip> fit(size_t first_row, ConstFloats rows, std::span<const float> costs) override;
 
   void read(size_t first_row, Floats rows) const {
     decode_rows(weights_, first_row, rows);
     for (size_t row = 0; row < rows.rows; ++row) {
-      if (std::isfinite(vector_kernels(isa_).magnitudes(rows.row(row)).total)) continue;
+      if (std::isfinite(vector_kernels(runtime_.isa).magnitudes(rows.row(row)).total)) continue;
       throw Error(weights_.name,
                   fmt::format("row {} of its weight has a NaN or an infinity", first_row + row),
                   "download or save the model again");
@@ -97,8 +145,9 @@ class BlockGrid final : public Grid {
   std::vector<BlockRow> nearest(ConstFloats rows, std::span<const float> costs) const {
     thread_local Buffer<float> scratch;
     std::vector<BlockRow> fitted(rows.rows, BlockRow(layout(), rows.columns));
-    block_kernels(isa_).fit(search_, rows, costs.data(),
-                            scratch.scratch(kMostLanes * layout().block_columns).data(), fitted.data());
+    block_kernels(runtime_.isa)
+        .fit(search_, rows, costs.data(), scratch.scratch(kMostLanes * layout().block_columns).data(),
+             fitted.data());
     return fitted;
   }
 
@@ -111,7 +160,9 @@ class BlockGrid final : public Grid {
           fmt::format("it has weights too large for scales of {}", torch_dtype_name(layout().scale_type)),
           "leave it dense with --exclude");
     }
-    sink_(first_row, rows);
+    for (size_t i = 0; rounding_.rounded.rows > 0 && i < rows.size(); ++i)
+      rows[i].decode(layout(), rounding_.rounded.row(first_row + i));
+    if (sink_) sink_(first_row, rows);
   }
 
  private:
@@ -121,8 +172,9 @@ class BlockGrid final : public Grid {
 
   const CodedMatrix& weights_;
   BlockSearch search_;
-  Isa isa_;
-  BlockSink sink_;
+  const BlockRounding& rounding_;
+  Runtime& runtime_;
+  const BlockSink& sink_;
 };
 
 class BlockGrid::BlockStrip final : public Strip {
@@ -141,7 +193,7 @@ class BlockGrid::BlockStrip final : public Strip {
   void round(size_t trial, const Cell& cell, Floats values) override {
     if (cell.position == 0) begin(trial);
     const size_t group = cell.first_column / grid_.layout().group_columns;
-    block_kernels(grid_.isa_)
+    block_kernels(grid_.runtime_.isa)
         .round(grid_.search_, values, &costs_[cell.first_column], scales_.row(group).data(),
                mins_.row(group).data(),
                {&codes_[cell.first_column * values.columns], values.rows, values.columns});
@@ -153,7 +205,15 @@ class BlockGrid::BlockStrip final : public Strip {
       kept.codes[column] = static_cast<uint8_t>(codes_[column * kept_.size() + row]);
   }
 
-  void store() override { grid_.store(first_row_, kept_); }
+  void store(ConstFloats rows) override {
+    const InputStatistics& statistics = *grid_.rounding_.statistics;
+    if (const Tuner tuner{statistics.hessian, statistics.held_out_hessian, grid_.runtime_}; tuner.is_on()) {
+      tried_ = kept_;
+      TunableBlocks tunable(grid_.search_, tried_);
+      if (tuner.improve(rows, tunable)) kept_ = tried_;
+    }
+    grid_.store(first_row_, kept_);
+  }
 
  private:
   void begin(size_t trial) {
@@ -197,14 +257,15 @@ BlockSearch::BlockSearch(const BlockCoding& searched) : coding(searched), levels
 }
 
 std::vector<std::string> round_to_blocks(const CodedMatrix& weights, const BlockCoding& coding,
-                                         const InputStatistics* statistics, Runtime& runtime, BlockSink sink,
-                                         std::vector<float> costs) {
-  BlockGrid grid(weights, coding, runtime.isa, sink);
-  if (statistics != nullptr) {
+                                         const BlockRounding& rounding, Runtime& runtime,
+                                         const BlockSink& sink) {
+  BlockGrid grid(weights, coding, rounding, runtime, sink);
+  if (const InputStatistics* statistics = rounding.statistics) {
     const ErrorFeedback feedback(statistics->hessian, statistics->tokens, kDamping, grid.cell(), runtime);
     feedback.sweep(weights.rows, [&](size_t first, Floats rows) { grid.read(first, rows); }, grid);
     return feedback.notes();
   }
+  std::vector<float> costs = rounding.costs;
   costs.resize(weights.columns(), 1);
   runtime.pool.for_each_run(weights.rows, 2 * kMostLanes, [&](size_t first, size_t count) {
     thread_local Matrix rows;
@@ -213,6 +274,32 @@ std::vector<std::string> round_to_blocks(const CodedMatrix& weights, const Block
     grid.store(first, grid.nearest(rows, costs));
   });
   return {};
+}
+
+double distortion_of(const BlockCoding& coding) {
+  // Each weight is a sum of uniform ones, which every library draws alike, and a few are three times as wide.
+  Matrix weights(4 * kMostLanes, std::max<size_t>(coding.layout.block_columns, 256));
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): the answer should not vary
+  for (float& weight : weights.values()) {
+    for (int term = 0; term < 12; ++term) weight += static_cast<float>(random() >> 8) * 0x1p-24F - 0.5F;
+    if (random() % 64 == 0) weight *= 3;
+  }
+  const auto read = [&](size_t row, std::span<std::byte> target) {
+    std::ranges::copy(std::as_bytes(weights.row(row)), target.begin());
+  };
+  Matrix rounded(weights.rows(), weights.columns());
+  Runtime runtime({.threads = 1});
+  round_to_blocks({.rows = weights.rows(),
+                   .input = {weights.columns()},
+                   .terms = {{weights.columns(), FloatTerm{DType::F32, read}}}},
+                  coding, {.rounded = rounded}, runtime, {});
+  double error = 0;
+  double size = 0;
+  for (size_t i = 0; i < weights.values().size(); ++i) {
+    error += std::pow(rounded.values()[i] - weights.values()[i], 2);
+    size += std::pow(weights.values()[i], 2);
+  }
+  return error / size;
 }
 
 }  // namespace bitfold

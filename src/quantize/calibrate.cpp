@@ -14,6 +14,8 @@
 #include "model/describe.h"
 #include "model/head.h"
 #include "model/single_layer.h"
+#include "quantize/patched_weights.h"
+#include "quantize/streams.h"
 
 namespace bitfold {
 namespace {
@@ -78,62 +80,25 @@ class Probe {
   Peaks peaks_;
 };
 
-class ProbedLinear final : public Linear {
- public:
-  ProbedLinear(LinearPtr inner, std::vector<LinearSpec::Part> parts, Probe& probe, Runtime& runtime)
-      : Linear(inner->in_features(), inner->out_features()),
-        inner_(std::move(inner)),
-        parts_(std::move(parts)),
-        probe_(probe),
-        runtime_(runtime) {}
-
-  void apply(ConstFloats x, Floats y) const override {
-    probe_.observe(x, runtime_);
-    inner_->apply(x, y);
+/// Puts a probe on a Linear that holds any of the `pending` modules, and takes those off that list.
+LinearPtr probed(const LinearSpec& spec, LinearPtr linear, Calibration kind, std::set<std::string>& pending,
+                 std::list<Probe>& probes, Runtime& runtime) {
+  std::vector<std::string> wanted;
+  for (const LinearSpec::Part& part : spec.parts) {
+    if (pending.erase(part.module) > 0) wanted.push_back(part.module);
+  }
+  if (wanted.empty()) return linear;
+  const auto tap = [&probe = probes.emplace_back(wanted, spec.in_features, kind), parts = spec.parts,
+                    &runtime](ConstFloats x, ConstFloats y) {
+    probe.observe(x, runtime);
     size_t first = 0;
-    for (const LinearSpec::Part& part : parts_) {
-      probe_.observe_outputs(part.module, y.slice_columns(first, part.out_features), runtime_);
+    for (const LinearSpec::Part& part : parts) {
+      probe.observe_outputs(part.module, y.slice_columns(first, part.out_features), runtime);
       first += part.out_features;
     }
-  }
-
- private:
-  LinearPtr inner_;
-  std::vector<LinearSpec::Part> parts_;
-  Probe& probe_;
-  Runtime& runtime_;
-};
-
-/// Puts a probe before each Linear that holds one of the `pending` modules, and takes those off that list.
-class ProbedWeights final : public Weights {
- public:
-  ProbedWeights(const Weights& inner, Calibration kind, std::set<std::string>& pending,
-                std::list<Probe>& probes)
-      : inner_(inner), kind_(kind), pending_(pending), probes_(probes) {}
-
-  const Checkpoint& checkpoint() const override { return inner_.checkpoint(); }
-  Runtime& runtime() const override { return inner_.runtime(); }
-  bool has_module(const std::string& module) const override { return inner_.has_module(module); }
-  CodedMatrix table(const std::string& module, size_t columns) const override {
-    return inner_.table(module, columns);
-  }
-
-  LinearPtr linear(const LinearSpec& spec) const override {
-    std::vector<std::string> wanted;
-    for (const LinearSpec::Part& part : spec.parts) {
-      if (pending_.erase(part.module) > 0) wanted.push_back(part.module);
-    }
-    if (wanted.empty()) return inner_.linear(spec);
-    return std::make_unique<ProbedLinear>(inner_.linear(spec), spec.parts,
-                                          probes_.emplace_back(wanted, spec.in_features, kind_), runtime());
-  }
-
- private:
-  const Weights& inner_;
-  Calibration kind_;
-  std::set<std::string>& pending_;
-  std::list<Probe>& probes_;
-};
+  };
+  return std::make_unique<TappedLinear>(std::move(linear), tap);
+}
 
 }  // namespace
 
@@ -141,6 +106,7 @@ void require_calibratable(const Weights& weights, const std::set<std::string>& m
   const ModelSpec spec = describe_model(weights.checkpoint());
   std::set<std::string> unreached = modules;
   unreached.erase(HeadSpec::kModule);
+  unreached.erase(Embedding::stored_module(spec, weights.checkpoint()));
   for (const LinearSpec* linear : spec.linears()) {
     for (const LinearSpec::Part& part : linear->parts) unreached.erase(part.module);
   }
@@ -154,15 +120,13 @@ void calibrate(const Weights& weights, std::span<const Window> text, Calibration
                std::set<std::string> modules, Progress& progress,
                FunctionRef<void(const std::string&, const InputStatistics&)> consume) {
   const ModelSpec spec = describe_model(weights.checkpoint());
-  const Embedding embedding(spec, weights);
-  std::vector<Matrix> streams;
-  for (const Window& window : text)
-    embedding.look_up(window, 0, streams.emplace_back(window.size(), spec.hidden));
-  std::set<const MappedFile*> files;
-  for (const Tensor& tensor : weights.checkpoint().tensors()) files.insert(tensor.file.get());
+  Streams streams = embed(spec, weights, text);
   std::list<Probe> probes;
+  const PatchedWeights watched(weights, [&](const LinearSpec& linear_spec, LinearPtr linear) {
+    return probed(linear_spec, std::move(linear), kind, modules, probes, weights.runtime());
+  });
   const auto hand_over = [&] {
-    for (const MappedFile* file : files) file->release(file->bytes());
+    release_pages(weights);
     for (; !probes.empty(); probes.pop_front()) {
       const InputStatistics statistics = probes.front().finish(weights.checkpoint());
       for (const std::string& module : probes.front().modules()) consume(module, statistics);
@@ -170,7 +134,7 @@ void calibrate(const Weights& weights, std::span<const Window> text, Calibration
   };
 
   for (size_t index = 0; index < spec.layers.size() && !modules.empty(); ++index) {
-    SingleLayer layer(spec, index, ProbedWeights(weights, kind, modules, probes));
+    SingleLayer layer(spec, spec.layers[index], watched);
     for (Matrix& stream : streams) {
       layer.apply(stream);
       progress.advance(0);
@@ -181,7 +145,7 @@ void calibrate(const Weights& weights, std::span<const Window> text, Calibration
   if (!modules.contains(HeadSpec::kModule)) return;
   const Norm final_norm(spec.final_norm, weights, weights.runtime().isa);
   Probe& probe = probes.emplace_back(std::vector<std::string>{HeadSpec::kModule}, spec.hidden, kind);
-  const LinearPtr head = load_head(spec, weights, embedding);
+  const LinearPtr head = load_head(spec, weights, Embedding(spec, weights));
   constexpr size_t kTokensOfLogits = 128;
   Matrix logits;
   for (Matrix& stream : streams) {

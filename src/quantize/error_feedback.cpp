@@ -85,7 +85,7 @@ void ErrorFeedback::sweep_strip(size_t first_row, ConstFloats rows, Grid& grid) 
       strip->keep(trial, row);
     }
   }
-  strip->store();
+  strip->store(rows);
 }
 
 void ErrorFeedback::run_trial(size_t trial, Grid::Strip& strip, Floats errors) const {

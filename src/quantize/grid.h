@@ -39,8 +39,8 @@ class Grid {
     virtual void round(size_t trial, const Cell& cell, Floats values) = 0;
     /// The trial that has just ended is the best so far for this row.
     virtual void keep(size_t /*trial*/, size_t /*row*/) {}
-    /// Comes last.
-    virtual void store() {}
+    /// Comes last, with the rows that it was fitted to.
+    virtual void store(ConstFloats /*rows*/) {}
   };
 
   virtual ~Grid() = default;
@@ -73,7 +73,7 @@ class ScalarStrip : public Grid::Strip {
 
   virtual void round_column(size_t trial, size_t column, std::span<float> values, uint8_t* codes) = 0;
 
-  MatrixView<const uint8_t> codes() const { return codes_; }
+  MatrixView<uint8_t> codes() const { return codes_; }
   size_t kept_trial(size_t row) const { return kept_[row]; }
 
  private:

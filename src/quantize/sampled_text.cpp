@@ -4,14 +4,19 @@
 #include <deque>
 #include <random>
 
+#include "backends/backend.h"
+#include "backends/cpu/kernels/vector_kernels.h"
 #include "base/arithmetic.h"
-#include "bitfold/error.h"
 #include "containers/container.h"
 #include "engine/engine.h"
 #include "engine/sampler.h"
 #include "model/describe.h"
-#include "model/head.h"
+#include "quantize/openings.h"
+#include "quantize/patched_weights.h"
+#include "quantize/streams.h"
 #include "text/tokenizer.h"
+#include "weights/codes.h"
+#include "weights/decode.h"
 
 namespace bitfold {
 namespace {
@@ -24,6 +29,49 @@ constexpr size_t kWindowsAtOnce = 32;
 std::optional<Tokenizer> find_tokenizer(const Checkpoint& model) {
   if (!has_side_file(model.folder(), "tokenizer.json")) return std::nullopt;
   return Tokenizer(model.folder());
+}
+
+size_t window_length(const Checkpoint& model, size_t tokens) {
+  return std::min({kWindowTokens, describe_model(model).context, tokens});
+}
+
+/// Rows of int8 write text several times as fast as floats, and it is as good to calibrate on.
+CodedMatrix in_eight_bits(const CodedMatrix& dense, Runtime& runtime) {
+  const size_t columns = dense.columns();
+  const auto codes = std::make_shared<std::vector<uint8_t>>(dense.rows * columns);
+  std::vector<float> scales(dense.rows);
+  runtime.pool.for_each_run(dense.rows, kDecodedRowsPerTask, [&](size_t first, size_t count) {
+    Matrix rows(count, columns);
+    decode_rows(dense, first, rows);
+    for (size_t row = 0; row < count; ++row) {
+      const float peak = vector_kernels(runtime.isa).magnitudes(rows.row(row)).largest;
+      const float scale = scales[first + row] = std::max(peak / 127, std::numeric_limits<float>::min());
+      for (float& weight : rows.row(row)) weight /= scale;
+    }
+    narrow_to_codes(DType::I8, rows.values(),
+                    std::as_writable_bytes(std::span(*codes)).data() + first * columns);
+  });
+  flip_top_bits(*codes);
+  const auto read = [codes](size_t row, std::span<uint8_t> target) {
+    std::copy_n(&(*codes)[row * target.size()], target.size(), target.begin());
+  };
+  return {.name = dense.name,
+          .rows = dense.rows,
+          .input = {columns},
+          .terms = {{columns, TableTerm{int8_codebook(), read}}},
+          .scales = std::move(scales),
+          .bias = dense.bias};
+}
+
+LinearPtr hastened(const Weights& weights, const LinearSpec& spec, LinearPtr linear) {
+  std::vector<CodedMatrix> matrices;
+  for (const LinearSpec::Part& part : spec.parts) {
+    const CodedMatrix matrix = weights.projection(part, spec);
+    if (matrix.only_term<FloatTerm>() == nullptr) return linear;
+    matrices.push_back(in_eight_bits(matrix, weights.runtime()));
+  }
+  release_pages(weights);
+  return make_linear(matrices, weights.runtime());
 }
 
 /// Extends a window to `length` tokens, past any end token.
@@ -66,35 +114,37 @@ void extend(std::span<Window> windows, size_t length, Decoder& decoder, Engine& 
 
 }  // namespace
 
-void require_sampling(const Weights& weights) {
-  const Checkpoint& model = weights.checkpoint();
-  if (!has_head(describe_model(model), weights)) {
-    throw Error(model.path().string(), "it has no head, so it cannot write its own calibration text",
-                "add --calibration FILE");
-  }
-  find_tokenizer(model);
+std::vector<Window> openings_of(const Checkpoint& model, size_t tokens) {
+  const std::optional<Tokenizer> tokenizer = find_tokenizer(model);
+  const size_t count = ceil_div(tokens, window_length(model, tokens));
+  return tokenizer ? varied_openings(*tokenizer, count) : std::vector<Window>(count);
 }
 
-std::vector<Window> sample_text(const Weights& weights, size_t tokens, uint64_t seed, Reporter& reporter) {
-  require_sampling(weights);
-  Decoder decoder(weights);
+std::vector<Window> sample_text(const Weights& weights, size_t tokens, uint64_t seed, Reporter& reporter,
+                                Communicator& ranks) {
+  Decoder decoder(PatchedWeights(weights, std::bind_front(hastened, std::cref(weights))));
   const std::optional<Tokenizer> tokenizer = find_tokenizer(weights.checkpoint());
   const size_t vocabulary =
       std::min(decoder.vocabulary_size(), tokenizer ? tokenizer->vocabulary_size() : SIZE_MAX);
-  const size_t length = std::min({kWindowTokens, decoder.context(), tokens});
+  const size_t length = window_length(weights.checkpoint(), tokens);
 
-  // Each window opens with a random token, which sends it off in a direction of its own.
-  std::vector<Window> windows(ceil_div(tokens, length), tokenizer ? tokenizer->prefix() : Window{});
+  std::vector<Window> windows = openings_of(weights.checkpoint(), tokens);
   std::mt19937_64 random(seed);
-  for (Window& window : windows) window.push_back(static_cast<Token>(random() % vocabulary));
+  for (Window& window : windows) {
+    std::erase_if(window, [&](Token token) { return static_cast<size_t>(token) >= vocabulary; });
+    window.resize(std::min(window.size(), length / 2));
+    if (window.empty()) window.push_back(static_cast<Token>(random() % vocabulary));
+  }
 
   Engine engine(decoder, vocabulary, {decoder.batch_tokens(), decoder.batch_tokens()});
-  Sampler sampler({.temperature = 1, .seed = seed}, decoder.runtime().isa);
-  Progress progress(reporter, "sampling calibration text", windows.size() * length);
+  Progress progress(reporter, "sampling calibration text", windows.size() * length / ranks.size());
   for (size_t first = 0; first < windows.size(); first += kWindowsAtOnce) {
+    if (!ranks.owns(first / kWindowsAtOnce)) continue;
+    Sampler sampler({.temperature = 1, .seed = seed ^ (first << 32)}, decoder.runtime().isa);
     extend(std::span(windows).subspan(first, std::min(kWindowsAtOnce, windows.size() - first)), length,
            decoder, engine, sampler, progress);
   }
+  for (size_t i = 0; i < windows.size(); ++i) ranks.share(windows[i], ranks.owner_of(i / kWindowsAtOnce));
   windows.back().resize(tokens - (windows.size() - 1) * length);
   return windows;
 }

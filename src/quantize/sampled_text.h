@@ -1,15 +1,17 @@
-// Calibration text that a model writes for itself.
 #pragma once
 
+#include "base/communicator.h"
 #include "base/progress.h"
 #include "model/weights.h"
 #include "text/token.h"
 
 namespace bitfold {
 
-std::vector<Window> sample_text(const Weights& weights, size_t tokens, uint64_t seed, Reporter& reporter);
+/// Has a model with a head write `tokens` tokens, at temperature 1.
+std::vector<Window> sample_text(const Weights& weights, size_t tokens, uint64_t seed, Reporter& reporter,
+                                Communicator& ranks = Communicator::alone());
 
-/// Throws what `sample_text` would for a model that cannot write, but reads no weights.
-void require_sampling(const Weights& weights);
+/// How each of those windows starts. They are empty if the model has no tokenizer.
+std::vector<Window> openings_of(const Checkpoint& model, size_t tokens);
 
 }  // namespace bitfold

@@ -22,7 +22,9 @@ struct InputStatistics {
   size_t tokens = 0;
   std::vector<float> mean_squares;  ///< E[x²], column by column
   Matrix hessian;                   ///< E[x xᵀ], whole and symmetric; with `Calibration::Hessian` only
-  Peaks peaks;
+  Peaks peaks{};
+  /// Of other text. If it has rows, encoders tune what they have rounded, and keep what does better on this.
+  Matrix held_out_hessian{};
 };
 
 }  // namespace bitfold

@@ -60,6 +60,16 @@ struct BlockRow {
     return mins[group / layout.groups_per_block()] * static_cast<float>(min_multipliers[group]);
   }
 
+  void decode(const BlockLayout& layout, std::span<float> weights) const {
+    for (size_t group = 0; group < multipliers.size(); ++group) {
+      const float scale = group_scale(layout, group);
+      const float min = group_min(layout, group);
+      for (size_t i = group * layout.group_columns; i < (group + 1) * layout.group_columns; ++i) {
+        weights[i] = scale * static_cast<float>(layout.levels[codes[i]]) - min;
+      }
+    }
+  }
+
   std::vector<uint8_t> codes;
   std::vector<int8_t> multipliers;
   std::vector<int8_t> min_multipliers;

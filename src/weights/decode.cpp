@@ -50,14 +50,7 @@ void decode(const BlockTerm& term, size_t first_row, Floats rows) {
   BlockRow stored(layout, rows.columns);
   for (size_t row = 0; row < rows.rows; ++row) {
     term.read_row(first_row + row, stored);
-    float* weights = rows.row(row).data();
-    for (size_t group = 0; group < stored.multipliers.size(); ++group) {
-      const float scale = stored.group_scale(layout, group);
-      const float min = stored.group_min(layout, group);
-      for (size_t i = group * layout.group_columns; i < (group + 1) * layout.group_columns; ++i) {
-        weights[i] = scale * static_cast<float>(layout.levels[stored.codes[i]]) - min;
-      }
-    }
+    stored.decode(layout, rows.row(row));
   }
 }
 

@@ -184,6 +184,8 @@ TEST_F(Cli, WrongCallsExitWithTwo) {
   expect_failure(2, "squash", "squash");
   expect_failure(2, "compress model", "OUT");
   expect_failure(2, "compress model out.gguf --method quanto", "--method gguf");
+  expect_failure(2, "compress model out --method qint4", "quanto:qint4");
+  expect_failure(2, "compress model out.gguf --size 90", "90MB");
   expect_failure(2, "compress model out --method exl3", "quanto");
   expect_failure(2, "run model -p a --top-p 2", "--top-p 2");
   expect_failure(2, "run model -p a --threads 0", "--threads 0");

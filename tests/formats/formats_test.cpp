@@ -40,6 +40,11 @@ class EveryPreset : public testing::TestWithParam<std::string> {
   }
 
   std::string method() const { return GetParam().substr(0, GetParam().find(':')); }
+  /// At a higher effort a budget's widths are measured, and no dry run or manifest says how they were
+  /// rounded.
+  static Options options() {
+    return GetParam().ends_with("bit") ? Options{{"--effort", "quick"}} : Options{};
+  }
 
   const TempFolder folder;
   const fs::path source = folder / "source";
@@ -57,12 +62,12 @@ TEST_P(EveryPreset, TheDryRunPredictsWhatIsWritten) {
   const CompressRequest request{
       .source = source,
       .destination = {output},
-      .method = Method(format_named(method()), GetParam().substr(method().size() + 1)),
+      .method = Method(format_named(method()), GetParam().substr(method().size() + 1), options()),
       .dry_run = true};
   const Summary planned = compress(request, runtime, Reporter::silent()).summary;
   EXPECT_FALSE(fs::exists(output));
 
-  compress_to(source, output, GetParam());
+  compress_to(source, output, GetParam(), {}, options());
   const Summary written = inspect(output);
   EXPECT_EQ(written.compressed.method, method());
   EXPECT_EQ(written.compressed.modules.size(), 7);
@@ -74,7 +79,7 @@ TEST_P(EveryPreset, TheDryRunPredictsWhatIsWritten) {
 }
 
 TEST_P(EveryPreset, LikeAndOtherThreadCountsGiveTheSameBytes) {
-  compress_to(source, output, GetParam(), {.threads = 1});
+  compress_to(source, output, GetParam(), {.threads = 1}, options());
   const JsonView manifest = read_manifest(output);
   ASSERT_EQ(describe_manifest(manifest).method, method());
   Runtime three_threads({.threads = 3});
@@ -88,7 +93,7 @@ TEST_P(EveryPreset, LikeAndOtherThreadCountsGiveTheSameBytes) {
 }
 
 TEST_P(EveryPreset, TunedLayersFollowExactOnesOnEveryInstructionSet) {
-  compress_to(source, output, GetParam());
+  compress_to(source, output, GetParam(), {}, options());
   const Checkpoint checkpoint(output);
   const std::unique_ptr<Reader> reader = open_reader(checkpoint);
   std::mt19937 random(5);
@@ -116,7 +121,7 @@ TEST_P(EveryPreset, TunedLayersFollowExactOnesOnEveryInstructionSet) {
 }
 
 TEST_P(EveryPreset, ExportGivesADenseModelNearTheSource) {
-  compress_to(source, output, GetParam());
+  compress_to(source, output, GetParam(), {}, options());
   export_dense(output, {folder / "dense"}, DType::F32, runtime, Reporter::silent());
   EXPECT_EQ(inspect(folder / "dense").compressed.method, "dense");
 
@@ -147,7 +152,7 @@ TEST_P(EveryPreset, ExportGivesADenseModelNearTheSource) {
 
 TEST_P(EveryPreset, RefusesWeightsThatAreNotFiniteAndLeavesNoOutput) {
   overwrite_value(source, "model.layers.0.mlp.down_proj.weight", 500, INFINITY);
-  EXPECT_THAT([&] { compress_to(source, output, GetParam()); }, fails_with("source", "NaN"));
+  EXPECT_THAT([&] { compress_to(source, output, GetParam(), {}, options()); }, fails_with("source", "NaN"));
   EXPECT_FALSE(fs::exists(output));
 }
 

@@ -1,12 +1,12 @@
 #pragma once
 
-#include <cstdlib>
 #include <optional>
 #include <random>
 
 #include "hub/fake_hub.h"
 #include "hub/hub.h"
 #include "hub/settings.h"
+#include "support/environment.h"
 #include "support/errors.h"
 #include "support/temp_folder.h"
 
@@ -33,27 +33,6 @@ inline std::vector<std::string> files_in(const fs::path& folder) {
   }
   return names;
 }
-
-/// Changes environment variables, and puts them back.
-class Environment {
- public:
-  ~Environment() {
-    for (const auto& [name, value] : before_) assign(name, value);
-  }
-
-  void set(const std::string& name, const std::optional<std::string>& value) {
-    const char* old = std::getenv(name.c_str());
-    before_.try_emplace(name, old != nullptr ? std::optional<std::string>(old) : std::nullopt);
-    assign(name, value);
-  }
-
- private:
-  static void assign(const std::string& name, const std::optional<std::string>& value) {
-    value ? setenv(name.c_str(), value->c_str(), 1) : unsetenv(name.c_str());
-  }
-
-  std::map<std::string, std::optional<std::string>> before_;
-};
 
 struct Hub : testing::Test, Reporter {
   Hub() {

@@ -44,6 +44,17 @@ def test_transformers_loads_each_scheme(bitfold, forward, tmp_path, family, sche
     assert relative_l2(forward(output, IDS), expected) < max(tolerance, 0.04)
 
 
+@pytest.mark.parametrize("family", ["llama", "gemma3_text"])
+def test_transformers_loads_a_mix_of_widths(bitfold, forward, tmp_path, family):
+    source, output = tmp_path / "source", tmp_path / "output"
+    save_tiny_model(source, family, {**SIZES, "head_dim": 32}, torch.float32)
+    summary = bitfold.json("compress", source, output, "--bits", 6, "--calibration-tokens", 512)
+    assert len({module["scheme"] for module in summary["modules"]}) > 2
+    assert relative_l2(forward(output, IDS, "--exact"), logits_in_transformers(output)) < 1e-4
+    replayed = bitfold.json("compress", source, tmp_path / "again", "--like", output, "--dry-run")
+    assert replayed["modules"] == summary["modules"]
+
+
 def test_projections_that_vllm_fuses_share_a_scheme(bitfold, source, tmp_path):
     assert "fuses" in bitfold("compress", source, tmp_path / "out", "--exclude", "*.k_proj", status=1).stderr
 

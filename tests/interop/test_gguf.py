@@ -264,3 +264,16 @@ def test_a_tokenizer_that_llama_cpp_lacks_is_refused(bitfold, real_model, tmp_pa
 
 def test_the_real_model_in_llama_cpp(bitfold, forward, shared, real_model, tmp_path):
     peer.assert_runs_real_model(bitfold, forward, real_model, shared, tmp_path / "model.gguf")
+
+
+@pytest.mark.parametrize("variant", ["biases-tied", "qwen3-window", "gemma3", "gpt2", "bitnet"])
+def test_a_budget_on_each_family(bitfold, forward, tmp_path, variant):
+    model_type, settings = FAMILIES[variant]
+    save_tiny_model(tmp_path / "source", model_type, {**settings, "intermediate_size": 128}, torch.bfloat16)
+    path = tmp_path / "model.gguf"
+    summary = bitfold.json("compress", tmp_path / "source", path, "--bits", 5.5, "--calibration-tokens", 2048)
+    assert 5.4 < summary["bits_per_weight"] <= 5.5
+    assert gguf.GGUFReader(path).fields["general.quality.kl"].contents() == pytest.approx(summary["kl"])
+    assert summary["kl"] < 0.05
+    assert relative_l2(peer.logits(path, IDS[:30]), forward(path, IDS[:30], "--exact")) < 0.08
+    bitfold("verify", path, "--source", tmp_path / "source")

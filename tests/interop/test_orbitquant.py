@@ -190,3 +190,16 @@ def test_upstream_validates_and_loads_our_artifact(bitfold, tmp_path):
     load_orbitquant_artifact(loaded, out)
     assert_same_tensors(loaded.state_dict(), quantized_upstream(network, weight_bits=2).state_dict())
     assert set(json.loads((out / "orbitquant_manifest.json").read_text())["module_bits"].values()) == {3, 4}
+
+
+@pytest.mark.parametrize("bits", [3.1, 5.7])
+@torch.no_grad()
+def test_upstream_derives_the_widths_of_a_budget(bitfold, forward, tiny_llama, bits, tmp_path):
+    out = tmp_path / "out"
+    options = ["--method", "orbitquant", "--bits", bits, "--calibration-tokens", 512]
+    summary = bitfold.json("compress", tiny_llama, out, *options)
+    assert summary["bits_per_weight"] <= bits
+    model = load_upstream(out)
+    for module in summary["modules"]:
+        assert module["scheme"] == f"w{model.get_submodule(module['name']).weight_bits}a8"
+    assert relative_l2(forward(out, [1, 2], "--exact"), model(torch.tensor([[1, 2]])).logits[0]) < 0.02

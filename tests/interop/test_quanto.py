@@ -250,6 +250,13 @@ def test_upstream_runs_quantized_activations(bitfold, forward, tiny_model, tmp_p
     )  # one flipped rounding moves the logits by a few percent
 
 
+def test_upstream_runs_a_budgets_mix(bitfold, forward, tiny_model, tmp_path):
+    options = ["--method", "quanto", "--bits", 6, "--effort", "best", "--calibration-tokens", 2048]
+    summary = bitfold.json("compress", tiny_model, tmp_path / "out", *options)
+    assert len({module["scheme"] for module in summary["modules"]}) > 1
+    assert_upstream_runs(forward, tmp_path / "out", 1e-4)
+
+
 def test_a_mixed_map_gives_upstreams_mix(bitfold, forward, tiny_model, tmp_path):
     model = AutoModelForCausalLM.from_pretrained(tiny_model)
     for weights, leaf in zip(WEIGHT_TYPES, ["q", "down", "k", "v", "gate", "up"], strict=True):

@@ -151,6 +151,18 @@ def test_two_ranks_give_the_bytes_of_one_process(bitfold_mpi, source, uninterrup
     assert all(module["relative_loss"] > 0 for module in json.loads(result.stdout)["modules"])
 
 
+@pytest.mark.parametrize(
+    "options", ["vptq --bits 3", "quanto --bits 5 --effort best", "slidesparse:2:8 --effort normal"]
+)
+def test_three_ranks_share_a_sequential_pass(bitfold, bitfold_mpi, source, options, tmp_path, monkeypatch):
+    words = ["--method", *options.split(), "--calibration-tokens", "9000", "--threads", "1"]
+    bitfold("compress", source, tmp_path / "alone", *words)
+    monkeypatch.setenv("BITFOLD_CACHE", str(tmp_path / "cache"))
+    result = mpirun(*[[str(bitfold_mpi), "compress", str(source), str(tmp_path / "shared"), *words]] * 3)
+    assert result.returncode == 0, result.stderr
+    assert files_of(tmp_path / "shared")["model.safetensors"] == files_of(tmp_path / "alone")["model.safetensors"]
+
+
 def test_a_failing_rank_ends_the_others(bitfold, bitfold_mpi, source, uninterrupted, tmp_path):
     command = job(bitfold_mpi, source, tmp_path / "out")
     for other, cause in [

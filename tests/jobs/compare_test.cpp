@@ -28,7 +28,7 @@ class Compare : public testing::Test {
     ModelShape shape = tiny_shape();
     shape.context = 64;
     write_tiny_model(request.source, shape);
-    write_text(request.text.file, random_letters(150, 1));
+    write_text(*request.text.file, random_letters(150, 1));
     write_text(*request.calibration.file, random_letters(2000, 2));
     fs::create_directory(scratch);
     setenv("TMPDIR", scratch.c_str(), 1);
@@ -81,6 +81,28 @@ TEST_F(Compare, EachRowIsWhatCompressAndEvalWouldGive) {
   }
 }
 
+TEST_F(Compare, AnExistingCheckpointIsARowAndNoTextIsNeeded) {
+  request.text = {.max_tokens = 200};
+  add("quanto:qint4");
+  add("quanto");
+  compress({request.source, {folder / "made"}, request.candidates[0].method}, runtime, Reporter::silent());
+  request.candidates.push_back({.name = "made", .existing = folder / "made"});
+  const CompareResult result = compare(request, {.threads = 1}, Reporter::silent());
+  EXPECT_GT(result.rows[1].measures.value().kl, result.rows[2].measures.value().kl);
+  EXPECT_EQ(result.rows[3].measures.value().kl, result.rows[1].measures->kl);
+  EXPECT_EQ(result.rows[3].measures->answers, result.rows[1].measures->answers);
+  EXPECT_FALSE(result.rows[3].measures->answers.empty());
+}
+
+TEST(Recommendation, IsTheSmallestThatLosesLittleOrElseTheNearest) {
+  const auto row = [](uint64_t size, double kl) {
+    return CompareRow{"", Measures{.size_bytes = size, .kl = kl}};
+  };
+  EXPECT_EQ(recommend({row(100, 0), row(50, 0.001), row(30, 0.04), {"failed"}, row(20, 0.3)}), 2);
+  EXPECT_EQ(recommend({row(100, 0), row(20, 0.3), row(25, 0.1)}), 2);
+  EXPECT_EQ(recommend({row(100, 0), {"failed"}}), std::nullopt);
+}
+
 TEST_F(Compare, ARowWithASeedOfItsOwnCalibratesOnItsOwnText) {
   request.calibration.file.reset();
   for (const uint64_t seed : {0, 5}) add("slidesparse", {.options = {{"--mode", "wanda"}}, .seed = seed});
@@ -100,9 +122,9 @@ TEST_F(Compare, CalibrationNeverSeesTheScoredTokens) {
   const std::string text = random_letters(2000, 2);
   const Tokenizer tokenizer(request.source);
   const auto repeats = [&](const std::string& scored) {
-    write_text(request.text.file, scored);
+    write_text(*request.text.file, scored);
     return repeats_scored_text(read_windows(*request.calibration.file, tokenizer, 200, SIZE_MAX),
-                               read_windows(request.text.file, tokenizer, 50, SIZE_MAX), 1);
+                               read_windows(*request.text.file, tokenizer, 50, SIZE_MAX), 1);
   };
   EXPECT_TRUE(repeats(text.substr(777, 40)));
   EXPECT_TRUE(repeats(random_letters(9000, 3) + text.substr(300, 400)));

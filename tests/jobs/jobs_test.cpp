@@ -72,7 +72,7 @@ TEST_F(Jobs, EvaluationEqualsItsDefinition) {
   Decoder reference(StoredWeights(source, runtime));
   const Evaluation result = evaluate(model, &reference, windows, Reporter::silent());
   ASSERT_EQ(result.tokens, 601);
-  EXPECT_NEAR(std::log(result.perplexity), loss / 601, 1e-5);
+  EXPECT_NEAR(std::log(result.perplexity.value()), loss / 601, 1e-5);
   EXPECT_NEAR(result.comparison->kl, kl / 601, 1e-5);
   EXPECT_EQ(result.comparison->top1_agreement, agreements / 601);
 }
@@ -120,8 +120,7 @@ TEST_F(Jobs, CalibrationSeesWhatTheModelComputes) {
   EXPECT_THAT(order, ElementsAre("layers.0.mlp.down_proj", "layers.1.self_attn.v_proj", "lm_head"));
   EXPECT_THAT([&] { require_calibratable(weights, {"layers.0.mlp.up_proj", "pooler", "vae"}); },
               fails_with("pooler, vae"));
-  EXPECT_THAT([&] { calibration_text(weights, {}, 0, Reporter::silent()); },
-              fails_with("no head", "--calibration FILE"));
+  EXPECT_THAT([&] { calibration_text(weights, {}, 0, Reporter::silent()); }, fails_with("no tokenizer.json"));
 }
 
 TEST_F(Jobs, CalibrationTextKeepsToItsBudgetAndItsSeed) {

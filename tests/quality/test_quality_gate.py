@@ -7,6 +7,10 @@ SCORED_TOKENS = 2048
 CALIBRATION_TOKENS = 4096
 
 RECORDED_KL = {
+    "gguf:IQ4_NL --effort none": 1,
+    "gguf --bits 5": 1,
+    "compressed-tensors --effort quick": 1,
+    "quanto:qint4 --effort normal": 1,
     "quanto:qint8": 0.00249,
     "quanto:qint4": 0.370,
     "quanto:qint4 --rounding gptq": 0.127,
@@ -15,7 +19,7 @@ RECORDED_KL = {
     "orbitquant:w4a8 --rounding gptq": 0.102,
     "slidesparse:2:8": 0.522,
     "slidesparse:2:8 --mode sparsegpt": 0.181,
-    "vptq --bits 3": 0.458,
+    "vptq --bits 3 --effort quick": 0.458,
 }
 
 

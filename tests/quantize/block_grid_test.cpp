@@ -34,7 +34,7 @@ class BlockGrid : public testing::TestWithParam<gguf::Type> {
     Runtime runtime(options);
     CodedMatrix matrix{
         .rows = weights.rows(), .input = {kColumns}, .terms = {{kColumns, FloatTerm{DType::F32, read}}}};
-    round_to_blocks(matrix, codec.coding, statistics, runtime,
+    round_to_blocks(matrix, codec.coding, {statistics}, runtime,
                     [&](size_t first, std::span<const BlockRow> rows) {
                       for (const BlockRow& row : rows) codec.pack(row, &stored[first++ * row_bytes]);
                     });

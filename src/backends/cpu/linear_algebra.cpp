@@ -80,6 +80,15 @@ Matrix transposed(ConstFloats matrix) {
   return result;
 }
 
+void add_rows(ConstFloats values, float factor, Floats sums) {
+  for (size_t row = 0; row < values.rows; ++row) {
+    const float* source = values.row(row).data();
+    float* target = sums.row(row).data();
+#pragma omp simd
+    for (size_t i = 0; i < values.columns; ++i) target[i] += factor * source[i];
+  }
+}
+
 void add_product(ConstFloats a, ConstFloats b, float factor, Floats c, Runtime& runtime) {
   add_product_to(Part::Whole, a, b, factor, c, runtime);
 }

@@ -11,6 +11,9 @@ namespace bitfold {
 
 Matrix transposed(ConstFloats matrix);
 
+/// sums += factor * values.
+void add_rows(ConstFloats values, float factor, Floats sums);
+
 /// c += factor * a b.
 void add_product(ConstFloats a, ConstFloats b, float factor, Floats c, Runtime& runtime);
 

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/os/cgroup.h"
+#include "base/strings.h"
 
 namespace bitfold {
 
@@ -22,6 +23,14 @@ size_t available_cores() {
 }
 
 uint64_t hardware_capabilities() { return getauxval(AT_HWCAP); }
+
+std::string processor_name() {
+  std::ifstream info("/proc/cpuinfo");
+  for (std::string line; std::getline(info, line);) {
+    if (line.starts_with("model name")) return std::string(trim(line.substr(line.find(':') + 1)));
+  }
+  return "";
+}
 
 // Not getrusage, whose peak is inherited from the process that started this one.
 uint64_t peak_resident_bytes() {

@@ -11,6 +11,8 @@ namespace bitfold {
 size_t available_cores();
 /// The processor's features as the kernel lists them, which on Arm is the only way to learn them.
 uint64_t hardware_capabilities();
+/// Empty where the system does not say.
+std::string processor_name();
 uint64_t peak_resident_bytes();
 
 /// From the user database. An empty name stands for this process's user.

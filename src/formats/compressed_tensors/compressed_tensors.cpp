@@ -36,7 +36,7 @@ class CompressedTensors final : public Format {
         .name = std::string(kMethod),
         .summary = "for transformers and vLLM: grouped integers, or 8 bits by rows",
         .presets = {"w4a16", "w8a16", "w8a8", "fp8"},
-        .options = {effort_option()}};
+        .options = {effort_option(), size_option(), bits_option(), set_option()}};
     return info;
   }
 
@@ -59,12 +59,14 @@ class CompressedTensors final : public Format {
     const std::optional<Effort> effort = parse_effort(options);
     if (named && is_float8(named->dtype) && effort > Effort::None)
       options.fail("--effort", "fp8 is always rounded to nearest", "leave it out");
+    const WidthChoices widths = parse_widths(options, {"w4a16", "w8a16"});
+    refuse_preset(widths, info().name, preset);
 
     return [=](const Checkpoint& source, const Recipe& recipe) {
       const std::string imitated = recipe.like ? *scheme_name_in(*recipe.like) : "w4a16";
       const std::optional<Scheme> scheme = named ? named : scheme_named(imitated);
       if (!scheme) recipe.like->fail("has the scheme " + imitated + ", which bitfold does not write", fix);
-      return plan({*scheme, effort}, source, recipe);
+      return plan({*scheme, effort, widths}, source, recipe);
     };
   }
 };

@@ -37,14 +37,18 @@ struct Scheme {
   /// 0 for a whole row.
   size_t group_columns = 0;
   bool one_scale = false;
+
+  auto operator<=>(const Scheme&) const = default;
 };
 
 /// For `--like`.
 JsonView manifest_of(const Scheme& scheme, const std::string& origin);
 
+/// Modules by their scheme. Only packed schemes mix.
+using Schemes = std::map<Scheme, std::set<std::string>>;
+
 /// Makes the folder's config.json say that these modules are stored so, and no others.
-void write_config(const fs::path& folder, const Checkpoint& source, const Scheme& scheme,
-                  const std::set<std::string>& converted);
+void write_config(const fs::path& folder, const Checkpoint& source, const Schemes& schemes);
 
 /// Throws unless a loader can hold this module as codes.
 void require_storable(const Checkpoint& source, const Module& module);

@@ -10,7 +10,7 @@
 namespace bitfold::compressed_tensors {
 namespace {
 
-Json config_group(const char* target, const Scheme& scheme) {
+Json config_group(const std::vector<std::string>& targets, const Scheme& scheme) {
   const auto arguments = [&](const char* strategy, bool dynamic) {
     return Json{{"num_bits", scheme.bits},
                 {"type", is_float8(scheme.dtype) ? "float" : "int"},
@@ -18,7 +18,7 @@ Json config_group(const char* target, const Scheme& scheme) {
                 {"dynamic", dynamic},
                 {"strategy", strategy}};
   };
-  Json group = {{"targets", Json::array({target})},
+  Json group = {{"targets", targets},
                 {"weights", arguments(scheme.group_columns > 0 ? "group"
                                       : scheme.one_scale       ? "tensor"
                                                                : "channel",
@@ -35,7 +35,7 @@ Json config_of(const Scheme& scheme, const std::vector<std::string>& ignored) {
                                                : "int-quantized"},
           {"quantization_status", "compressed"},
           {"ignore", ignored},
-          {"config_groups", {{"group_0", config_group("Linear", scheme)}}}};
+          {"config_groups", {{"group_0", config_group({"Linear"}, scheme)}}}};
 }
 
 /// A loader expects codes for every other Linear of the class that loads the model.
@@ -59,14 +59,25 @@ JsonView manifest_of(const Scheme& scheme, const std::string& origin) {
   return JsonView::parse(config_of(scheme, {}).dump(), origin);
 }
 
-void write_config(const fs::path& folder, const Checkpoint& source, const Scheme& scheme,
-                  const std::set<std::string>& converted) {
+void write_config(const fs::path& folder, const Checkpoint& source, const Schemes& schemes) {
+  const Scheme& scheme = schemes.begin()->first;
+  std::set<std::string> converted;
+  Json groups = Json::object();
+  for (const auto& [each, modules] : schemes) {
+    converted.insert(modules.begin(), modules.end());
+    std::vector<std::string> targets;
+    for (const std::string& module : modules)
+      std::ranges::copy(names_in_memory(source, module), std::back_inserter(targets));
+    const std::string name = fmt::format("group_{}", groups.size());
+    groups[name] = config_group(targets, each);
+  }
   Json own = config_of(scheme, dense_linears(source, converted));
+  if (schemes.size() > 1) own["config_groups"] = groups;
   // transformers 5 drops experts that have no codes, ignored or not, unless their group is of floats.
   if (has_fused_experts(source) && std::ranges::none_of(converted, names_expert) &&
       !is_float8(scheme.dtype)) {
-    own["config_groups"]["group_1"] =
-        config_group(R"(re:.*\.experts\.\d+\..*)", {.dtype = DType::F8_E4M3, .one_scale = scheme.one_scale});
+    own["config_groups"]["group_1"] = config_group({R"(re:.*\.experts\.\d+\..*)"},
+                                                   {.dtype = DType::F8_E4M3, .one_scale = scheme.one_scale});
   }
   const std::optional<JsonView> inherited = find_quantization(source, kMethod);
   edit_config(folder, [&](Json& config) {

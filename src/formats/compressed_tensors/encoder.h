@@ -8,6 +8,7 @@ namespace bitfold::compressed_tensors {
 struct Choices {
   Scheme scheme;
   std::optional<Effort> effort;
+  WidthChoices widths;
 };
 
 std::unique_ptr<Encoder> plan(const Choices& choices, const Checkpoint& source, const Recipe& recipe);

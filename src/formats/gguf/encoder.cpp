@@ -33,6 +33,11 @@ Type written_type(std::string_view name, std::string_view origin) {
                    "use one of: " + written_names(kTypes, &TypeInfo::type));
 }
 
+/// Of each size, the type that loses the least. llama.cpp has tuned kernels for all of them.
+constexpr std::array kBudgetTypes = {Type::Q8_0,    Type::Q6_K,  Type::Q5_1,   Type::Q5_K,   Type::Q5_0,
+                                     Type::Q4_1,    Type::Q4_K,  Type::IQ4_NL, Type::IQ4_XS, Type::IQ3_S,
+                                     Type::IQ3_XXS, Type::IQ2_S, Type::IQ2_XS, Type::IQ2_XXS};
+
 class GgufEncoder final : public ModelWriter {
  public:
   GgufEncoder(const Choices& choices, const Checkpoint& source, const Recipe& recipe) : ModelWriter(source) {
@@ -41,20 +46,32 @@ class GgufEncoder final : public ModelWriter {
     const bool is_exact =
         reader() != nullptr && reader()->description().method != kMethod;  // ternary already
     Plan& plan = mutable_plan();
-    const bool calibrates = choose_effort(choices.effort, info_of(usual).bits() < 8 && !is_exact, source,
-                                          recipe, plan.description) != Effort::None;
+    plan.effort = choose_effort(choices.effort, (info_of(usual).bits() < 8 || choices.budget) && !is_exact,
+                                source, recipe, plan.description);
+    const bool calibrates = plan.effort != Effort::None;
+    const bool names_types = choices.mix != nullptr || recipe.like;
+    if (choices.budget || (!names_types && plan.effort >= Effort::Normal))
+      plan.budget = choices.budget.value_or(Budget{});
 
+    Pins pins(matrices().size());
+    for (const auto& [pattern, type] : choices.fixed) fix(pattern, type, pins);
+    keep_dense(recipe, pins);
     std::vector<Type> types;
     for (const NamedModule& matrix : matrices())
       types.push_back(choices.pure.value_or(type_in_mix(mix, matrix, mix_context(calibrates))));
     if (recipe.like && choices.mix == nullptr) imitate(*recipe.like, types);
-    for (const auto& [pattern, type] : choices.fixed) fix(pattern, type, types);
-    keep_dense(recipe, types);
+    for (size_t i = 0; i < types.size(); ++i) {
+      const auto allotted = recipe.widths.find(matrices()[i].module);
+      types[i] =
+          pins[i].value_or(allotted != recipe.widths.end() ? find_type(allotted->second)->type : types[i]);
+    }
     fit_widths(types);
-    lay_out(types, mix);
+    lay_out(types, plan.budget ? nullptr : &mix);
+    if (plan.budget && recipe.widths.empty()) offer_widths(pins);
 
     for (size_t i = 0; i < types.size(); ++i) {
-      const bool gains = calibrates && matrices()[i].role != Role::Embedding && !info_of(types[i]).dense;
+      const bool is_reached = plan.effort >= Effort::Normal || matrices()[i].role != Role::Embedding;
+      const bool gains = calibrates && is_reached && !info_of(types[i]).dense;
       gains ? void(plan.calibration = Calibration::Hessian)
             : void(plan.uncalibrated.insert(matrices()[i].module));
     }
@@ -63,7 +80,8 @@ class GgufEncoder final : public ModelWriter {
   }
 
   ModuleOutcome encode(size_t matrix, const EncodeContext& context) override {
-    const CodedMatrix weights = read(matrix, context.runtime.pool);
+    const CodedMatrix weights =
+        context.target != nullptr ? dense_matrix(*context.target) : read(matrix, context.runtime.pool);
     if (info_of(type(matrix)).dense) {
       write_floats(matrix, weights, context);
       return {};
@@ -73,12 +91,34 @@ class GgufEncoder final : public ModelWriter {
     };
     const NamedModule& names = matrices()[matrix];
     const bool is_head = names.role == Role::Embedding && mix_context(false).has_tied_head;
-    return {.notes = round_to_blocks(
-                weights, codec_of(type(matrix)).coding, context.statistics, context.runtime, write,
-                guess_costs(spec(), source(), is_head ? HeadSpec::kModule : names.module))};
+    const BlockRounding rounding{context.statistics,
+                                 guess_costs(spec(), source(), is_head ? HeadSpec::kModule : names.module),
+                                 context.rounded};
+    return {.notes =
+                round_to_blocks(weights, codec_of(type(matrix)).coding, rounding, context.runtime, write)};
   }
 
  private:
+  /// The types that the user has fixed.
+  using Pins = std::vector<std::optional<Type>>;
+
+  void offer_widths(const Pins& pins) {
+    std::map<Type, double> distortions;
+    for (const Type offered : kBudgetTypes) distortions[offered] = distortion_of(codec_of(offered).coding);
+    for (size_t i = 0; i < pins.size(); ++i) {
+      std::vector<Width>& widths = mutable_plan().widths.emplace_back();
+      const Shape& shape = matrices()[i].shape;
+      const auto offer = [&](Type offered, double distortion) {
+        widths.push_back({std::string(info_of(offered).name), shape[0] * info_of(offered).row_bytes(shape[1]),
+                          distortion});
+      };
+      for (const auto& [offered, distortion] : distortions) {
+        if (!pins[i] && fitting(offered, shape[1]) == offered) offer(offered, distortion);
+      }
+      if (widths.empty()) offer(type(i), 0);
+    }
+  }
+
   /// The default has about 4.5 bits. Where K blocks do not fit, their stand-ins would have 5.5.
   const Mix& choose_mix(const Choices& choices, const Recipe& recipe) const {
     if (choices.mix != nullptr) return *choices.mix;
@@ -119,11 +159,11 @@ class GgufEncoder final : public ModelWriter {
                 "embedding's");
   }
 
-  void fix(const std::string& pattern, Type type, std::vector<Type>& types) const {
+  void fix(const std::string& pattern, Type type, Pins& types) const {
     for (const size_t matrix : matches_of("--set", pattern)) types[matrix] = type;
   }
 
-  void keep_dense(const Recipe& recipe, std::vector<Type>& types) const {
+  void keep_dense(const Recipe& recipe, Pins& types) const {
     std::vector<bool> is_chosen(types.size(), recipe.include.empty());
     for (const std::string& pattern : recipe.include) {
       for (const size_t matrix : matches_of("--include", pattern)) is_chosen[matrix] = true;
@@ -155,7 +195,9 @@ class GgufEncoder final : public ModelWriter {
 }  // namespace
 
 Choices parse_choices(const std::string& preset, const Options& options) {
-  Choices choices{.effort = parse_effort(options)};
+  const WidthChoices widths = parse_widths(options);
+  refuse_preset(widths, "gguf", preset);
+  Choices choices{.effort = parse_effort(options), .budget = widths.budget};
   const std::string origin = "--method gguf:" + preset;
   if (!preset.empty()) {
     choices.mix = find_mix(preset);
@@ -168,13 +210,8 @@ Choices parse_choices(const std::string& preset, const Options& options) {
     if (preset.empty()) options.fail("--pure", "it needs a type", "add one, as in --method gguf:Q4_K");
     choices.pure = written_type(preset, origin + " --pure");
   }
-  for (const std::string& setting : options.list("--set")) {
-    const size_t equals = setting.rfind('=');
-    if (equals == setting.npos)
-      throw UsageError("--set " + setting, "it names no type", "write it as in --set '*.mlp.*=Q6_K'");
-    choices.fixed.emplace_back(setting.substr(0, equals),
-                               written_type(setting.substr(equals + 1), "--set " + setting));
-  }
+  for (const auto& [pattern, type] : widths.fixed)
+    choices.fixed.emplace_back(pattern, written_type(type, fmt::format("--set {}={}", pattern, type)));
   return choices;
 }
 

@@ -1,7 +1,9 @@
 #pragma once
 
 #include "formats/effort.h"
+#include "formats/encoder.h"
 #include "formats/gguf/mixes.h"
+#include "formats/widths.h"
 
 namespace bitfold::gguf {
 
@@ -13,6 +15,7 @@ struct Choices {
   /// Patterns of names. The last that matches decides.
   std::vector<std::pair<std::string, Type>> fixed{};
   std::optional<Effort> effort{};
+  std::optional<Budget> budget{};
 };
 
 /// Throws UsageError for a type that is only read.

@@ -16,11 +16,10 @@ class Gguf final : public Format {
         .name = std::string(kMethod),
         .summary = "one file for llama.cpp, in any of its types; about 4.5 bits by default",
         .presets = {"Q4_K_M", "Q8_0", "Q6_K", "Q5_K_M", "IQ4_NL", "IQ3_S", "IQ2_M", "BF16"},
-        .options = {effort_option(),
-                    {.name = "--set",
-                     .value = "GLOB=TYPE",
-                     .help = "Give the matrices that match a block type",
-                     .repeatable = true},
+        .options = {size_option(),
+                    bits_option(),
+                    effort_option(),
+                    set_option(),
                     {"--pure", "", "Give every matrix the named block type"}},
     };
     return info;

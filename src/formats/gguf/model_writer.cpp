@@ -67,7 +67,8 @@ ModelWriter::ModelWriter(const Checkpoint& source)
     // Its own keys say more than its side files do.
     for (const std::string& key : container->metadata().keys()) {
       const bool is_kept =
-          key.starts_with("tokenizer.") || (key.starts_with("general.") && key != "general.alignment");
+          key.starts_with("tokenizer.") ||
+          (key.starts_with("general.") && key != "general.alignment" && !key.starts_with("general.quality."));
       if (is_kept && !keys_->metadata.has(key)) keys_->metadata.copy(container->metadata(), key);
     }
   } else {
@@ -149,18 +150,23 @@ CodedMatrix ModelWriter::read(size_t matrix, ThreadPool& pool) const {
   return dense_matrix(*plan_.sources[matrix].weight, matrices_[matrix].transposed);
 }
 
-void ModelWriter::lay_out(const std::vector<Type>& types, const Mix& mix) {
+void ModelWriter::lay_out(const std::vector<Type>& types, const Mix* mix) {
+  std::map<Type, size_t> weights;
   for (size_t i = 0; i < matrices_.size(); ++i) {
+    if (matrices_[i].role > Role::Head) weights[types[i]] += matrices_[i].shape[0] * matrices_[i].shape[1];
     tensors_.push_back({matrices_[i].stem + ".weight", types[i], matrices_[i].shape});
     plan_.description.modules.push_back(describe_matrix(matrices_[i], tensors_.back()));
   }
+  if (mix == nullptr)
+    mix =
+        &mix_of(std::ranges::max_element(weights, {}, [](const auto& entry) { return entry.second; })->first);
   for (const Vector& vector : vectors_) tensors_.push_back(vector.info);
   if (!keys_->rope_factors.empty())
     tensors_.push_back({kRopeFactors, Type::F32, {keys_->rope_factors.size()}});
 
   plan_.file = {
-      .lay_out = [this, &mix](
-                     const Credits& credits) { return gguf::lay_out(with_credits(credits, mix), tensors_); },
+      .lay_out = [this, mix](
+                     const Credits& credits) { return gguf::lay_out(with_credits(credits, *mix), tensors_); },
       .write_rest = std::bind_front(&ModelWriter::write_vectors, this)};
   std::ranges::transform(tensors_, std::back_inserter(plan_.file->tensors), spec_of);
   plan_.loading = {"llama.cpp", "sh", "llama-cli -m {path}"};
@@ -182,6 +188,11 @@ Metadata ModelWriter::with_credits(const Credits& credits, const Mix& mix) const
   metadata.set_string("general.quantized_by", fmt::format("bitfold {}", version()));
   metadata.set_string("general.description", fmt::format("Made from {} by `{}`. It runs in {}.", id,
                                                          credits.recipe, plan_.loading->tool));
+  if (credits.quality && spec_.head.is_promised) {
+    metadata.set_count("general.quality.tokens", credits.quality->tokens);
+    metadata.set_float("general.quality.kl", credits.quality->kl);
+    metadata.set_float("general.quality.top1_agreement", credits.quality->top1_agreement);
+  }
   for (auto [key, entry] : credits.inherited) {
     std::ranges::replace(key, '_', '.');
     if (key.starts_with("license") && !value_of(entry).empty())

@@ -26,8 +26,8 @@ class ModelWriter : public Encoder {
   MixContext mix_context(bool is_calibrated) const;
   CodedMatrix read(size_t matrix, ThreadPool& pool) const;
 
-  /// Comes once, with a type for each matrix.
-  void lay_out(const std::vector<Type>& types, const Mix& mix);
+  /// Comes once, with a type for each matrix. With no `mix`, the file goes by the type of most weights.
+  void lay_out(const std::vector<Type>& types, const Mix* mix);
   Plan& mutable_plan() { return plan_; }
   Type type(size_t matrix) const { return tensors_[matrix].type; }
 

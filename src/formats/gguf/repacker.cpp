@@ -57,18 +57,14 @@ class Repacker final : public ModelWriter {
   Repacker(const Checkpoint& source, std::optional<DType> dtype) : ModelWriter(source) {
     ThreadPool pool(1);
     std::vector<Type> types;
-    std::map<Type, size_t> weights;
     for (size_t i = 0; i < matrices().size(); ++i) {
       const CodedMatrix matrix = read(i, pool);
       const Type type = holder_of(matrix, matrices()[i]);
       types.push_back(dtype && info_of(type).dense ? type_of(*dtype) : type);
-      weights[types.back()] += matrices()[i].role > Role::Head ? matrix.rows * matrix.columns() : 0;
       plan().sources[i].weight->release();
     }
     const Mix* own = reader() != nullptr ? find_mix(reader()->manifest().string_or("gguf_mix", "")) : nullptr;
-    const Type commonest =
-        std::ranges::max_element(weights, {}, [](const auto& entry) { return entry.second; })->first;
-    lay_out(types, own != nullptr && !info_of(own->usual).dense ? *own : mix_of(commonest));
+    lay_out(types, own != nullptr && !info_of(own->usual).dense ? own : nullptr);
     if (reader() != nullptr && own == nullptr) {
       mutable_plan().description.notes.emplace_back(
           "The codes are the model's own. Its scales are now float16, and each runtime rounds activations in "

@@ -1,4 +1,6 @@
 target_sources(bitfold PRIVATE
+  budget.cpp
+  choices.cpp
   encoder.cpp
   gptq_encoder.cpp
   inventory.cpp

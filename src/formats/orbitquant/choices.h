@@ -2,6 +2,7 @@
 
 #include "formats/orbitquant/manifest/config.h"
 #include "formats/rounding_option.h"
+#include "formats/widths.h"
 
 namespace bitfold::orbitquant {
 
@@ -11,11 +12,10 @@ struct Choices {
   JsonView config;
   bool is_artifact;
   Rounding rounding;
+  std::optional<Effort> effort;
+  std::optional<Budget> budget;
 };
 
-inline Choices parse_choices(const std::string& preset, const Options& options) {
-  return {parse_config_options(preset, options),
-          options.choice("--layout", {"pretrained", "artifact"}) == "artifact", parse_rounding(options)};
-}
+Choices parse_choices(const std::string& preset, const Options& options);
 
 }  // namespace bitfold::orbitquant

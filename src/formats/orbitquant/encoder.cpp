@@ -9,6 +9,7 @@
 #include "formats/config_keys.h"
 #include "formats/loader_notes.h"
 #include "formats/module_names.h"
+#include "formats/orbitquant/budget.h"
 #include "formats/orbitquant/gptq_encoder.h"
 #include "formats/orbitquant/manifest/artifact.h"
 #include "formats/orbitquant/orbitquant.h"
@@ -50,7 +51,7 @@ class RowEncoder {
 /// Encodes `rows_at_once` rows a call, or fewer.
 struct RowCoder {
   size_t rows_at_once;
-  FunctionRef<void(ConstFloats rows, MatrixView<uint8_t> codes, Floats scales)> encode;
+  FunctionRef<void(size_t first_row, ConstFloats rows, MatrixView<uint8_t> codes, Floats scales)> encode;
 };
 
 bool all_finite(std::span<const float> values) {
@@ -79,7 +80,7 @@ void encode_chunk(const Module& source, const PackedModule& module, const Config
     const size_t count = std::min(coder.rows_at_once, rows - first);
     weights.reshape(count, module.in_features);
     source.read_outputs(first_row + first, weights.values());
-    coder.encode(weights, {&codes[first * codes_per_row], count, codes_per_row},
+    coder.encode(first_row + first, weights, {&codes[first * codes_per_row], count, codes_per_row},
                  scales.view().slice_rows(first, count));
     for (size_t row = 0; row < count; ++row) {
       if (!all_finite(scales.row(first + row))) fail_row(source, first_row + first + row, weights.row(row));
@@ -127,8 +128,7 @@ void add_notes(const Checkpoint& source, const Config& config, Plan& plan) {
   if (config.activation_bits < 4 || (config.weight_bits < 4 && plan.calibration == Calibration::None)) {
     notes.emplace_back(
         "Below 4 bits, plain rounding ruins a small language model. Use --rounding gptq, with activations of "
-        "4 "
-        "bits or more.");
+        "4 bits or more.");
   }
   if (has_fused_experts(source)) {
     notes.emplace_back(
@@ -139,15 +139,24 @@ void add_notes(const Checkpoint& source, const Config& config, Plan& plan) {
 
 class OrbitEncoder final : public Encoder {
  public:
-  OrbitEncoder(const Checkpoint& source, const Choices& choices, Selection selection)
+  OrbitEncoder(const Checkpoint& source, const Recipe& recipe, const Choices& choices, Selection selection)
       : source_(source),
         is_artifact_(choices.is_artifact),
         manifest_(std::move(selection.manifest)),
         bases_(manifest_.config),
         plan_{describe_modules(manifest_.modules, manifest_.config), std::move(selection.sources),
               std::move(selection.casts)} {
-    if (choices.rounding == Rounding::Gptq) plan_.calibration = Calibration::Hessian;
+    plan_.budget = choices.budget;
+    if (plan_.budget) plan_.effort = choose_effort(choices.effort, true, source, recipe, plan_.description);
+    if (plan_.budget && recipe.widths.empty()) {
+      plan_.widths = offer_widths(manifest_);
+      for (size_t module = 0; module < plan_.widths.size(); ++module) plan_.alike[module] = "all";
+    }
+    if (choices.rounding == Rounding::Gptq || plan_.effort != Effort::None)
+      plan_.calibration = Calibration::Hessian;
     add_notes(source, manifest_.config, plan_);
+    if (plan_.calibration == Calibration::None && !choices.effort && manifest_.config.weight_bits <= 4)
+      suggest_effort(source, plan_.description);
     if (is_artifact_) {
       plan_artifact(plan_, source);
     } else if (!model_type(source).empty()) {
@@ -162,9 +171,10 @@ class OrbitEncoder final : public Encoder {
   ModuleOutcome encode(size_t index, const EncodeContext& context) override {
     const PackedModule& module = manifest_.modules[index];
     const Config& config = manifest_.config;
-    const Module& source = plan_.sources[index];
+    const Module source = context.aimed(plan_.sources[index]);
     const auto encode_each_row = [&](const auto& encode_row) {
-      const auto encode = [&](ConstFloats rows, MatrixView<uint8_t> codes, Floats scales) {
+      const auto encode = [&](size_t /*first_row*/, ConstFloats rows, MatrixView<uint8_t> codes,
+                              Floats scales) {
         for (size_t i = 0; i < rows.rows; ++i) encode_row(rows.row(i), codes.row(i), scales.row(i));
       };
       // A Conv1D's outputs are columns, which are cheaper to read many at a time.
@@ -173,6 +183,8 @@ class OrbitEncoder final : public Encoder {
 
     if (module.storage == Storage::AdaLn) {
       encode_each_row(encode_adaln_row);
+      if (context.rounded.rows > 0)
+        source.read_outputs(0, {context.rounded.data, source.weight->elements()});  // near enough
     } else if (plan_.calibration == Calibration::None) {
       const RowEncoder encoder(module, config, bases_, context.runtime.isa);
       encode_each_row([&](std::span<const float> row, std::span<uint8_t> indices, std::span<float> length) {
@@ -180,8 +192,10 @@ class OrbitEncoder final : public Encoder {
       });
     } else {
       const GptqEncoder encoder(module, bases_, *context.statistics, context.runtime);
-      const auto encode = [&](ConstFloats rows, MatrixView<uint8_t> indices, Floats norms) {
+      const auto encode = [&](size_t first_row, ConstFloats rows, MatrixView<uint8_t> indices, Floats norms) {
         encoder.encode(rows, indices, {norms.data, norms.rows});
+        if (context.rounded.rows > 0)
+          encoder.decode(indices, {norms.data, norms.rows}, context.rounded.slice_rows(first_row, rows.rows));
       };
       encode_rows(source, module, config, {ErrorFeedback::kStripRows, encode}, context);
       return {.notes = encoder.notes()};
@@ -212,7 +226,7 @@ class OrbitEncoder final : public Encoder {
 }  // namespace
 
 std::unique_ptr<Encoder> plan(const Choices& choices, const Checkpoint& source, const Recipe& recipe) {
-  return std::make_unique<OrbitEncoder>(source, choices, make_selection(source, recipe, choices));
+  return std::make_unique<OrbitEncoder>(source, recipe, choices, make_selection(source, recipe, choices));
 }
 
 }  // namespace bitfold::orbitquant

@@ -5,6 +5,7 @@
 
 #include "backends/cpu/linear_algebra.h"
 #include "base/round_to_dtype.h"
+#include "quantize/tuning.h"
 
 namespace bitfold::orbitquant {
 namespace {
@@ -38,7 +39,7 @@ class RotatedStrip final : public ScalarStrip {
     }
   }
 
-  void store() override {
+  void store(ConstFloats /*rows*/) override {
     for (size_t row = 0; row < norms_.size(); ++row) norms_[row] = scales_.row(kept_trial(row))[row];
   }
 
@@ -79,6 +80,36 @@ class RotatedGrid final : public Grid {
   std::span<float> norms_;
 };
 
+/// A copy of some rotated rows.
+struct TunableIndices final : TunableRows {
+  TunableIndices(std::span<const float> levels, MatrixView<const uint8_t> kept,
+                 std::span<const float> kept_norms)
+      : centroids(levels),
+        columns(kept.columns),
+        indices(kept.data, kept.data + kept.rows * kept.columns),
+        norms(kept_norms.begin(), kept_norms.end()) {}
+
+  size_t block_columns() const override { return columns; }
+
+  void rescale(size_t row, size_t /*block*/, float factor, std::span<float> decoded) override {
+    norms[row] = round_to_dtype(DType::BF16, norms[row] * factor);
+    for (size_t i = 0; i < columns; ++i) decoded[i] = norms[row] * centroids[indices[row * columns + i]];
+  }
+
+  float round(size_t row, size_t column, float /*current*/, float wanted) override {
+    uint8_t& index = indices[row * columns + column];
+    const auto miss = [&](size_t tried) { return std::abs(norms[row] * centroids[tried] - wanted); };
+    while (index > 0 && miss(index - 1) < miss(index)) --index;
+    while (index + 1U < centroids.size() && miss(index + 1) < miss(index)) ++index;
+    return norms[row] * centroids[index];
+  }
+
+  std::span<const float> centroids;
+  size_t columns;
+  std::vector<uint8_t> indices;
+  std::vector<float> norms;
+};
+
 }  // namespace
 
 GptqEncoder::GptqEncoder(const PackedModule& module, const Bases& bases, const InputStatistics& statistics,
@@ -88,7 +119,8 @@ GptqEncoder::GptqEncoder(const PackedModule& module, const Bases& bases, const I
       rotation_(bases.rotation(module.in_features)),
       codebook_(*bases.codebook(module.in_features, module.bits)),
       quantizer_(codebook_, runtime.isa),
-      hessian_(rotated_hessian(statistics)),
+      hessian_(rotated_hessian(statistics.hessian)),
+      held_out_hessian_(rotated_hessian(statistics.held_out_hessian)),
       feedback_(hessian_, statistics.tokens, kRotatedDamping, {}, runtime) {}
 
 Matrix GptqEncoder::rotate(ConstFloats rows) const {
@@ -98,8 +130,8 @@ Matrix GptqEncoder::rotate(ConstFloats rows) const {
   return rotated;
 }
 
-Matrix GptqEncoder::rotated_hessian(const InputStatistics& statistics) const {
-  Matrix hessian = transposed(statistics.hessian);
+Matrix GptqEncoder::rotated_hessian(ConstFloats plain) const {
+  Matrix hessian = transposed(plain);
   for (size_t i = 0; i < hessian.rows(); ++i) hessian.row(i)[i] *= 1 + kDamping;
   hessian = rotate(hessian);
   hessian = transposed(hessian);
@@ -111,6 +143,22 @@ void GptqEncoder::encode(ConstFloats rows, MatrixView<uint8_t> indices, std::spa
   RotatedGrid grid({codebook_, quantizer_, kernels_}, indices, norms);
   feedback_.sweep(rotated, grid);
   correct_scales(rotated, indices, norms);
+  const Tuner tuner{hessian_, held_out_hessian_, runtime_};
+  if (!tuner.is_on()) return;
+  TunableIndices tuned(codebook_.centroids, indices, norms);
+  if (!tuner.improve(rotated, tuned)) return;
+  std::ranges::copy(tuned.indices, indices.data);
+  std::ranges::copy(tuned.norms, norms.begin());
+}
+
+void GptqEncoder::decode(MatrixView<const uint8_t> indices, std::span<const float> norms, Floats rows) const {
+  std::vector<float> rotated(rows.columns);
+  for (size_t row = 0; row < rows.rows; ++row) {
+    const float norm = round_to_dtype(DType::BF16, norms[row]);
+    std::ranges::transform(indices.row(row), rotated.begin(),
+                           [&](uint8_t index) { return norm * codebook_.centroids[index]; });
+    rotation_->apply_transposed(rotated, rows.row(row), runtime_.isa);
+  }
 }
 
 /// The scale s that makes (w - s q) H (w - s q)ᵀ least is w H qᵀ / q H qᵀ.

@@ -20,10 +20,11 @@ class GptqEncoder {
 
   /// A row's norm is not finite if one of its weights is not. It is called from several threads at once.
   void encode(ConstFloats rows, MatrixView<uint8_t> indices, std::span<float> norms) const;
+  void decode(MatrixView<const uint8_t> indices, std::span<const float> norms, Floats rows) const;
 
  private:
   Matrix rotate(ConstFloats rows) const;
-  Matrix rotated_hessian(const InputStatistics& statistics) const;
+  Matrix rotated_hessian(ConstFloats plain) const;
   void correct_scales(ConstFloats rotated, MatrixView<const uint8_t> indices, std::span<float> norms) const;
 
   Runtime& runtime_;
@@ -32,6 +33,7 @@ class GptqEncoder {
   const Codebook& codebook_;
   CodebookQuantizer quantizer_;
   Matrix hessian_;
+  Matrix held_out_hessian_;
   ErrorFeedback feedback_;
 };
 

@@ -10,7 +10,7 @@ std::vector<OptionSpec> method_options() {
   std::vector<OptionSpec> options = config_options();
   options.push_back(
       {"--layout", "NAME", "pretrained (default), or artifact for upstream's orbitquant-v1 files too"});
-  options.push_back(rounding_option());
+  options.insert(options.end(), {rounding_option(), effort_option(), size_option(), bits_option()});
   return options;
 }
 

@@ -8,6 +8,7 @@
 #include "base/strings.h"
 #include "bitfold/error.h"
 #include "containers/loaded_names.h"
+#include "formats/orbitquant/budget.h"
 #include "formats/orbitquant/manifest/like.h"
 
 namespace bitfold::orbitquant {
@@ -138,7 +139,8 @@ Selection make_selection(const Checkpoint& source, const Recipe& recipe, const C
     return multiplies(module) && judge(asked, module.name).storage != Storage::Dense;
   });
 
-  const Config config = granting(asked, wishes_for(source, chosen, asked));
+  Config config = granting(asked, wishes_for(source, chosen, asked));
+  if (!recipe.widths.empty()) config = with_widths(config, recipe.widths.begin()->second);
   require_granted(config, chosen, source);
   const Manifest manifest{config, pack(chosen, config)};
   require_fitting(manifest.modules, config, source.path().string());

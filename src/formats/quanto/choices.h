@@ -5,6 +5,7 @@
 
 #include "formats/quanto/map.h"
 #include "formats/rounding_option.h"
+#include "formats/widths.h"
 
 namespace bitfold::quanto {
 
@@ -18,6 +19,8 @@ struct Choices {
   std::optional<Optimizer> optimizer;
   Rounding rounding = Rounding::Nearest;
   bool quantizes_head = false;
+  std::optional<Effort> effort;
+  WidthChoices widths;
 
   Setting overrule(const Setting& setting) const {
     return {weights.value_or(setting.weights), activations.value_or(setting.activations)};

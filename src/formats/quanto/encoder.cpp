@@ -82,7 +82,17 @@ class QuantoEncoder final : public Encoder {
     if (choices.optimizer) require_use_for(*choices.optimizer, selection_);
     plan_.description.method = format().info().name;
     plan_.renames = renames_for_loader(source);
-    for (const Selected& module : selection_) add(module, source);
+    plan_.budget = choices.widths.budget;
+    if (plan_.budget) {
+      plan_.effort = choose_effort(choices.effort, true, source, recipe, plan_.description);
+      if (plan_.effort != Effort::None) choices_.rounding = Rounding::Gptq;
+    }
+    for (Selected& module : selection_) {
+      if (const auto allotted = recipe.widths.find(stored_name(module)); allotted != recipe.widths.end())
+        module.setting.weights = find_type(allotted->second);
+      add(module, source);
+      if (plan_.budget) offer_widths(module);
+    }
     if (choices_.rounding == Rounding::Gptq) plan_.calibration = Calibration::Hessian;
     add_notes(source);
   }
@@ -91,7 +101,8 @@ class QuantoEncoder final : public Encoder {
 
   ModuleOutcome encode(size_t index, const EncodeContext& context) override {
     const Setting& setting = selection_[index].setting;
-    const ModuleWriter module(plan_.sources[index], *setting.weights, selection_[index].dtype, context);
+    const Module source = context.aimed(plan_.sources[index]);
+    const ModuleWriter module(source, *setting.weights, selection_[index].dtype, context);
     ModuleOutcome outcome;
     if (choices_.rounding == Rounding::Gptq) {
       outcome.notes = encode_gptq(module);
@@ -115,9 +126,30 @@ class QuantoEncoder final : public Encoder {
   }
 
  private:
+  std::string stored_name(const Selected& module) const {
+    return *module_of_weight(plan_.output_name(module.source.name + ".weight"));
+  }
+
+  void offer_widths(Selected module) {
+    constexpr std::pair<std::string_view, double> kDistortions[] = {
+        {"qint2", 0.14}, {"qint4", 0.009}, {"qint8", 0.0001}};
+    std::vector<Width>& widths = plan_.widths.emplace_back();
+    const auto offer = [&](double distortion) {
+      const QType& type = *module.setting.weights;
+      widths.push_back({std::string(type.name),
+                        total_bytes(Layout(type, module.source.weight->shape).tensors("", module.dtype)),
+                        distortion});
+    };
+    if (choices_.widths.fixed_type(module.source.name)) return offer(0);
+    for (const auto& [type, distortion] : kDistortions) {
+      module.setting.weights = find_type(type);
+      if (module.loads_on_cpu()) offer(distortion);
+    }
+  }
+
   void add(const Selected& selected, const Checkpoint& source) {
     Module module = selected.source;
-    module.name = *module_of_weight(plan_.output_name(module.name + ".weight"));
+    module.name = stored_name(selected);
     const Layout layout(*selected.setting.weights, module.weight->shape);
     map_.push_back({module.name, selected.setting});
     plan_.add(module, selected.setting.scheme(), layout.tensors(module.name, selected.dtype));
@@ -137,6 +169,10 @@ class QuantoEncoder final : public Encoder {
       description.notes.emplace_back(
           "Rounding to qint2 without calibration ruins most models. Use --rounding gptq, or --method vptq.");
     }
+    const auto is_coarse = [](const Selected& module) { return module.setting.weights->is_affine(); };
+    if (plan_.calibration == Calibration::None && !choices_.effort &&
+        std::ranges::any_of(selection_, is_coarse))
+      suggest_effort(source, description);
     const auto unloadable = std::ranges::find_if_not(selection_, &Selected::loads_on_cpu);
     if (unloadable != selection_.end()) {
       kLoader.note_failure(

@@ -5,6 +5,8 @@
 
 #include "formats/quanto/optimizers.h"
 #include "quantize/error_feedback.h"
+#include "quantize/tuning.h"
+#include "weights/codes.h"
 
 namespace bitfold::quanto {
 namespace {
@@ -53,6 +55,37 @@ std::span<const float> stretches_of(const Layout& layout) {
   return layout.type.is_affine() ? std::span<const float>(kAffineStretches) : kSymmetricStretches;
 }
 
+/// Some rows of qint4 or qint2.
+class TunableGroups final : public TunableRows {
+ public:
+  TunableGroups(const ModuleWriter& module, Rounded& rows)
+      : module_(module), layout_(module.layout), rows_(rows) {}
+
+  size_t block_columns() const override { return layout_.group_columns; }
+
+  void rescale(size_t row, size_t block, float factor, std::span<float> decoded) override {
+    const size_t group = row * layout_.groups_per_row() + block;
+    AffineGrid& grid = rows_.grids[group];
+    if (factor != 1) grid = storable(module_, grid.scale * factor, grid.shift * factor);
+    for (size_t i = 0; i < decoded.size(); ++i)
+      decoded[i] = grid.scale * static_cast<float>(rows_.codes[group * decoded.size() + i]) - grid.shift;
+  }
+
+  float round(size_t row, size_t column, float current, float wanted) override {
+    const size_t index = row * layout_.columns + column;
+    const AffineGrid& grid = rows_.grids[index / layout_.group_columns];
+    if (2 * std::abs(wanted - current) <= grid.scale || grid.scale == 0) return current;
+    const float code = std::clamp(std::round((wanted + grid.shift) / grid.scale), 0.0F, grid.largest_code);
+    rows_.codes[index] = static_cast<uint8_t>(code);
+    return grid.scale * code - grid.shift;
+  }
+
+ private:
+  const ModuleWriter& module_;
+  const Layout& layout_;
+  Rounded& rows_;
+};
+
 class QuantoStrip final : public ScalarStrip {
  public:
   QuantoStrip(const ModuleWriter& module, size_t first_row, ConstFloats rows, std::span<const float> costs,
@@ -81,8 +114,16 @@ class QuantoStrip final : public ScalarStrip {
     }
   }
 
-  void store() override {
+  void store(ConstFloats rows) override {
     for (size_t i = 0; i < grids_.size(); ++i) grids_[i] = stretched(grids_[i], kept_trial(i / groups_));
+    const InputStatistics& statistics = *module_.context.statistics;
+    const Tuner tuner{statistics.hessian, statistics.held_out_hessian, module_.context.runtime};
+    if (!tuner.is_on() || !layout_.type.is_affine()) return;
+    Rounded tuned{{grids_.begin(), grids_.end()}, {codes().data, codes().data + rows.rows * rows.columns}};
+    TunableGroups tunable(module_, tuned);
+    if (!tuner.improve(rows, tunable)) return;
+    std::ranges::copy(tuned.grids, grids_.begin());
+    std::ranges::copy(tuned.codes, codes().data);
   }
 
  private:
@@ -128,6 +169,16 @@ class QuantoGrid final : public Grid {
     module_.write_grids(rounded_.grids);
   }
 
+  void decode(Floats weights) const {
+    const Layout& layout = module_.layout;
+    widen_codes(layout.type.is_affine() ? DType::I8 : layout.type.dtype,
+                std::as_bytes(std::span(rounded_.codes)).data(), {weights.data, rounded_.codes.size()});
+    for (size_t i = 0; i < rounded_.codes.size(); ++i) {
+      const AffineGrid& grid = rounded_.grids[i / layout.group_columns];
+      weights.data[i] = grid.scale * weights.data[i] - grid.shift;
+    }
+  }
+
  private:
   const ModuleWriter& module_;
   Rounded rounded_;
@@ -138,6 +189,8 @@ class QuantoGrid final : public Grid {
 std::vector<std::string> encode_gptq(const ModuleWriter& module) {
   if (module.layout.scales_last_axis()) {
     encode_nearest(module);  // which loses nothing: each weight of a Linear has its own shift
+    module.source.read_outputs(
+        0, {module.context.rounded.data, module.context.rounded.rows * module.context.rounded.columns});
     return {};
   }
   const InputStatistics& statistics = *module.context.statistics;
@@ -148,6 +201,7 @@ std::vector<std::string> encode_gptq(const ModuleWriter& module) {
   QuantoGrid grid(module);
   feedback.sweep(module.layout.rows, read, grid);
   grid.write();
+  if (module.context.rounded.rows > 0) grid.decode(module.context.rounded);
   return feedback.notes();
 }
 

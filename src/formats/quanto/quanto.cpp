@@ -18,7 +18,11 @@ class Quanto final : public Format {
                     {"--activations", "TYPE", "none (default), or an 8-bit type, which calibrates"},
                     {"--optimizer", "NAME", "absmax at 8 bits; max (default) or hqq below"},
                     {"--quantize-head", "", "Quantize the output head too"},
-                    rounding_option()},
+                    rounding_option(),
+                    effort_option(),
+                    size_option(),
+                    bits_option(),
+                    set_option()},
         .own_files = {kMapFiles[0], kMapFiles[1], kShapesFile},
     };
     return info;

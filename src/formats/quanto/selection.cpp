@@ -71,15 +71,18 @@ std::vector<Selected> make_selection(const Checkpoint& source, const Recipe& rec
 
   const auto is_listed = [&](const Module& module) { return settings && settings->contains(module.name); };
   const auto selected = [&](const Module& module) {
-    return Selected{module, is_listed(module) ? choices.overrule(settings->at(module.name)) : common,
-                    dtype.value_or(module.weight->dtype)};
+    Setting setting = is_listed(module) ? choices.overrule(settings->at(module.name)) : common;
+    if (const auto type = choices.widths.fixed_type(module.name)) setting.weights = find_type(*type);
+    return Selected{module, setting, dtype.value_or(module.weight->dtype)};
   };
   const auto takes = [&](const Module& module) {
     if (module.kind == ModuleKind::Head) return wants_head || is_listed(module);
     return settings ? is_listed(module) : has_counterpart(module) && selected(module).loads_on_cpu();
   };
   std::vector<Selected> selection;
-  for (const Module& module : select_modules(source, recipe, takes)) {
+  const std::vector<Module> modules = select_modules(source, recipe, takes);
+  choices.widths.require_matches(source, modules);
+  for (const Module& module : modules) {
     if (module.kind != ModuleKind::Head && !has_counterpart(module)) {
       module.weight->fail(
           fmt::format("is of kind {}, and quanto stores only linear and conv2d modules",

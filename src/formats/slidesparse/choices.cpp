@@ -4,6 +4,7 @@
 
 #include "base/strings.h"
 #include "bitfold/error.h"
+#include "formats/effort.h"
 #include "weights/codes.h"
 
 namespace bitfold::slidesparse {
@@ -31,6 +32,10 @@ Choices parse_choices(const std::string& preset, const Options& options) {
       .skip_prune = options.has("--skip-prune"),
       .skip_slide = options.has("--skip-slide"),
       .compress = options.has("--compress")};
+  if (parse_effort(options) > Effort::None) {
+    if (choices.mode) options.fail("--mode", "--effort chooses the mode", "give one of them");
+    choices.mode = PruningMode::SparseGpt;
+  }
   if (!preset.empty()) choices.pattern = parse_preset(preset);
   options.choice("--Z", {"2"});
   if (const auto group_size = options.integer("--L", kZeros, kMaxGroupSize)) {

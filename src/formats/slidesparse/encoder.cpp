@@ -67,7 +67,7 @@ class SlideSparseEncoder final : public Encoder {
   const Plan& plan() const override { return plan_; }
 
   ModuleOutcome encode(size_t index, const EncodeContext& context) override {
-    const Module& module = plan_.sources[index];
+    const Module module = quantized_ ? plan_.sources[index] : context.aimed(plan_.sources[index]);
     // Rows count up from a module's seed, so modules lie far apart.
     const uint64_t seed = seed_ * 0x9E3779B97F4A7C15 + (uint64_t{index} << 32);
     const ConversionOutcome outcome =
@@ -78,8 +78,8 @@ class SlideSparseEncoder final : public Encoder {
 
   void finish(const fs::path& folder) override {
     const bool one_scale = plan_.description.modules.front().tensors.back().elements() == 1;
-    compressed_tensors::write_config(folder, source_, {.dtype = *settings_.dtype, .one_scale = one_scale},
-                                     converted_);
+    compressed_tensors::write_config(folder, source_,
+                                     {{{.dtype = *settings_.dtype, .one_scale = one_scale}, converted_}});
     write_manifests(folder, settings_, source_, layers_, stopwatch_.seconds());
   }
 
@@ -107,6 +107,7 @@ class SlideSparseEncoder final : public Encoder {
     const Layer& layer =
         layers_.emplace_back(Layer{module.name, matrix != nullptr ? matrix->rows() : module.out_features(),
                                    module.in_features(), module.weight});
+    layers_.back().sparse_share = settings_.prunes() ? 1 : 0;  // in case another process encodes it
     std::vector<TensorSpec> tensors = output_tensors(settings_, layer);
     if (matrix != nullptr && matrix->stored_scales() != nullptr) {
       tensors.back() = *matrix->stored_scales();

@@ -56,6 +56,7 @@ class ModuleConverter {
       chunk.reshape(count, pattern_.padded_columns(columns_));
       fill_pruned(first, chunk);
       sparse_groups += write_rows(first, chunk);
+      if (context_.rounded.rows > 0) decode(first, chunk);
     });
     write_scales();
     return {static_cast<double>(sparse_groups) / static_cast<double>(rows_ * pattern_.groups(columns_)),
@@ -147,6 +148,17 @@ class ModuleConverter {
     }
     write_stored(first_row * stored_columns, stored);
     return sparse_groups;
+  }
+
+  void decode(size_t first_row, ConstFloats chunk) const {
+    for (size_t row = first_row; row < first_row + chunk.rows; ++row) {
+      const float scale = codes_ != nullptr     ? codes_->scale(row)
+                          : settings_.ternary   ? 1 / ternary_factor_
+                          : row_scales_.empty() ? 1
+                                                : row_scales_[row];
+      std::ranges::transform(chunk.row(row - first_row).first(columns_), context_.rounded.row(row).begin(),
+                             [&](float code) { return scale * code; });
+    }
   }
 
   void write_stored(size_t first_element, ConstBytes stored) const {

@@ -24,6 +24,7 @@ class SlideSparse final : public Format {
         .options = {{"--Z", "N", "Zeros in each group: 2"},
                     {"--L", "N", "Size of a group: even, from 2 (no pruning) to 64"},
                     {"--mode", "NAME", "What to prune by: magnitude (default), random, wanda or sparsegpt"},
+                    effort_option(),
                     {"--bitnet", "", "Round to -1, 0 and 1, although the model is not BitNet"},
                     {"--output-dtype", "TYPE", "int8 (default), fp8_e4m3, bf16, f16 or f32"},
                     {"--skip-prune", "", "The source already has the pattern"},

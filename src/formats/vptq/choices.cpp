@@ -3,8 +3,11 @@
 #include <algorithm>
 #include <bit>
 
+#include <fmt/core.h>
+
 #include "base/strings.h"
 #include "bitfold/error.h"
+#include "formats/effort.h"
 #include "formats/vptq/codebooks.h"
 #include "formats/vptq/layout.h"
 #include "formats/vptq/sizing.h"
@@ -42,23 +45,35 @@ std::optional<size_t> codebook_size(const Options& options, std::string_view nam
 }
 
 Sizes parse_sizes(const Options& options) {
-  const Sizes sizes{.bits = options.number("--bits", kFewestBits, kMostBits),
+  options.number("--bits", kFewestBits, kMostBits);
+  const Sizes sizes{.budget = parse_widths(options).budget,
                     .vector_len = options.integer("--vector-len", 2, kLongestVector),
                     .centroids = codebook_size(options, "--num-centroids", 2),
                     .residuals = codebook_size(options, "--num-res-centroids", -1),
                     .groups = options.integer("--group-num", 1, kMaxPermutedColumns),
                     .outlier_percent = options.number("--npercent", 0, kMostOutlierPercent)};
-  if (sizes.bits && sizes.centroids) {
-    options.fail("--bits", "it chooses the codebooks' sizes, but so does --num-centroids",
-                 "leave one of them out");
+  if (sizes.budget && sizes.centroids) {
+    options.fail(sizes.budget->bits ? "--bits" : "--size",
+                 "it chooses the codebooks' sizes, but so does --num-centroids", "leave one of them out");
   }
   return sizes;
 }
 
 }  // namespace
 
+Sizes parse_preset(const std::string& preset) { return parse_sizes(preset_options(preset)); }
+
 Choices parse_choices(const std::string& preset, const Options& options) {
-  return {parse_sizes(preset_options(preset)), parse_sizes(options)};
+  if (parse_effort(options) == Effort::None)
+    options.fail("--effort", "VPTQ cannot do without calibration", "use quick, normal or best");
+  const WidthChoices widths = parse_widths(options);
+  for (const auto& [pattern, type] : widths.fixed) {
+    if (!type.starts_with('v'))
+      throw UsageError(fmt::format("--set {}={}", pattern, type), "those are not codebooks' sizes",
+                       "give them as in v4-k256-256");
+    parse_preset(type);
+  }
+  return {parse_preset(preset), parse_sizes(options), widths};
 }
 
 }  // namespace bitfold::vptq

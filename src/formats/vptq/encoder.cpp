@@ -114,10 +114,11 @@ class VptqEncoder final : public Encoder {
     plan_.resumable = true;
     plan_.stores_tied_head = true;
     const Request request = read_request(source, recipe, choices);
-    if (request.bits) layouts_ = budgeted_layouts(request.modules, request.settings, *request.bits);
+    plan_.budget = request.budget;
+    if (plan_.budget) plan_.effort = Effort::Normal;
     for (size_t i = 0; i < request.modules.size(); ++i) {
       const Module& module = request.modules[i];
-      if (!request.bits) layouts_.push_back(fitted_layout(module, request.settings[i]));
+      layouts_.push_back(choose_layout(module, request.settings[i], recipe));
       layouts_[i].has_bias = source.find(module.name + ".bias") != nullptr;
       plan_.add(module, layouts_[i].scheme(), layouts_[i].tensors(module.name, dtype_of(module)));
     }
@@ -128,12 +129,13 @@ class VptqEncoder final : public Encoder {
 
   ModuleOutcome encode(size_t index, const EncodeContext& context) override {
     const Module& module = plan_.sources[index];
-    const QuantizedMatrix matrix = quantize(read_weights(module), *context.statistics, layouts_[index],
-                                            dtype_of(module), seed_, context.runtime);
+    const QuantizedMatrix matrix = quantize(read_weights(context.aimed(module)), *context.statistics,
+                                            layouts_[index], dtype_of(module), seed_, context.runtime);
     if (!std::isfinite(*matrix.outcome.relative_loss)) {
       module.weight->fail("has values too large to quantize", "leave it dense with --exclude");
     }
     ModuleWriter(module.name, layouts_[index], context.writer).write(matrix);
+    matrix.decode(context.rounded, context.runtime.pool);
     return matrix.outcome;
   }
 
@@ -156,6 +158,15 @@ class VptqEncoder final : public Encoder {
  private:
   DType dtype_of(const Module& module) const { return dtype_.value_or(module.weight->dtype); }
 
+  Layout choose_layout(const Module& module, const Setting& setting, const Recipe& recipe) {
+    const std::vector<Candidate> candidates = candidates_for(module, setting, dtype_of(module));
+    std::ranges::transform(candidates, std::back_inserter(plan_.widths.emplace_back()), &Candidate::width);
+    for (const auto& [layout, width] : candidates) {
+      if (recipe.widths.contains(module.name) && recipe.widths.at(module.name) == width.name) return layout;
+    }
+    return candidates.front().layout;
+  }
+
   void add_notes(const Request& request) {
     const auto note_modules = [&](std::string_view text, FunctionRef<bool(size_t)> concerned) {
       std::vector<std::string> names;
@@ -167,16 +178,11 @@ class VptqEncoder final : public Encoder {
     };
     note_modules(
         "k was lowered, because the codebooks would outweigh the indices, or the residual one the main one.",
-        [&](size_t i) { return !request.bits && layouts_[i].codec != request.settings[i].codec; });
+        [&](size_t i) {
+          return request.settings[i].codec.centroids > 0 && layouts_[i].codec != request.settings[i].codec;
+        });
     note_modules("Upstream's CUDA kernels do not take these sizes, so there only its torch path runs them.",
                  [&](size_t i) { return !upstream_has_kernel(layouts_[i].codec); });
-
-    constexpr double kNoticeableBits = 0.25;
-    const double bits = *plan_.description.bits_per_weight();
-    if (request.bits && (bits > *request.bits || bits < *request.bits - kNoticeableBits)) {
-      plan_.description.notes.push_back(
-          fmt::format("These shapes come no nearer to {} bits a weight than {:.2f}.", *request.bits, bits));
-    }
   }
 
   const Checkpoint& source_;

@@ -11,6 +11,7 @@
 #include "formats/vptq/training.h"
 #include "quantize/error_feedback.h"
 #include "quantize/hessian.h"
+#include "quantize/streams.h"
 
 namespace bitfold::vptq {
 namespace {
@@ -97,6 +98,7 @@ class Quantizer {
             uint64_t seed, Runtime& runtime)
       : weights_(weights),
         hessian_(statistics.hessian),
+        held_out_hessian_(statistics.held_out_hessian),
         dtype_(dtype),
         random_(seed),
         runtime_(runtime),
@@ -111,17 +113,35 @@ class Quantizer {
   }
 
   QuantizedMatrix run() && {
-    for (const size_t beam : {kRehearsalBeam, kFinalBeam}) {
-      normalize_targets();
-      train();
-      VectorGrid grid(result_, beam, targets_, runtime_);
-      feedback_.sweep(weights_, grid);
+    train_and_sweep(kRehearsalBeam);
+    train_and_sweep(kFinalBeam);
+    if (held_out_hessian_.rows > 0) {
+      QuantizedMatrix before = copy_of_result();
+      const double loss = relative_loss(held_out_hessian_);
+      train_and_sweep(kFinalBeam);
+      if (relative_loss(held_out_hessian_) >= loss) result_ = std::move(before);
     }
-    result_.outcome = {relative_loss(), feedback_.notes()};
+    result_.outcome = {relative_loss(hessian_), feedback_.notes()};
     return std::move(result_);
   }
 
  private:
+  QuantizedMatrix copy_of_result() const {
+    QuantizedMatrix copy{result_.order, result_.scales, result_.offsets};
+    for (const QuantizedBand& band : result_.bands)
+      copy.bands.push_back({band,
+                            {copy_of(band.codebooks.main.view()), copy_of(band.codebooks.residual.view())},
+                            band.choices});
+    return copy;
+  }
+
+  void train_and_sweep(size_t beam) {
+    normalize_targets();
+    train();
+    VectorGrid grid(result_, beam, targets_, runtime_);
+    feedback_.sweep(weights_, grid);
+  }
+
   /// A row for each position, padded with zeros to whole vectors.
   Matrix ordered_columns(size_t multiple) const {
     const Matrix unordered = transposed(weights_);
@@ -181,28 +201,19 @@ class Quantizer {
     }
   }
 
-  /// Of the weights as a reader will decode them, under the Hessian as it was measured.
-  double relative_loss() const {
+  /// Of the weights as a reader will decode them, under a Hessian as it was measured.
+  double relative_loss(ConstFloats hessian) const {
     Matrix errors(weights_.rows, weights_.columns);
-    runtime_.pool.for_each(errors.rows(), [&](size_t row) {
-      for (const QuantizedBand& band : result_.bands) {
-        const size_t element = row % band.codec.vector_len;
-        const Choice* choices = &band.choices[row / band.codec.vector_len * band.columns];
-        for (size_t i = 0, position = band.first_column; i < band.columns; ++i, ++position) {
-          float value = band.codebooks.main.row(choices[i].main)[element];
-          if (band.codec.residuals > 0) value += band.codebooks.residual.row(choices[i].residual)[element];
-          const size_t column = result_.order[position];
-          errors.row(row)[column] =
-              value * result_.scales[position] + result_.offsets[position] - weights_.row(row)[column];
-        }
-      }
-    });
-    const double energy = output_energy(weights_, hessian_, runtime_);
-    return energy == 0 ? 0 : output_energy(errors, hessian_, runtime_) / energy;
+    result_.decode(errors, runtime_.pool);
+    for (size_t row = 0; row < errors.rows(); ++row)
+      std::ranges::transform(errors.row(row), weights_.row(row), errors.row(row).begin(), std::minus{});
+    const double energy = output_energy(weights_, hessian, runtime_);
+    return energy == 0 ? 0 : output_energy(errors, hessian, runtime_) / energy;
   }
 
   ConstFloats weights_;
   ConstFloats hessian_;
+  ConstFloats held_out_hessian_;
   DType dtype_;
   std::mt19937_64 random_;
   Runtime& runtime_;
@@ -213,6 +224,20 @@ class Quantizer {
 };
 
 }  // namespace
+
+void QuantizedMatrix::decode(Floats weights, ThreadPool& pool) const {
+  pool.for_each(weights.rows, [&](size_t row) {
+    for (const QuantizedBand& band : bands) {
+      const size_t element = row % band.codec.vector_len;
+      const Choice* choices = &band.choices[row / band.codec.vector_len * band.columns];
+      for (size_t i = 0, position = band.first_column; i < band.columns; ++i, ++position) {
+        float value = band.codebooks.main.row(choices[i].main)[element];
+        if (band.codec.residuals > 0) value += band.codebooks.residual.row(choices[i].residual)[element];
+        weights.row(row)[order[position]] = value * scales[position] + offsets[position];
+      }
+    }
+  });
+}
 
 QuantizedMatrix quantize(ConstFloats weights, const InputStatistics& statistics, const Layout& layout,
                          DType dtype, uint64_t seed, Runtime& runtime) {

@@ -33,6 +33,8 @@ struct QuantizedMatrix {
   std::vector<float> offsets;
   std::vector<QuantizedBand> bands;
   ModuleOutcome outcome;
+
+  void decode(Floats weights, ThreadPool& pool) const;
 };
 
 /// `weights` are finite. `dtype` is the type in which floats will be stored.

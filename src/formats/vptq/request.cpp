@@ -18,7 +18,7 @@ constexpr size_t kDefaultVectorLen = 8;
 
 void overrule(Setting& setting, const Sizes& sizes) {
   Codec& codec = setting.codec;
-  if (sizes.bits) codec = {};
+  if (sizes.budget) codec = {};
   codec.vector_len = sizes.vector_len.value_or(codec.vector_len);
   codec.centroids = sizes.centroids.value_or(codec.centroids);
   if (sizes.residuals && (codec.centroids == 0 || *sizes.residuals > codec.centroids)) {
@@ -146,11 +146,13 @@ Request read_request(const Checkpoint& source, const Recipe& recipe, const Choic
     Setting& setting = request.settings.emplace_back(like ? like->setting_for(module) : Setting{});
     overrule(setting, choices.preset);
     overrule(setting, choices.options);
+    if (setting.codec.centroids == 0)
+      request.budget =
+          choices.options.budget.value_or(choices.preset.budget.value_or(Budget{.bits = kDefaultBits}));
+    if (const auto type = choices.widths.fixed_type(module.name)) overrule(setting, parse_preset(*type));
     require_quantizable(module, setting);
   }
-  if (request.settings.front().codec.centroids == 0) {
-    request.bits = choices.options.bits.value_or(choices.preset.bits.value_or(kDefaultBits));
-  }
+  choices.widths.require_matches(source, request.modules);
   return request;
 }
 

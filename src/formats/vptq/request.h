@@ -16,8 +16,8 @@ struct Request {
   std::vector<Module> modules;
   /// One for each module.
   std::vector<Setting> settings;
-  /// The true average to choose codecs for. Nothing if the settings name them.
-  std::optional<double> bits;
+  /// For the settings that name no codec, if there are any.
+  std::optional<Budget> budget;
 };
 
 Request read_request(const Checkpoint& source, const Recipe& recipe, const Choices& choices);

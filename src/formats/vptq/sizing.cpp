@@ -3,10 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <map>
-#include <queue>
 
-#include "formats/vptq/config.h"
+#include "formats/description.h"
 
 namespace bitfold::vptq {
 namespace {
@@ -26,15 +24,6 @@ struct Inefficiency {
 /// From an MLP projection of SmolLM2-135M; long vectors alone are extrapolated.
 constexpr std::array<Inefficiency, 4> kInefficiencies = {
     {{2, 2.1, 4.0}, {4, 1.7, 2.0}, {6, 1.55, 1.75}, {8, 1.45, 1.65}}};
-
-/// KL divergence for each weight, with one kind of projection of SmolLM2-135M quantized at a time.
-double sensitivity(const Module& module) {
-  static const std::map<std::string, double> by_kind = {{"q_proj", 0.5},    {"k_proj", 2.5},
-                                                        {"v_proj", 3},      {"o_proj", 0.7},
-                                                        {"gate_proj", 0.6}, {"down_proj", 1.2}};
-  const auto known = by_kind.find(last_name_part(module.name));
-  return known == by_kind.end() ? 1 : known->second;
-}
 
 /// Those within `largest` whose sizes upstream's kernels take, and whose residual codebook is not the larger.
 std::vector<Codec> codecs_within(const Codec& largest) {
@@ -94,51 +83,6 @@ std::vector<Layout> sensible_layouts(const Codec& largest, const Module& module,
   return layouts;
 }
 
-struct Candidate {
-  Layout layout;
-  double bits = 0;
-  double loss = 0;
-};
-
-/// From the smallest up, each with less loss than the one before.
-std::vector<Candidate> candidates_for(const Module& module, const Setting& setting) {
-  std::vector<Inefficiency> lengths(kInefficiencies.begin(), kInefficiencies.end());
-  if (setting.codec.vector_len > 0) {
-    lengths = {kInefficiencies[std::clamp<size_t>(setting.codec.vector_len / 2, 1, lengths.size()) - 1]};
-    lengths[0].vector_len = setting.codec.vector_len;
-  }
-  std::vector<Candidate> all;
-  for (const auto& [length, alone, with_residual] : lengths) {
-    for (const Layout& layout :
-         sensible_layouts({length, kMostBudgetedCentroids, kMostBudgetedCentroids}, module, setting)) {
-      Candidate& candidate = all.emplace_back(Candidate{layout});
-      for (const TensorSpec& tensor : layout.tensors("", module.weight->dtype)) {
-        candidate.bits += 8 * static_cast<double>(tensor.byte_size());
-      }
-      const double rate = static_cast<double>(layout.codec.field_bits()) / static_cast<double>(length);
-      candidate.loss = sensitivity(module) * static_cast<double>(module.weight->elements()) *
-                       (layout.codec.residuals > 0 ? with_residual : alone) * std::exp2(-2 * rate);
-    }
-  }
-  std::ranges::sort(all, {}, [](const Candidate& candidate) {
-    return std::tuple(candidate.bits, candidate.loss, candidate.layout.codec.centroids);
-  });
-  std::vector<Candidate> frontier;
-  for (const Candidate& candidate : all) {
-    if (frontier.empty() || candidate.loss < frontier.back().loss) frontier.push_back(candidate);
-  }
-  return frontier;
-}
-
-struct Upgrade {
-  double gain_per_bit = 0;
-  size_t module = 0;
-  size_t candidate = 0;
-
-  /// Of equals, the later module goes first: the last layers' errors cost the most.
-  auto operator<=>(const Upgrade&) const = default;
-};
-
 }  // namespace
 
 Setting setting_of(const Layout& layout) {
@@ -165,45 +109,38 @@ Layout fitted_layout(const Module& module, const Setting& setting) {
   });
 }
 
-// Every module starts at its smallest, and the upgrade with the best gain a bit is taken until none fits.
-std::vector<Layout> budgeted_layouts(std::span<const Module> modules, std::span<const Setting> settings,
-                                     double bits) {
-  std::vector<std::vector<Candidate>> candidates;
-  candidates.reserve(modules.size());
-  double spare_bits = 0;
-  for (size_t i = 0; i < modules.size(); ++i) {
-    candidates.push_back(candidates_for(modules[i], settings[i]));
-    spare_bits += bits * static_cast<double>(modules[i].weight->elements()) - candidates[i].front().bits;
-  }
-
-  std::vector<size_t> chosen(modules.size());
-  std::priority_queue<Upgrade> upgrades;
-  const auto offer_upgrade = [&](size_t module) {
-    const Candidate& current = candidates[module][chosen[module]];
-    Upgrade best{.module = module};
-    for (size_t i = chosen[module] + 1; i < candidates[module].size(); ++i) {
-      const double added = candidates[module][i].bits - current.bits;
-      if (added > spare_bits) break;
-      best = std::max(best, {(current.loss - candidates[module][i].loss) / added, module, i});
-    }
-    if (best.candidate > 0) upgrades.push(best);
+std::vector<Candidate> candidates_for(const Module& module, const Setting& setting, DType dtype) {
+  std::vector<Candidate> candidates;
+  const auto offer = [&](const Layout& layout, double inefficiency) {
+    const double rate =
+        static_cast<double>(layout.codec.field_bits()) / static_cast<double>(layout.codec.vector_len);
+    candidates.push_back(
+        {layout,
+         {layout.scheme(), total_bytes(layout.tensors("", dtype)), inefficiency * std::exp2(-2 * rate)}});
   };
-  for (size_t module = 0; module < modules.size(); ++module) offer_upgrade(module);
-  while (!upgrades.empty()) {
-    const auto [gain, module, candidate] = upgrades.top();
-    upgrades.pop();
-    const double added = candidates[module][candidate].bits - candidates[module][chosen[module]].bits;
-    if (added <= spare_bits) {
-      spare_bits -= added;
-      chosen[module] = candidate;
-    }
-    offer_upgrade(module);
+  if (setting.codec.centroids > 0) {
+    offer(fitted_layout(module, setting), 1);
+    return candidates;
   }
-
-  std::vector<Layout> layouts;
-  layouts.reserve(modules.size());
-  for (size_t i = 0; i < modules.size(); ++i) layouts.push_back(candidates[i][chosen[i]].layout);
-  return layouts;
+  std::vector<Inefficiency> lengths(kInefficiencies.begin(), kInefficiencies.end());
+  if (setting.codec.vector_len > 0) {
+    lengths = {kInefficiencies[std::clamp<size_t>(setting.codec.vector_len / 2, 1, lengths.size()) - 1]};
+    lengths[0].vector_len = setting.codec.vector_len;
+  }
+  for (const auto& [length, alone, with_residual] : lengths) {
+    for (const Layout& layout :
+         sensible_layouts({length, kMostBudgetedCentroids, kMostBudgetedCentroids}, module, setting))
+      offer(layout, layout.codec.residuals > 0 ? with_residual : alone);
+  }
+  std::ranges::sort(candidates, {}, [](const Candidate& candidate) {
+    return std::tuple(candidate.width.bytes, candidate.width.distortion, candidate.layout.codec.centroids);
+  });
+  std::vector<Candidate> frontier;
+  for (const Candidate& candidate : candidates) {
+    if (frontier.empty() || candidate.width.distortion < frontier.back().width.distortion)
+      frontier.push_back(candidate);
+  }
+  return frontier;
 }
 
 bool upstream_has_kernel(const Codec& codec) {

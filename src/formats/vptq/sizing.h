@@ -1,12 +1,12 @@
-// Chooses each module's codebooks from its shape alone, so that a dry run is exact.
+// The codebooks that suit a module's shape.
 #pragma once
 
 #include <optional>
-#include <span>
 #include <vector>
 
 #include "containers/modules.h"
 #include "formats/vptq/layout.h"
+#include "quantize/allocate.h"
 
 namespace bitfold::vptq {
 
@@ -31,10 +31,13 @@ size_t outlier_columns(const Setting& setting, size_t columns);
 /// larger: then the one with the widest indices of those below it.
 Layout fitted_layout(const Module& module, const Setting& setting);
 
-/// The layouts with the least expected loss whose true bits a weight average `bits` at most. If none are that
-/// small, the smallest.
-std::vector<Layout> budgeted_layouts(std::span<const Module> modules, std::span<const Setting> settings,
-                                     double bits);
+struct Candidate {
+  Layout layout;
+  Width width;
+};
+
+/// What a budget may choose from, the smallest first. Just one if the setting names its codec.
+std::vector<Candidate> candidates_for(const Module& module, const Setting& setting, DType dtype);
 
 /// Whether upstream's CUDA kernels are compiled for it. Its torch path takes any.
 bool upstream_has_kernel(const Codec& codec);

@@ -7,8 +7,11 @@
 
 #include "base/files/public_name.h"
 #include "base/os/file_watch.h"
+#include "base/os/process.h"
 #include "base/os/scratch_folder.h"
+#include "containers/container.h"
 #include "jobs/compare/compare_layers.h"
+#include "jobs/compare/sample_answers.h"
 #include "jobs/compare/text_overlap.h"
 #include "jobs/compress/compress.h"
 #include "jobs/stored_weights.h"
@@ -64,9 +67,8 @@ class Contest {
                 .benchmark = usual_benchmark(reference_, source_.checkpoint().folder()),
                 .device = machine.device,
                 .isa = host_.isa,
-                .threads = host_.pool.size()} {
-    reference_.head();  // a bare decoder cannot be scored, which should not come out after a calibration
-  }
+                .threads = host_.pool.size(),
+                .processor = processor_name()} {}
 
   CompareResult run() {
     std::vector<CompareRow> rows(request_.candidates.size());
@@ -81,7 +83,10 @@ class Contest {
     for (size_t i = 0; i < rows.size(); ++i) {
       attempt(rows[i], [&] {
         if (needs[i] != nullptr) calibrate_once(*needs[i]);
-        rows[i].measures = measure(request_.candidates[i], needs[i]);
+        const Candidate& candidate = request_.candidates[i];
+        rows[i].measures = candidate.existing
+                               ? measure(candidate.name, *candidate.existing, inspect(*candidate.existing))
+                               : compress_and_measure(candidate, needs[i]);
       });
       fs::remove_all(scratch_ / kRowFolder);
       result_.rows.push_back(rows[i]);
@@ -116,17 +121,29 @@ class Contest {
     } catch (const std::exception& error) {
       std::vector<fs::path> paths = {scratch_ / "", request_.source, source_.checkpoint().folder()};
       if (request_.calibration.file) paths.push_back(*request_.calibration.file);
+      for (const Candidate& candidate : request_.candidates) {
+        if (candidate.existing) paths.push_back(*candidate.existing);
+      }
       row.failure = without_paths(error.what(), paths);  // it goes on the page
     }
     reporter_.warn(fmt::format("{} failed: {}", row.name, row.failure));
   }
 
-  /// Null for a row that needs no calibration.
+  /// Null for a row that needs no calibration, or makes its own.
   SharedCalibration* plan(const Candidate& candidate) {
+    if (candidate.existing) {
+      require_same_tokenizer(model_folder(*candidate.existing), source_.checkpoint().folder(),
+                             windows_.front());
+      return nullptr;
+    }
     const std::unique_ptr<Encoder> encoder =
         make_encoder(source_.checkpoint(), candidate.method, candidate.recipe);
     const Plan& plan = encoder->plan();
     if (plan.calibration == Calibration::None) return nullptr;
+    if (candidate.method.effort_for(plan) != Effort::None) {
+      if (request_.calibration.file) calibrations_.try_emplace(0);  // so that the file is checked
+      return nullptr;
+    }
     SharedCalibration& shared = calibrations_[request_.calibration.file ? 0 : candidate.recipe.seed];
     shared.kind = std::max(shared.kind, plan.calibration);
     for (const Module& module : plan.sources) {
@@ -169,35 +186,49 @@ class Contest {
     return {summary.compressed.method,
             Measures{.size_bytes = *summary.size_bytes,
                      .bits_per_weight = bits_of(summary),
-                     .perplexity = own.perplexity,
-                     .speeds = benchmark(reference_, result_.benchmark, reporter)}};
+                     .perplexity = own.perplexity.value_or(0),
+                     .speeds = benchmark(reference_, result_.benchmark, reporter),
+                     .states = own.states,
+                     .answers = sample_answers(reference_, source_.checkpoint().folder())}};
   }
 
-  Measures measure(const Candidate& candidate, const SharedCalibration* calibration) {
+  Measures compress_and_measure(const Candidate& candidate, const SharedCalibration* calibration) {
     const bool calibrated = calibration != nullptr;
     RowReporter reporter(reporter_, candidate.name);
     const fs::path folder = scratch_ / kRowFolder / "checkpoint";
-    CompressRequest request{request_.source, {folder}, candidate.method, candidate.recipe};
+    CompressRequest request{
+        request_.source, {folder}, candidate.method, candidate.recipe, request_.calibration};
     if (calibrated) {
       request.calibration = {request_.calibration.file, result_.calibration_tokens};
       request.statistics = &*calibration->statistics;
     }
     const CompressResult written = compress(request, host_, reporter);
-    Measures measures{.size_bytes = *written.summary.size_bytes,
-                      .bits_per_weight = bits_of(written.summary),
-                      .compress_seconds = written.seconds + (calibrated ? calibration->seconds : 0),
-                      .calibrated = calibrated,
-                      .layer_errors = layers_->errors(StoredWeights(folder, host_), reporter),
-                      .notes = written.summary.compressed.notes};
+    Measures measures = measure(candidate.name, folder, written.summary);
+    measures.compress_seconds = written.seconds + (calibrated ? calibration->seconds : 0);
+    measures.calibrated = calibrated || written.quality;
+    return measures;
+  }
 
-    Decoder model(StoredWeights(folder, runner_));
+  Measures measure(const std::string& name, const fs::path& path, const Summary& summary) {
+    RowReporter reporter(reporter_, name);
+    Measures measures{.size_bytes = *summary.size_bytes,
+                      .bits_per_weight = bits_of(summary),
+                      .layer_errors = layers_->errors(StoredWeights(path, host_), reporter),
+                      .notes = summary.compressed.notes};
+    Decoder model(StoredWeights(path, runner_));
+    if (reference_.has_head()) model.head();  // or the rows could not be ranked together
     const Evaluation scores = outputs_->score(model, reporter);
-    measures.perplexity = scores.perplexity;
-    measures.kl = scores.comparison->kl;
-    measures.top1_agreement = scores.comparison->top1_agreement;
+    measures.states = scores.states;
+    if (scores.comparison) {
+      measures.perplexity = *scores.perplexity;
+      measures.kl = scores.comparison->kl;
+      measures.top1_agreement = scores.comparison->top1_agreement;
+    }
     measures.speeds = benchmark(model, result_.benchmark, reporter);
-    reporter_.inform(
-        fmt::format("{}: perplexity {:.2f}, KL {:.4f}", candidate.name, measures.perplexity, measures.kl));
+    measures.answers = sample_answers(model, source_.checkpoint().folder());
+    reporter_.inform(scores.states ? fmt::format("{}: cosine {:.5f}", name, scores.states->cosine)
+                                   : fmt::format("{}: perplexity {:.2f}, KL {:.4f}", name,
+                                                 measures.perplexity, measures.kl));
     return measures;
   }
 
@@ -225,19 +256,31 @@ CompareResult compare(const CompareRequest& request, const RuntimeOptions& machi
   return Contest(request, machine, reporter).run();
 }
 
+std::optional<size_t> recommend(const std::vector<CompareRow>& rows) {
+  const auto rank = [&](size_t row) {
+    const Measures& measures = *rows[row].measures;
+    return std::tuple(std::max(measures.loss(), kSlightLoss), measures.size_bytes, measures.loss());
+  };
+  std::optional<size_t> best;
+  for (size_t row = 1; row < rows.size(); ++row) {
+    if (rows[row].measures && (!best || rank(row) < rank(*best))) best = row;
+  }
+  return best;
+}
+
 void mark_unbeaten(std::vector<CompareRow>& rows) {
   const auto beats_on_size = [](const Measures& rival, const Measures& own) {
-    return rival.kl < own.kl ? rival.size_bytes <= own.size_bytes : rival.size_bytes < own.size_bytes;
+    return rival.loss() < own.loss() ? rival.size_bytes <= own.size_bytes : rival.size_bytes < own.size_bytes;
   };
   const auto beats_on_speed = [](const Measures& rival, const Measures& own) {
     const double ratio = rival.speeds.decode_tokens_per_s / own.speeds.decode_tokens_per_s;
-    return rival.kl < own.kl ? ratio >= 1 - kSpeedTolerance : ratio > 1 + kSpeedTolerance;
+    return rival.loss() < own.loss() ? ratio >= 1 - kSpeedTolerance : ratio > 1 + kSpeedTolerance;
   };
   for (CompareRow& row : rows) {
     if (!row.measures) continue;
     const auto none_beats = [&](const auto& beats) {
       return std::ranges::none_of(rows, [&](const CompareRow& rival) {
-        return rival.measures && rival.measures->kl <= row.measures->kl &&
+        return rival.measures && rival.measures->loss() <= row.measures->loss() &&
                beats(*rival.measures, *row.measures);
       });
     };

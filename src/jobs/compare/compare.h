@@ -11,11 +11,15 @@
 
 namespace bitfold {
 
-/// One way to compress the model.
+/// One way to compress the model, or one that was compressed already.
 struct Candidate {
   std::string name;
   Method method;
   Recipe recipe;
+  /// Stands in for the method and the recipe.
+  std::optional<fs::path> existing{};
+  /// The options of `compress` that make it.
+  std::vector<std::string> options{};
 };
 
 struct CompareRequest {
@@ -26,6 +30,9 @@ struct CompareRequest {
 };
 
 struct Measures {
+  /// What rows are ranked by.
+  double loss() const { return states ? states->relative_error : kl; }
+
   /// Of the weight files.
   uint64_t size_bytes = 0;
   /// Of the compressed modules, overheads included; for a dense model, of its linear modules.
@@ -40,6 +47,9 @@ struct Measures {
   /// See `LayerProbe`.
   std::vector<double> layer_errors;
   std::vector<std::string> notes;
+  /// For a model with no head, in place of the perplexity, KL and top-1.
+  std::optional<StateDistance> states{};
+  std::vector<std::string> answers{};
 
   /// No other row is nearer to the source and yet as small; or as fast to decode.
   bool unbeaten_on_size = false;
@@ -64,6 +74,7 @@ struct CompareResult {
   Device device{};
   Isa isa{};
   size_t threads = 0;
+  std::string processor{};
 };
 
 /// Compresses, scores and times each candidate in turn, in a `ScratchFolder`. The calibration and the
@@ -75,5 +86,11 @@ constexpr double kSpeedTolerance = 0.1;
 
 /// Sets both marks of each row that has measures.
 void mark_unbeaten(std::vector<CompareRow>& rows);
+
+/// A loss that is hard to notice: as a KL divergence, or as the error of hidden states.
+constexpr double kSlightLoss = 0.05;
+
+/// The smallest row with such a loss, or else the nearest to the source. Nothing if every candidate failed.
+std::optional<size_t> recommend(const std::vector<CompareRow>& rows);
 
 }  // namespace bitfold

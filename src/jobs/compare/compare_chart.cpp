@@ -97,6 +97,7 @@ class Drawing {
         escape_html(chart_.y_title), escape_html(chart_.x_title));
     draw_axes();
     draw_names();
+    if (chart_.has_frontier) draw_frontier();
     for (const Chart::Series& series : series_) draw(series);
     return svg_ + "</svg>\n";
   }
@@ -165,6 +166,15 @@ class Drawing {
       add(R"(<text class="name" x="{}" y="{:.1f}">{}</text></g>)", kNamesLeft, places[i] + 4,
           escape_html(shortened(printable(series.name))));
     }
+  }
+
+  void draw_frontier() {
+    std::string points;
+    for (const Chart::Series& series : series_) {
+      if (series.is_filled)
+        points += fmt::format("{:.1f},{:.1f} ", x_(series.points[0].x), height_of(series.points[0].y));
+    }
+    add(R"(<polyline class="frontier" points="{}"/>)", points);
   }
 
   void draw(const Chart::Series& series) {

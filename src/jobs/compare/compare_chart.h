@@ -37,6 +37,8 @@ struct Chart {
   std::optional<Landmark> landmark;
   /// The x axis counts, so its ticks are whole and it ends at the last point.
   bool counts = false;
+  /// A line joins the filled dots.
+  bool has_frontier = false;
 
   std::string svg() const;
 };

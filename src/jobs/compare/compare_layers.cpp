@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "bitfold/error.h"
 #include "model/describe.h"
 #include "model/embedding.h"
 #include "model/single_layer.h"
@@ -22,14 +23,19 @@ LayerProbe::LayerProbe(const Weights& source, std::span<const Token> text)
     : spec_(describe_model(source.checkpoint())) {
   text = text.first(std::min(kTokens, text.size()));
   Embedding(spec_, source).look_up(text, 0, states_.emplace_back(text.size(), spec_.hidden));
-  for (size_t layer = 0; layer < spec_.layers.size(); ++layer) states_.push_back(output_of(layer, source));
+  for (size_t layer = 0; layer < spec_.layers.size(); ++layer)
+    states_.push_back(output_of(layer, spec_, source));
 }
 
 std::vector<double> LayerProbe::errors(const Weights& compressed, Reporter& reporter) const {
+  const ModelSpec spec = describe_model(compressed.checkpoint());
+  if (spec.layers.size() != spec_.layers.size() || spec.hidden != spec_.hidden)
+    throw Error(compressed.checkpoint().path().string(), "its layers are not the source's",
+                "give a model that was made from the source");
   std::vector<double> errors(spec_.layers.size());
   Progress progress(reporter, "probing layers", errors.size());
   for (size_t layer = 0; layer < errors.size(); ++layer) {
-    const Matrix output = output_of(layer, compressed);
+    const Matrix output = output_of(layer, spec, compressed);
     // Token by token, since a few have states a hundred times as long as the rest.
     double sum = 0;
     for (size_t token = 0; token < output.rows(); ++token) {
@@ -43,10 +49,10 @@ std::vector<double> LayerProbe::errors(const Weights& compressed, Reporter& repo
   return errors;
 }
 
-Matrix LayerProbe::output_of(size_t layer, const Weights& weights) const {
+Matrix LayerProbe::output_of(size_t layer, const ModelSpec& spec, const Weights& weights) const {
   Matrix state(states_[layer].rows(), spec_.hidden);
   std::ranges::copy(states_[layer].values(), state.values().begin());
-  SingleLayer(spec_, layer, weights).apply(state);
+  SingleLayer(spec, spec.layers[layer], weights).apply(state);
   return state;
 }
 

@@ -24,7 +24,7 @@ class LayerProbe {
   std::vector<double> errors(const Weights& compressed, Reporter& reporter) const;
 
  private:
-  Matrix output_of(size_t layer, const Weights& weights) const;
+  Matrix output_of(size_t layer, const ModelSpec& spec, const Weights& weights) const;
 
   ModelSpec spec_;
   /// The source's: before each layer, and after the last.

@@ -5,9 +5,11 @@
 #include "base/files/digest.h"
 #include "base/files/public_name.h"
 #include "base/function_ref.h"
+#include "base/strings.h"
 #include "jobs/compare/compare_chart.h"
 #include "jobs/compare/compare_layers.h"
 #include "jobs/compare/compare_report.h"
+#include "jobs/compare/sample_answers.h"
 
 namespace bitfold {
 namespace {
@@ -48,12 +50,15 @@ path, polyline { fill: none }
 .leader { stroke: currentColor; stroke-dasharray: 1 3 }
 circle, polyline { stroke: currentColor; stroke-width: 1.8; stroke-linejoin: round }
 .hollow { fill: none }
+.frontier { stroke: var(--faint); stroke-width: 1.2 }
+.advice { color: var(--ink); font-size: 1.15em }
+pre { border-left: 3px solid var(--rule); padding: .3em .8em; white-space: pre-wrap; overflow-wrap: anywhere }
+h3 { font-size: 1em; margin: 1em 0 0 }
+.answer { white-space: pre-wrap; overflow-wrap: anywhere; width: 75% }
 .c0 { color: var(--c0) } .c1 { color: var(--c1) } .c2 { color: var(--c2) } .c3 { color: var(--c3) }
 .c4 { color: var(--c4) } .c5 { color: var(--c5) } .c6 { color: var(--c6) } .c7 { color: var(--c7) }
 </style>
 )";
-
-constexpr const char* kQualityTitle = "KL divergence, nats a token";
 
 std::string table_html(const std::vector<TableRow>& rows) {
   std::string html = "<div class=\"wide\"><table>\n";
@@ -90,12 +95,16 @@ std::vector<Chart::Series> series_of(const CompareResult& result,
 Chart quality_chart(const CompareResult& result, std::string x_title, double (*x_of)(const Measures&),
                     bool Measures::* unbeaten) {
   const auto fill = [&](const Measures& measures, Chart::Series& series) {
-    series.points = {{x_of(measures), measures.kl}};
+    series.points = {{x_of(measures), measures.loss()}};
     series.is_filled = measures.*unbeaten;
   };
   const CompareRow& source = result.rows.front();
-  return {std::move(x_title), kQualityTitle, series_of(result, fill),
-          Chart::Landmark{source.name, x_of(*source.measures)}};
+  return {
+      .x_title = std::move(x_title),
+      .y_title = source.measures->states ? "relative error of hidden states" : "KL divergence, nats a token",
+      .series = series_of(result, fill),
+      .landmark = Chart::Landmark{source.name, x_of(*source.measures)},
+      .has_frontier = true};
 }
 
 Chart layer_chart(const CompareResult& result) {
@@ -110,6 +119,26 @@ Chart layer_chart(const CompareResult& result) {
 
 std::string section(std::string_view title, std::string_view caption, const Chart& chart) {
   return fmt::format("<h2>{}</h2>\n<p>{}</p>\n<div class=\"wide\">{}</div>\n", title, caption, chart.svg());
+}
+
+std::string answers_html(const CompareResult& result) {
+  const size_t count = result.rows.front().measures->answers.size();
+  std::string html =
+      count > 0 ? "<h2>Sample answers</h2>\n<p>The start of each row's greedy answer.</p>\n" : "";
+  for (size_t question = 0; question < count; ++question) {
+    html += fmt::format("<h3>{}</h3>\n<table>\n", escape_html(kSampleQuestions[question]));
+    for (const CompareRow& row : result.rows) {
+      if (!row.measures || row.measures->answers.size() <= question) continue;
+      std::vector<std::string> lines;
+      for (const std::string_view line : split(trim(row.measures->answers[question]), '\n'))
+        lines.push_back(escape_html(line));
+      html += fmt::format(R"(<tr><td class="name">{}</td><td class="answer">{}</td></tr>)",
+                          escape_html(row.name), join(lines, "\n")) +
+              '\n';
+    }
+    html += "</table>\n";
+  }
+  return html;
 }
 
 /// The page's end, which shows whether anyone has edited the rest.
@@ -130,17 +159,25 @@ bool CompareReport::is_page(const fs::path& file) {
 }
 
 std::string CompareReport::html() const {
-  std::string page = fmt::format("{0}<title>{1}: methods compared</title>\n<h1>{1}</h1>\n{2}", kHead,
-                                 escape_html(public_name(model)), table_html(table()));
+  std::string page = fmt::format("{0}<title>{1}: methods compared</title>\n<h1>{1}</h1>\n", kHead,
+                                 escape_html(public_name(model)));
+  const auto add_command = [&](const std::string& line) {
+    if (!line.empty()) page += "<pre>" + escape_html(line) + "</pre>\n";
+  };
+  page += "<p class=\"advice\">" + escape_html(recommendation()) + "</p>\n";
+  add_command(recommended_command());
+  page += table_html(table());
   for (const std::string& caption : captions()) page += "<p>" + escape_html(caption) + "</p>\n";
 
   const auto megabytes = [](const Measures& measures) {
     return static_cast<double>(measures.size_bytes) / 1e6;
   };
   const auto speed = [](const Measures& measures) { return measures.speeds.decode_tokens_per_s; };
-  page += section("Quality against size", "Lower and further left is better. Filled dots are unbeaten.",
+  page += section("Quality against size",
+                  "Lower and further left is better. The line joins those that are unbeaten.",
                   quality_chart(result, "size on disk, MB", megabytes, &Measures::unbeaten_on_size));
-  page += section("Speed against quality", "Lower and further right is better. Filled dots are unbeaten.",
+  page += section("Speed against quality",
+                  "Lower and further right is better. The line joins those that are unbeaten.",
                   quality_chart(result, "decode, tokens a second", speed, &Measures::unbeaten_on_speed));
   page +=
       section("Error by layer",
@@ -148,6 +185,8 @@ std::string CompareReport::html() const {
                           "input, over the first {} tokens at most.",
                           LayerProbe::kTokens),
               layer_chart(result));
+  page += answers_html(result) + "<h2>To measure it again</h2>\n";
+  add_command(command);
   return page + seal_of(page);
 }
 

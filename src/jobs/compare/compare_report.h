@@ -14,6 +14,8 @@ struct CompareReport {
   const std::string& model;
   const CompareRequest& request;
   const CompareResult& result;
+  /// That gives this report again. It names no local path.
+  std::string command{};
 
   Json json() const;
   std::string text() const;
@@ -21,6 +23,12 @@ struct CompareReport {
   std::string html() const;
   /// Whether the file is such a page, as it was written.
   static bool is_page(const fs::path& file);
+
+  bool has_logits() const { return !result.rows.front().measures->states; }
+  /// Which row to take, and why. Empty if none was measured.
+  std::string recommendation() const;
+  /// The command that makes that row, if it is still to be made.
+  std::string recommended_command() const;
 
   /// A heading, and then each row. One that failed has two cells.
   std::vector<TableRow> table() const;

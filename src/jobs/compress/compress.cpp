@@ -6,44 +6,43 @@
 
 #include <fmt/core.h>
 
-#include "base/files/digest.h"
-#include "base/files/sha256.h"
 #include "base/json/json.h"
 #include "base/strings.h"
 #include "bitfold/error.h"
-#include "bitfold/version.h"
 #include "containers/safetensors/safetensors.h"
 #include "containers/side_files/checksums.h"
 #include "formats/registry.h"
+#include "jobs/compress/budget.h"
+#include "jobs/compress/held_out.h"
 #include "jobs/compress/module_store.h"
 #include "jobs/compress/outcomes.h"
 #include "jobs/compress/output.h"
+#include "jobs/compress/saved_work.h"
 #include "jobs/output/model_card.h"
 #include "jobs/stored_weights.h"
 #include "jobs/verify/verify_steps.h"
+#include "model/describe.h"
+#include "model/head.h"
 #include "quantize/calibrate.h"
 #include "quantize/saved_statistics.h"
+#include "quantize/sequential.h"
+#include "quantize/streams.h"
 
 namespace bitfold {
 namespace {
 
-/// A digest of all that the modules' bytes depend on: of contents, and never of names or dates.
-std::string key_of(const CompressRequest& request, const Checkpoint& source, const Plan& plan,
-                   const std::vector<Window>& text, Isa isa) {
+/// What the modules' bytes depend on, beside the source and the text.
+Json encoding_of(const CompressRequest& request, const Plan& plan) {
   const Recipe& recipe = request.recipe;
-  Json job = {{"program", {version(), isa_name(isa)}},
-              {"recipe", {request.method.spelling, recipe.seed, recipe.include, recipe.exclude}},
-              {"dtype", recipe.dtype ? dtype_name(*recipe.dtype) : ""},
-              {"like", recipe.like ? recipe.like->value() : Json()},
-              {"config", source.config() ? source.config()->value() : Json()},
-              {"text", text}};
-  for (const fs::path& file : source.weight_files()) job["weights"].push_back(sha256_of_file(file));
-  for (const CompressedModule& module : plan.description.modules) {
-    job["modules"].push_back(lay_out_safetensors(module.tensors).header.substr(sizeof(uint64_t)));
+  Json work = {{"recipe", {request.method.spelling, recipe.seed, recipe.include, recipe.exclude}},
+               {"dtype", recipe.dtype ? dtype_name(*recipe.dtype) : ""},
+               {"like", recipe.like ? recipe.like->value() : Json()}};
+  for (size_t module = 0; module < plan.sources.size(); ++module) {
+    work["modules"].push_back(
+        {plan.description.modules[module].scheme,
+         lay_out_safetensors(plan.written_tensors(module)).header.substr(sizeof(uint64_t))});
   }
-  Digest digest(Digest::Kind::Sha256);
-  digest.add(std::as_bytes(std::span<const char>(dump_json(job, -1))));
-  return digest.finish();
+  return work;
 }
 
 /// The stages of one request. Making it plans the output, from headers alone.
@@ -54,12 +53,14 @@ class Compression {
         runtime_(runtime),
         reporter_(reporter),
         source_(request.source),
-        encoder_(make_encoder(source_, request.method, request.recipe)),
-        plan_(encoder_->plan()),
-        output_(Output::make(request, source_, *encoder_)),
-        outcomes_(plan_.sources.size()) {
+        saved_(source_, runtime.isa, reporter) {
+    lay_out(request.recipe);
     if (!request.method.takes_quantized(source_)) require_complete(source_);
-    if (plan_.calibration == Calibration::None) {
+    if (plan().budget) {
+      allotment_.emplace(plan(), output_->size(), request.source.string());
+      allot({});
+    }
+    if (plan().calibration == Calibration::None) {
       if (request.calibration.file) {
         reporter.warn("these settings need no calibration, so --calibration has no effect");
       }
@@ -71,49 +72,72 @@ class Compression {
 
   /// Makes the checks that need no weight's value.
   void rehearse() const {
-    output_->require_usable(plan_.resumable ? store_for("unknown").missing_bytes() : 0);
+    output_->require_usable(is_resumable() ? store_for("unknown").missing_bytes() : 0);
     if (dense_model_) require_calibration_text(*dense_model_, request_.calibration);
   }
 
   /// Its modules wait in a store, where other processes and later runs find them.
-  bool is_resumable() const { return plan_.resumable; }
+  bool is_resumable() const { return plan().resumable || is_sequential(); }
 
-  void begin_output() {
+  void check_before_work() const {
     output_->require_usable(0);
     require_intact_weights(source_, reporter_);
-    output_->begin();
   }
 
-  void gather_calibration_text() {
-    if (!dense_model_ || request_.statistics != nullptr) return;
-    text_ = calibration_text(*dense_model_, request_.calibration, request_.recipe.seed, reporter_);
-    calibration_tokens_ = 0;
-    for (const Window& window : text_) *calibration_tokens_ += window.size();
+  /// Processes that were asked for different things would wait for one another for ever.
+  void require_agreement(Communicator& ranks) {
+    if (ranks.size() == 1) return;
+    const CalibrationRequest& asked = request_.calibration;
+    Json work = encoding_of(request_, plan());
+    work["text"] = {asked.file.has_value(), asked.tokens_at(effort()), asked.file_share};
+    const std::string own = saved_.key_of(work);
+    std::string leaders = own;
+    ranks.share(leaders);
+    if (own != leaders) fail_unshared(ranks);
   }
+
+  void gather_calibration_text(Communicator& ranks) {
+    if (!dense_model_ || request_.statistics != nullptr) return;
+    const CalibrationRequest& asked = request_.calibration;
+    if (effort() != Effort::None) {
+      text_ = varied_text(*dense_model_, asked, effort(), request_.recipe.seed,
+                          [&](size_t tokens, uint64_t seed) {
+                            return saved_.sampled_text(*dense_model_, tokens, seed, ranks);
+                          });
+      return;
+    }
+    text_ = {calibration_text(*dense_model_, asked, request_.recipe.seed, reporter_)};
+    if (asked.file) text_->file_tokens = text_->tokens();
+  }
+
+  /// Until this has run, a budget's widths are a guess.
+  void measure_widths(Communicator& ranks) {
+    if (!measures_widths()) return;
+    allot(saved_.sensitivities(*dense_model_, text_->windows, allotment_->open_modules(), ranks));
+  }
+
+  void begin_output() { output_->begin(); }
 
   /// Encodes this process's share of what the store lacks.
   void fill_store(Communicator& ranks) {
-    store_.emplace(store_for(key_of(request_, source_, plan_, text_, runtime_.isa)));
-    if (ranks.rank() == 0) {
+    Json work = encoding_of(request_, plan());
+    if (text_) work["text"] = text_->windows;
+    store_.emplace(store_for(saved_.key_of(work)));
+    if (ranks.leads()) {
       output_->require_usable(store_->missing_bytes());
       store_->create();
     }
     ranks.barrier();
-    if (!store_->exists()) {
-      request_.destination.fail(
-          fmt::format("process {} does not see the job that process 0 began there", ranks.rank()),
-          "put SOURCE and OUT on a file system that all share, and give all the same options and --isa");
-    }
+    if (!store_->exists()) fail_unshared(ranks);
     Modules missing = all_modules();
     std::erase_if(missing, [&](size_t module) { return store_->has(module); });
-    if (ranks.rank() == 0 && missing.size() < plan_.sources.size()) {
+    if (ranks.leads() && missing.size() < plan().sources.size()) {
       reporter_.inform(fmt::format("resuming: {} of {} modules are already done",
-                                   plan_.sources.size() - missing.size(), plan_.sources.size()));
+                                   plan().sources.size() - missing.size(), plan().sources.size()));
     }
     ranks.barrier();
-    encode(share_of(missing, ranks), [&](size_t module, const InputStatistics* statistics) {
-      return store_->save(module,
-                          [&](const TensorWriter& writer) { return encode(module, writer, statistics); });
+    encode(is_sequential() ? missing : share_of(missing, ranks), ranks, [&](size_t module, const Aim& aim) {
+      return store_->save(module, [&](const TensorWriter& writer) { return encode(module, writer, aim); });
     });
     ranks.barrier();
   }
@@ -124,41 +148,99 @@ class Compression {
     if (store_) {
       for (const size_t module : all_modules()) outcomes_[module] = store_->copy_to(module, writer);
     } else {
-      encode(all_modules(), [&](size_t module, const InputStatistics* statistics) {
-        return encode(module, writer, statistics);
-      });
+      encode(all_modules(), Communicator::alone(),
+             [&](size_t module, const Aim& aim) { return encode(module, writer, aim); });
     }
     output_->write_rest(writer, runtime_.pool, reporter_);
   }
 
   void commit() {
-    output_->commit(description(), reporter_);
+    const fs::path draft = output_->complete();
+    if (text_ && !text_->held_out.empty())
+      quality_ = score_held_out(draft, *dense_model_, text_->held_out, reporter_);
+    output_->commit(description(), quality_, reporter_);
     ModuleStore::remove_all(request_.destination.path());
   }
 
   CompressResult result(double seconds) const {
     return {output_->summarize(description()), source_.weight_file_bytes(), seconds,
-            loading_for(plan_.loading, source_, request_.destination.name())};
+            loading_for(plan().loading, source_, request_.destination.name()), quality_};
   }
 
  private:
   using Modules = std::vector<size_t>;
 
+  /// The part of an EncodeContext that calibration gives.
+  struct Aim {
+    const InputStatistics* statistics = nullptr;
+    const Tensor* target = nullptr;
+    Floats rounded{};
+  };
+
+  const Plan& plan() const { return encoder_->plan(); }
+  Effort effort() const { return request_.method.effort_for(plan()); }
+  bool is_sequential() const { return dense_model_ && effort() >= Effort::Normal; }
+  bool measures_widths() const { return allotment_ && is_sequential(); }
+
+  [[noreturn]] void fail_unshared(const Communicator& ranks) const {
+    request_.destination.fail(
+        fmt::format("process {} does not see the job that process 0 began there", ranks.rank()),
+        "put SOURCE and OUT on a file system that all share, and give all the same options and --isa");
+  }
+
+  void lay_out(const Recipe& recipe) {
+    output_.reset();
+    encoder_ = make_encoder(source_, request_.method, recipe);
+    output_ = Output::make(request_, source_, *encoder_);
+    outcomes_.resize(plan().sources.size());
+  }
+
+  /// Headers and padding follow the widths, so the first choice may be a little too large.
+  void allot(const Sensitivities& measured) {
+    Recipe recipe = request_.recipe;
+    do {
+      recipe.widths = allotment_->choose(measured);
+      lay_out(recipe);
+    } while (!allotment_->accepts(output_->size()));
+  }
+
+  std::string calibration_note() const {
+    const CalibrationRequest& asked = request_.calibration;
+    const size_t tokens = text_ ? text_->tokens() : asked.tokens_at(effort());
+    const size_t given = text_         ? text_->file_tokens
+                         : !asked.file ? 0
+                         : effort() == Effort::None
+                             ? tokens
+                             : std::lround(static_cast<double>(tokens) * asked.file_share);
+    std::vector<std::string> parts;
+    if (given > 0)
+      parts.push_back(fmt::format("{} tokens of {}", format_count(given), asked.file->filename().string()));
+    if (!has_head(describe_model(source_), *dense_model_) && !asked.file)
+      return "Calibration: a short text of bitfold's own. --calibration FILE with your own does better.";
+    if (given < tokens)
+      parts.push_back(fmt::format("{} tokens sampled from the model itself, with seed {}",
+                                  format_count(tokens - given), request_.recipe.seed));
+    return "Calibration: " + join(parts, ", and ") + ".";
+  }
+
   Description description() const {
-    Description description = plan_.description;
-    if (plan_.calibration != Calibration::None) {
-      const CalibrationRequest& text = request_.calibration;
-      description.notes.push_back(fmt::format(
-          "Calibration: {} tokens {}.", format_count(calibration_tokens_.value_or(text.tokens)),
-          text.file ? "of " + text.file->filename().string()
-                    : fmt::format("sampled from the model itself, with seed {}", request_.recipe.seed)));
+    Description description = plan().description;
+    if (request_.dry_run && measures_widths())
+      description.notes.emplace_back("The widths are provisional: the real run measures them.");
+    constexpr double kNoticeableBits = 0.25;
+    if (const std::optional<double> asked = plan().budget ? plan().budget->bits : std::nullopt;
+        asked && *description.bits_per_weight() < *asked - kNoticeableBits) {
+      description.notes.push_back(fmt::format("These shapes come no nearer to {} bits a weight than {:.2f}.",
+                                              *asked, *description.bits_per_weight()));
     }
+    if (plan().calibration != Calibration::None) description.notes.push_back(calibration_note());
     add_outcomes(outcomes_, description);
+    if (quality_) std::ranges::copy(notes_on(*quality_), std::back_inserter(description.notes));
     return description;
   }
 
   Modules all_modules() const {
-    Modules modules(plan_.sources.size());
+    Modules modules(plan().sources.size());
     std::iota(modules.begin(), modules.end(), 0);
     return modules;
   }
@@ -166,14 +248,12 @@ class Compression {
   std::set<std::string> calibrated(const Modules& modules) const {
     std::set<std::string> names;
     for (const size_t module : modules) {
-      if (plan_.calibrates(plan_.sources[module])) names.insert(plan_.sources[module].name);
+      if (plan().calibrates(plan().sources[module])) names.insert(plan().sources[module].name);
     }
     return names;
   }
 
-  ModuleStore store_for(const std::string& key) const {
-    return {request_.destination.path(), key, plan_.description};
-  }
+  ModuleStore store_for(const std::string& key) const { return {request_.destination.path(), key, plan()}; }
 
   /// Each module goes to the process with the fewest weights so far.
   Modules share_of(const Modules& modules, const Communicator& ranks) const {
@@ -181,59 +261,79 @@ class Compression {
     Modules share;
     for (const size_t module : modules) {
       const auto lightest = std::ranges::min_element(loads);
-      *lightest += plan_.sources[module].weight->elements();
+      *lightest += plan().sources[module].weight->elements();
       if (static_cast<size_t>(lightest - loads.begin()) == ranks.rank()) share.push_back(module);
     }
     return share;
   }
 
-  ModuleOutcome encode(size_t module, const TensorWriter& writer, const InputStatistics* statistics) {
-    ModuleOutcome outcome = encoder_->encode(module, {writer, runtime_, statistics});
+  ModuleOutcome encode(size_t module, const TensorWriter& writer, const Aim& aim) {
+    ModuleOutcome outcome =
+        encoder_->encode(module, {writer, runtime_, aim.statistics, aim.target, aim.rounded});
     output_->require_same_source();
     return outcome;
   }
 
-  void encode(const Modules& modules,
-              FunctionRef<ModuleOutcome(size_t module, const InputStatistics*)> encode_one) {
+  /// A table is only rounded, and no text runs through it.
+  uint64_t work_of(size_t module) const {
+    const Module& source = plan().sources[module];
+    return source.weight->elements() / (dense_model_ && source.kind == ModuleKind::Embedding ? 4 : 1);
+  }
+
+  /// In a sequential pass, every process is given all of the modules.
+  void encode(const Modules& modules, Communicator& ranks,
+              FunctionRef<ModuleOutcome(size_t module, const Aim& aim)> encode_one) {
     if (modules.empty()) return;
-    uint64_t weights = 0;
-    for (const size_t module : modules) weights += plan_.sources[module].weight->elements();
-    Progress progress(reporter_, "compressing", weights);
-    const auto finish_module = [&](size_t module, const InputStatistics* statistics) {
-      outcomes_[module] = encode_one(module, statistics);
+    uint64_t work = 0;
+    for (const size_t module : modules) work += work_of(module);
+    Progress progress(reporter_, "compressing", work);
+    const auto finish_module = [&](size_t module, const Aim& aim) {
+      outcomes_[module] = encode_one(module, aim);
       if (const std::optional<double> loss = outcomes_[module].relative_loss) {
-        const CompressedModule& described = plan_.description.modules[module];
+        const CompressedModule& described = plan().description.modules[module];
         reporter_.inform(fmt::format("{}: loss {:.5f} at {:.2f} bits a weight", described.name, *loss,
                                      described.bits_per_weight().value_or(0)));
       }
-      plan_.sources[module].weight->release();
-      progress.advance(plan_.sources[module].weight->elements());
+      plan().sources[module].weight->release();
+      if (std::ranges::binary_search(modules, module)) progress.advance(work_of(module));
     };
 
     for (const size_t module : modules) {
-      if (!plan_.calibrates(plan_.sources[module])) finish_module(module, nullptr);
+      if (!plan().calibrates(plan().sources[module]) && (ranks.leads() || !is_sequential()))
+        finish_module(module, {});
     }
     if (!dense_model_) return;
+    const auto index_of = [&](const std::string& name) {
+      return std::ranges::find(plan().sources, name, &Module::name) - plan().sources.begin();
+    };
+    if (is_sequential()) {
+      return round_in_sequence(
+          *dense_model_,
+          {text_->windows, calibrated(all_modules()), effort() == Effort::Best, ranks, store_->folder()},
+          progress,
+          [&](const std::string& name, const Tensor& target, const InputStatistics* statistics,
+              Floats rounded) { finish_module(index_of(name), {statistics, &target, rounded}); });
+    }
     const auto consume = [&](const std::string& name, const InputStatistics& statistics) {
-      finish_module(std::ranges::find(plan_.sources, name, &Module::name) - plan_.sources.begin(),
-                    &statistics);
+      finish_module(index_of(name), {&statistics});
     };
     if (request_.statistics != nullptr) {
-      return request_.statistics->replay(plan_.calibration, calibrated(modules), consume);
+      return request_.statistics->replay(plan().calibration, calibrated(modules), consume);
     }
-    calibrate(*dense_model_, text_, plan_.calibration, calibrated(modules), progress, consume);
+    calibrate(*dense_model_, text_->windows, plan().calibration, calibrated(modules), progress, consume);
   }
 
   const CompressRequest& request_;
   Runtime& runtime_;
   Reporter& reporter_;
   Checkpoint source_;
+  SavedWork saved_;
   std::unique_ptr<Encoder> encoder_;
-  const Plan& plan_;
   std::unique_ptr<Output> output_;
   std::optional<StoredWeights> dense_model_;
-  std::vector<Window> text_;
-  std::optional<size_t> calibration_tokens_;
+  std::optional<Allotment> allotment_;
+  std::optional<CalibrationText> text_;
+  std::optional<Quality> quality_;
   /// A quick method has none.
   std::optional<ModuleStore> store_;
   std::vector<ModuleOutcome> outcomes_;
@@ -264,11 +364,15 @@ CompressResult compress(const CompressRequest& request, Runtime& runtime, Report
     return job.result(stopwatch.seconds());
   }
 
-  const bool leads = ranks.rank() == 0;
-  if (leads) job.begin_output();
-  if (leads || job.is_resumable()) job.gather_calibration_text();
+  if (ranks.leads()) job.check_before_work();
+  job.require_agreement(ranks);
+  if (!ranks.leads() && !job.is_resumable()) return job.result(stopwatch.seconds());
+  Communicator& workers = job.is_resumable() ? ranks : Communicator::alone();
+  job.gather_calibration_text(workers);
+  job.measure_widths(workers);
+  if (ranks.leads()) job.begin_output();
   if (job.is_resumable()) job.fill_store(ranks);
-  if (leads) {
+  if (ranks.leads()) {
     job.write_tensors();
     job.commit();
   }

@@ -1,9 +1,9 @@
 #pragma once
 
+#include "base/communicator.h"
 #include "base/progress.h"
 #include "formats/format.h"
 #include "jobs/compress/calibration_text.h"
-#include "jobs/compress/communicator.h"
 #include "jobs/inspect.h"
 #include "jobs/output/destination.h"
 
@@ -28,6 +28,8 @@ struct CompressResult {
   uint64_t source_bytes = 0;
   double seconds = 0;
   Loading loading{};
+  /// Measured if an effort was spent.
+  std::optional<Quality> quality{};
 };
 
 /// Plans from headers alone. Throws for a quantized source that the method does not take.

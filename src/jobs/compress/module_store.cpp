@@ -12,8 +12,8 @@ fs::path stores_of(const fs::path& output) { return hidden_sibling(output, "resu
 
 }  // namespace
 
-ModuleStore::ModuleStore(const fs::path& output, const std::string& key, const Description& description)
-    : folder_(stores_of(output) / key), description_(description) {}
+ModuleStore::ModuleStore(const fs::path& output, const std::string& key, const Plan& plan)
+    : folder_(stores_of(output) / key), plan_(plan) {}
 
 void ModuleStore::create() const {
   make_private_folder(folder_.parent_path());
@@ -34,21 +34,20 @@ void ModuleStore::remove_all(const fs::path& output) {
 
 uint64_t ModuleStore::missing_bytes() const {
   uint64_t bytes = 0;
-  for (size_t module = 0; module < description_.modules.size(); ++module) {
-    if (!has(module)) bytes += lay_out_safetensors(description_.modules[module].tensors).file_size;
+  for (size_t module = 0; module < plan_.sources.size(); ++module) {
+    if (!has(module)) bytes += lay_out_safetensors(plan_.written_tensors(module)).file_size;
   }
   return bytes;
 }
 
 ModuleOutcome ModuleStore::save(size_t module, FunctionRef<ModuleOutcome(const TensorWriter&)> encode) const {
   ModuleOutcome outcome;
-  save_safetensors(
-      tensors_path(module), description_.modules[module].tensors, [&](const TensorWriter& writer) {
-        outcome = encode(writer);
-        write_json(outcome_path(module),
-                   {{"relative_loss", outcome.relative_loss ? Json(*outcome.relative_loss) : Json()},
-                    {"notes", outcome.notes}});
-      });
+  save_safetensors(tensors_path(module), plan_.written_tensors(module), [&](const TensorWriter& writer) {
+    outcome = encode(writer);
+    write_json(outcome_path(module),
+               {{"relative_loss", outcome.relative_loss ? Json(*outcome.relative_loss) : Json()},
+                {"notes", outcome.notes}});
+  });
   return outcome;
 }
 

@@ -14,8 +14,9 @@ namespace bitfold {
 class ModuleStore {
  public:
   /// `key` is a digest of all that the modules depend on.
-  ModuleStore(const fs::path& output, const std::string& key, const Description& description);
+  ModuleStore(const fs::path& output, const std::string& key, const Plan& plan);
 
+  const fs::path& folder() const { return folder_; }
   void create() const;
   bool exists() const { return fs::exists(folder_); }
   /// Those of every job that was making `output`, once that is made.
@@ -34,7 +35,7 @@ class ModuleStore {
   fs::path outcome_path(size_t module) const { return folder_ / (std::to_string(module) + ".json"); }
 
   fs::path folder_;
-  const Description& description_;
+  const Plan& plan_;
 };
 
 }  // namespace bitfold

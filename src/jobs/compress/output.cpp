@@ -1,5 +1,7 @@
 #include "jobs/compress/output.h"
 
+#include <fmt/core.h>
+
 #include "base/strings.h"
 #include "containers/gguf/gguf_file.h"
 #include "jobs/compress/output_layout.h"
@@ -35,7 +37,9 @@ std::string recipe_of(const CompressRequest& request, const Plan& plan) {
   if (recipe.seed != 0) add("--seed", std::to_string(recipe.seed));
   if (plan.calibration == Calibration::None) return join(words, " ");
   if (request.calibration.file) add("--calibration", "FILE");
-  add("--calibration-tokens", std::to_string(request.calibration.tokens));
+  if (const double share = request.calibration.file_share; share != CalibrationRequest{}.file_share)
+    add("--calibration-share", fmt::format("{}", share));
+  add("--calibration-tokens", std::to_string(request.calibration.tokens_at(request.method.effort_for(plan))));
   return join(words, " ");
 }
 
@@ -58,14 +62,22 @@ class FolderOutput final : public Output {
     copy_tensors(layout_.kept, writer, pool, reporter);
   }
 
-  void commit(const Description& description, Reporter& reporter) override {
-    const Plan& plan = encoder_.plan();
+  fs::path complete() override {
     layout_.amend_config(draft_);
-    write_model_card(draft_, credits_for(source_, folder_.side_files(), recipe_of(request_, plan)),
-                     description, loading_for(plan.loading, source_, kPlaceOfModel));
     encoder_.finish(draft_);
+    return draft_;
+  }
+
+  void commit(const Description& description, const std::optional<Quality>& quality,
+              Reporter& reporter) override {
+    Credits credits = credits_for(source_, folder_.side_files(), recipe_of(request_, encoder_.plan()));
+    credits.quality = quality;
+    write_model_card(draft_, credits, description,
+                     loading_for(encoder_.plan().loading, source_, kPlaceOfModel));
     folder_.commit(reporter);
   }
+
+  uint64_t size() const override { return total_file_bytes(layout_.shards); }
 
   Summary summarize(Description description) const override {
     if (const auto note = folder_.side_files().note()) description.notes.push_back(*note);
@@ -91,7 +103,11 @@ class FileOutput final : public Output {
         watch_(side_files_.with_weights(source)),
         file_(request.destination, source, inputs_of(request).paths(),
               [](const fs::path& /*file*/) { return false; }),
-        layout_(contents_.lay_out(credits_for(source, side_files_, recipe_of(request, plan)))) {}
+        credits_(credits_for(source, side_files_, recipe_of(request, plan))) {
+    // Its numbers are filled in at the end.
+    if (plan.effort != Effort::None && plan.calibration != Calibration::None) credits_.quality.emplace();
+    layout_ = contents_.lay_out(credits_);
+  }
 
   void require_usable(uint64_t bytes) const override {
     require_replaceable();
@@ -104,7 +120,16 @@ class FileOutput final : public Output {
     contents_.write_rest(writer);
   }
 
-  void commit(const Description& /*description*/, Reporter& /*reporter*/) override {
+  fs::path complete() override { return file_.draft(); }
+  uint64_t size() const override { return layout_.file_size; }
+
+  void commit(const Description& /*description*/, const std::optional<Quality>& quality,
+              Reporter& /*reporter*/) override {
+    if (quality) {
+      credits_.quality = quality;
+      File(file_.draft(), File::Mode::Write)
+          .write_at(0, std::as_bytes(std::span<const char>(contents_.lay_out(credits_).header)));
+    }
     require_same_source();
     require_replaceable();  // again, since the work may have taken hours
     file_.commit();
@@ -135,6 +160,7 @@ class FileOutput final : public Output {
   SideFiles side_files_;
   FileWatch watch_;
   OutputFile file_;
+  Credits credits_;
   FileLayout layout_;
 };
 

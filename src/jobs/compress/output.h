@@ -24,8 +24,13 @@ class Output {
   virtual TensorWriter create_tensors() const = 0;
   /// Writes every tensor that is not a module's.
   virtual void write_rest(const TensorWriter& writer, ThreadPool& pool, Reporter& reporter) const = 0;
-  virtual void commit(const Description& description, Reporter& reporter) = 0;
+  /// Returns the draft, which can then be opened.
+  virtual fs::path complete() = 0;
+  virtual void commit(const Description& description, const std::optional<Quality>& quality,
+                      Reporter& reporter) = 0;
 
+  /// Of the weight files.
+  virtual uint64_t size() const = 0;
   virtual Summary summarize(Description description) const = 0;
 };
 

@@ -50,14 +50,11 @@ std::vector<Token> read_tokens(const fs::path& path, const Tokenizer& tokenizer)
   return tokenizer.encode(text, Tokenizer::Specials::Omit, path.string());
 }
 
-}  // namespace
-
-std::vector<Window> read_windows(const fs::path& path, const Tokenizer& tokenizer, size_t context,
-                                 size_t max_tokens) {
+std::vector<Window> windows_of(std::vector<Token> tokens, const Tokenizer& tokenizer, size_t context,
+                               size_t max_tokens) {
   const std::vector<Token>& prefix = tokenizer.prefix();
   if (context <= prefix.size())
     throw UsageError("--context", "it leaves no room after BOS", "use a larger one");
-  std::vector<Token> tokens = read_tokens(path, tokenizer);
   tokens.resize(std::min(tokens.size(), max_tokens));
 
   std::vector<Window> windows;
@@ -68,6 +65,19 @@ std::vector<Window> read_windows(const fs::path& path, const Tokenizer& tokenize
     if (!starts_window || prefix.empty() || token != prefix.back()) windows.back().push_back(token);
   }
   if (!windows.empty() && windows.back().size() < 2) windows.pop_back();
+  return windows;
+}
+
+}  // namespace
+
+std::vector<Window> cut_windows(std::string_view text, const Tokenizer& tokenizer, size_t context,
+                                size_t max_tokens) {
+  return windows_of(tokenizer.encode(text, Tokenizer::Specials::Omit), tokenizer, context, max_tokens);
+}
+
+std::vector<Window> read_windows(const fs::path& path, const Tokenizer& tokenizer, size_t context,
+                                 size_t max_tokens) {
+  std::vector<Window> windows = windows_of(read_tokens(path, tokenizer), tokenizer, context, max_tokens);
   if (windows.empty()) {
     throw Error(path.string(), "it has too little text to predict anything from", "use a longer text");
   }

@@ -12,4 +12,8 @@ namespace bitfold {
 std::vector<Window> read_windows(const fs::path& path, const Tokenizer& tokenizer, size_t context,
                                  size_t max_tokens);
 
+/// The same, for plain text.
+std::vector<Window> cut_windows(std::string_view text, const Tokenizer& tokenizer, size_t context,
+                                size_t max_tokens);
+
 }  // namespace bitfold

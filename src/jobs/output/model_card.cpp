@@ -90,6 +90,7 @@ std::string facts(const Credits& credits, const Description& description) {
   if (const std::optional<double> bits = description.bits_per_weight()) {
     text += fmt::format("- {} modules, at {:.2f} bits a weight\n", description.modules.size(), *bits);
   }
+  if (credits.quality) text += "- " + credits.quality->sentence() + '\n';
   std::vector<double> losses;
   for (const CompressedModule& module : description.modules) {
     if (module.relative_loss) losses.push_back(*module.relative_loss);

@@ -46,7 +46,7 @@ LinearPtr stored_linear(DenseRows all, std::shared_ptr<const void> owner, std::v
 
 LinearPtr dense_linear(const Tensor& weight, std::vector<float> bias, Runtime& runtime) {
   const DenseRows rows{weight.data, weight.expect_dense_float().dtype, weight.rows(), weight.columns()};
-  return stored_linear(rows, weight.file, std::move(bias), runtime);
+  return stored_linear(rows, weight.copy ? weight.copy : weight.file, std::move(bias), runtime);
 }
 
 LinearPtr dense_linear(Matrix weight, std::vector<float> bias, Runtime& runtime) {

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "bitfold/reporter.h"
+#include "formats/credits.h"
+#include "model/weights.h"
+#include "text/token.h"
+
+namespace bitfold {
+
+/// Runs what was written beside its source, a layer at a time.
+Quality score_held_out(const fs::path& output, const Weights& source, std::span<const Window> text,
+                       Reporter& reporter);
+
+/// Sentences for the summary.
+std::vector<std::string> notes_on(const Quality& quality);
+
+}  // namespace bitfold

@@ -1,0 +1,216 @@
+#include "quantize/sensitivity.h"
+
+#include <algorithm>
+#include <list>
+
+#include "model/describe.h"
+#include "model/embedding.h"
+#include "quantize/block_grid.h"
+#include "quantize/calibrate.h"
+#include "quantize/patched_weights.h"
+#include "quantize/sequential.h"
+#include "quantize/streams.h"
+
+namespace bitfold {
+namespace {
+
+constexpr size_t kHessianTokens = 6144;
+constexpr size_t kProbeTokens = 1536;
+constexpr size_t kProbeWindowTokens = 192;
+/// Beside the first layer and the last, which are unlike the rest.
+constexpr size_t kInnerBands = 5;
+
+BlockCoding probe_coding(size_t columns) {
+  const size_t group = columns % 32 == 0 ? 32 : columns;
+  return {.layout = {.levels = kConsecutiveLevels<4>,
+                     .group_columns = group,
+                     .block_columns = group,
+                     .scale_type = DType::F32}};
+}
+
+/// The sum over tokens of the squared error, relative to each token's state.
+double disturbance(const Streams& disturbed, const Streams& reference) {
+  double total = 1e-20;
+  for (size_t window = 0; window < reference.size(); ++window) {
+    for (size_t token = 0; token < reference[window].rows(); ++token) {
+      const std::span<const float> expected = reference[window].row(token);
+      const std::span<const float> actual = disturbed[window].row(token);
+      float error = 0;
+      float size = 1e-20F;
+#pragma omp simd reduction(+ : error, size)
+      for (size_t i = 0; i < expected.size(); ++i) {
+        error += (actual[i] - expected[i]) * (actual[i] - expected[i]);
+        size += expected[i] * expected[i];
+      }
+      total += error / size;
+    }
+  }
+  return total;
+}
+
+class Survey {
+ public:
+  Survey(const Weights& weights, std::span<const Window> text, const std::set<std::string>& modules,
+         Reporter& reporter)
+      : weights_(weights),
+        spec_(describe_model(weights.checkpoint())),
+        text_(text),
+        modules_(modules),
+        progress_(reporter, "measuring", spec_.layers.size() + 1) {
+    const std::vector<Window> last_first(text.rbegin(), text.rend());  // which the Hessians have not seen
+    probed_text_ = sample_of(last_first, kProbeTokens, kProbeWindowTokens);
+    reference_ = embed(spec_, weights, probed_text_);
+  }
+
+  Sensitivities run() {
+    std::set<std::string> pending = modules_;
+    if (const std::string embedding = Embedding::stored_module(spec_, weights_.checkpoint());
+        pending.erase(embedding) > 0)
+      probe_embedding(embedding);
+    calibrate(weights_, sample_of(text_, kHessianTokens), Calibration::Hessian, pending, progress_,
+              std::bind_front(&Survey::take, this));
+    while (layer_ < spec_.layers.size()) finish_layer();
+    return share_out();
+  }
+
+ private:
+  /// The model with one set of modules rounded.
+  struct Probe {
+    Streams streams;
+    std::vector<std::string> modules{};
+    /// If the head is among them.
+    const Weights* ending = nullptr;
+  };
+  enum class Set { Table, Kind, Band };
+  using Key = std::tuple<Set, size_t, size_t>;
+
+  Tensor rounded(const std::string& module, const CodedMatrix& matrix,
+                 const InputStatistics* statistics) const {
+    Matrix result(matrix.rows, matrix.columns());
+    round_to_blocks(matrix, probe_coding(matrix.columns()),
+                    {.statistics = statistics, .rounded = result, .tries_ranges = false}, weights_.runtime(),
+                    {});
+    return as_tensor(std::move(result), module, weights_.checkpoint());
+  }
+
+  void probe_embedding(const std::string& module) {
+    const std::optional<InputStatistics> statistics = tied_statistics(weights_, text_, progress_);
+    PatchedWeights& patched = tables_.emplace_back(weights_);
+    patched.patch(module,
+                  rounded(module, weights_.table(module, spec_.hidden), statistics ? &*statistics : nullptr));
+    probes_[{Set::Table, 0, 0}] = {embed(spec_, patched, probed_text_), {module}, &patched};
+    shares_[module] = 1;
+  }
+
+  void probe_head(const InputStatistics& statistics) {
+    const std::string module = HeadSpec::kModule;
+    const CodedMatrix table =
+        weights_.table(weights_.has_module(module) ? module : spec_.embedding, spec_.hidden);
+    tables_.emplace_back(weights_).patch(module, rounded(module, table, &statistics));
+    probes_[{Set::Table, 1, 0}] = {copy_of(reference_), {module}, &tables_.back()};
+    shares_[module] = 1;
+  }
+
+  /// Modules come in the model's order.
+  void take(const std::string& module, const InputStatistics& statistics) {
+    for (; layer_ < spec_.layers.size(); finish_layer()) {
+      for (const SublayerSpec& sublayer : spec_.layers[layer_]) {
+        for (const LinearSpec* linear : {&sublayer.input, &sublayer.output}) {
+          const auto part = std::ranges::find(linear->parts, module, &LinearSpec::Part::module);
+          if (part == linear->parts.end()) continue;
+          rounded_.emplace(module, rounded(module, weights_.projection(*part, *linear), &statistics));
+          return;
+        }
+      }
+    }
+    probe_head(statistics);
+  }
+
+  size_t band() const {
+    const size_t last = spec_.layers.size() - 1;
+    return layer_ == 0 ? 0 : layer_ == last ? kInnerBands + 1 : 1 + (layer_ - 1) * kInnerBands / (last - 1);
+  }
+
+  void finish_layer() {
+    for (size_t index = 0; index < spec_.layers[layer_].size(); ++index) finish_sublayer(index);
+    rounded_.clear();
+    ++layer_;
+    progress_.advance();
+  }
+
+  void finish_sublayer(size_t index) {
+    const SublayerSpec& sublayer = spec_.layers[layer_][index];
+    const auto pass = [&](std::span<const std::string> modules, Streams& streams) {
+      PatchedWeights patched(weights_);
+      for (const std::string& module : modules) {
+        if (rounded_.contains(module)) patched.patch(module, rounded_.at(module));
+      }
+      advance(spec_, {sublayer}, patched, streams);
+      progress_.advance(0);
+    };
+    const auto join = [&](const Key& key, const std::string& module) {
+      if (!probes_.contains(key)) probes_[key].streams = copy_of(reference_);
+      probes_[key].modules.push_back(module);
+    };
+
+    Streams next = copy_of(reference_);
+    pass({}, next);
+    std::vector<LinearSpec::Part> parts = sublayer.input.parts;
+    parts.push_back(sublayer.output.parts.front());
+    for (size_t kind = 0; kind < parts.size(); ++kind) {
+      const std::string& module = parts[kind].module;
+      if (!rounded_.contains(module)) continue;
+      Streams alone = copy_of(reference_);
+      pass({&module, 1}, alone);
+      shares_[module] = disturbance(alone, next);
+      join({Set::Kind, index, kind}, module);
+      join({Set::Band, index, band()}, module);
+    }
+    for (auto& [key, probe] : probes_) pass(probe.modules, probe.streams);
+    reference_ = std::move(next);
+  }
+
+  Sensitivities share_out() {
+    std::vector<Ending> endings;
+    for (const auto& [key, probe] : probes_)
+      endings.push_back({spec_, probe.ending != nullptr ? *probe.ending : weights_, probe.streams});
+    const std::vector<TokenScore> totals = divergences({spec_, weights_, reference_}, endings);
+    constexpr int kRounds = 20;
+    for (int round = 0; round < kRounds; ++round) {
+      auto total = totals.begin();
+      for (const auto& [key, probe] : probes_) {
+        double sum = 0;
+        for (const std::string& module : probe.modules) sum += shares_.at(module);
+        for (const std::string& module : probe.modules) shares_.at(module) *= std::max(total->kl, 1e-9) / sum;
+        ++total;
+      }
+    }
+    const double distortion = distortion_of(probe_coding(256));
+    for (auto& [module, share] : shares_) share /= distortion;
+    return shares_;
+  }
+
+  const Weights& weights_;
+  ModelSpec spec_;
+  std::span<const Window> text_;
+  const std::set<std::string>& modules_;
+  Progress progress_;
+  std::vector<Window> probed_text_;
+  size_t layer_ = 0;
+  /// All streams stand before that layer.
+  Streams reference_;
+  std::map<Key, Probe> probes_;
+  /// That layer's modules.
+  std::map<std::string, Tensor> rounded_;
+  std::list<PatchedWeights> tables_;
+  Sensitivities shares_;
+};
+
+}  // namespace
+
+Sensitivities measure_sensitivities(const Weights& weights, std::span<const Window> text,
+                                    const std::set<std::string>& modules, Reporter& reporter) {
+  return Survey(weights, text, modules, reporter).run();
+}
+
+}  // namespace bitfold
