@@ -8,6 +8,7 @@
 
 #include "backends/cpu/linear_algebra.h"
 #include "base/arithmetic.h"
+#include "base/median.h"
 #include "bitfold/error.h"
 
 namespace bitfold {
@@ -68,9 +69,11 @@ HessianFactor factor_with_relative_damping(ConstFloats hessian, size_t tokens, f
                                            std::span<const uint32_t> order, Runtime& runtime) {
   const size_t columns = hessian.rows;
   std::vector<float> units(columns);
-  for (size_t i = 0; i < columns; ++i) {
-    units[i] = 1 / std::sqrt(std::max(hessian.row(order[i])[order[i]], kLeastEnergy));
-  }
+  std::vector<double> energies(columns);
+  for (size_t i = 0; i < columns; ++i) energies[i] = hessian.row(order[i])[order[i]];
+  const double least = std::max<double>(median(energies), kLeastEnergy);
+  for (size_t i = 0; i < columns; ++i)
+    units[i] = static_cast<float>(1 / std::sqrt(std::max(energies[i], least)));
   Matrix correlations(columns, columns);
   for (size_t row = 0; row < columns; ++row) {
     for (size_t i = 0; i < columns; ++i) {

@@ -24,7 +24,8 @@ struct HessianFactor {
 HessianFactor factor_hessian(ConstFloats hessian, size_t tokens, float damping, Runtime& runtime);
 
 /// Damps each input in proportion to its own energy. A share of the mean would be set by a few outliers, and
-/// would drown out what is known of all the other inputs.
+/// would drown out what is known of all the other inputs. None counts as fainter than the median, or feedback
+/// would give a faint input weights many times its own.
 ///
 /// Position p of the factor stands for input `order[p]`.
 HessianFactor factor_with_relative_damping(ConstFloats hessian, size_t tokens, float damping,

@@ -10,7 +10,7 @@ namespace bitfold {
 namespace {
 
 /// How much of the least-squares correction is taken. The whole of it fits the text too closely.
-const float kCorrectedShare = getenv("ALPHA") ? strtof(getenv("ALPHA"), nullptr) : 0.5F;
+constexpr float kCorrectedShare = 0.5F;
 constexpr float kLeastDamping = 0.02F;
 
 }  // namespace

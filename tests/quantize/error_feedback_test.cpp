@@ -88,5 +88,16 @@ TEST_P(Sweep, KeepsCellsWholeAndBeatsPlainRounding) {
   EXPECT_EQ(relative_l2(again.points, grid.points), 0);
 }
 
+TEST(Damping, AFaintInputIsNotAskedToMakeUpForALoudOne) {
+  // The last input is a thousandth of the first.
+  Matrix hessian(3, 3);
+  std::ranges::copy(std::array{1.0F, 0.0F, 1e-3F, 0.0F, 1.0F, 0.0F, 1e-3F, 0.0F, 1e-6F},
+                    hessian.values().begin());
+  Runtime runtime({.threads = 1});
+  const Matrix upper =
+      factor_with_relative_damping(hessian, 99, 0.01F, std::array{0U, 1U, 2U}, runtime).upper;
+  EXPECT_LT(std::abs(upper.row(0)[2] / upper.row(0)[0]), 1);
+}
+
 }  // namespace
 }  // namespace bitfold::test
