@@ -78,7 +78,9 @@ def main() -> None:
     def kl_of(model: Path, text: str) -> float:
         logits = logits_of(str(model), scored[text], len(os.sched_getaffinity(0)))
         pairs = zip(expected[text], logits, strict=True)
-        return float(torch.cat([(p.exp() * (p - torch.tensor(q).log_softmax(-1))).sum(-1) for p, q in pairs]).mean())
+        return float(
+            torch.cat([(p.exp() * (p - torch.tensor(q).log_softmax(-1))).sum(-1) for p, q in pairs]).mean()
+        )
 
     print(f"| llama.cpp's | MB | {' | '.join(scored)} | Seconds |\n" + "|---" * (len(scored) + 3) + "|")
     for row in options.row or ROWS:

@@ -50,6 +50,10 @@ Method parse_method(const Format& format, const std::string& method, const Optio
       if (!options.has(spec.name) ||
           std::ranges::count(format.info().options, spec.name, &OptionSpec::name) > 0)
         continue;
+      if (std::ranges::count(std::array{size_option(), bits_option(), set_option()}, spec.name,
+                             &OptionSpec::name) > 0)
+        options.fail(spec.name, format.info().name + " has no such choice of widths",
+                     "leave it out, or use another method");
       options.fail(spec.name,
                    fmt::format("that is an option of {}, not of {}", other->info().name, format.info().name),
                    "leave it out");

@@ -37,7 +37,8 @@ RuntimeOptions inference_runtime_options(const Options& options) {
 }
 
 RuntimeOptions runtime_options(const Options& options) {
-  const RuntimeOptions runtime = inference_runtime_options(options);
+  RuntimeOptions runtime = inference_runtime_options(options);
+  runtime.activation_bits.reset();  // here it is an option of a method
   if (runtime.device == Device::Cpu) return runtime;
   throw UsageError("--device cuda", "this command works only on the CPU",
                    "leave the option out: it is for the commands that only run a model");

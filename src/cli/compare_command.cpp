@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <map>
 
 #include <fmt/core.h>
 
@@ -74,9 +75,10 @@ Candidate parse_candidate(const std::string& text, const Options& shared) {
     }
   }
   Candidate candidate{join(words, " "), parse_method(format, words.front(), options), parse_recipe(options)};
+  std::vector<OptionSpec> amounts = calibration_options();
+  std::erase_if(amounts, [](const OptionSpec& spec) { return spec.value == "FILE"; });
   candidate.options = {"--method"};
-  for (const auto& more :
-       {words, public_words(shared, recipe_options()), public_words(shared, calibration_options())})
+  for (const auto& more : {words, public_words(shared, recipe_options()), public_words(shared, amounts)})
     std::ranges::copy(more, std::back_inserter(candidate.options));
   return candidate;
 }
@@ -132,9 +134,12 @@ void run_compare(const Options& options, Console& console) {
   const RuntimeOptions machine = runtime_options(options);
   const std::string model = *options.text("SOURCE");
   request.source = locate_model(model, Need::Weights, console);
-  for (const std::string& name : options.list("--model"))
-    request.candidates.push_back(
-        {.name = public_name(name), .existing = locate_model(name, Need::Weights, console)});
+  std::map<std::string, size_t> namesakes;
+  for (const std::string& path : options.list("--model")) {
+    std::string name = public_name(path);
+    if (const size_t count = ++namesakes[name]; count > 1) name += fmt::format(" ({})", count);
+    request.candidates.push_back({.name = name, .existing = locate_model(path, Need::Weights, console)});
+  }
 
   std::optional<OutputFile> page;
   if (const auto path = options.text("--html")) {
@@ -162,7 +167,7 @@ void run_compare(const Options& options, Console& console) {
     page->commit();
   }
   if (std::ranges::count(result.rows, "", &CompareRow::failure) == 1) {
-    throw Error(model, "no method could compress it", "see each row for the reason");
+    throw Error(model, "no row could be measured", "see each row for the reason");
   }
 }
 

@@ -136,6 +136,8 @@ class Encoder {
 
   /// Adds the format's own files to `folder`, which by now holds the weights and the source's side files.
   virtual void finish(const fs::path& /*folder*/) {}
+  /// Comes last, once the model has been scored and has its card: for a file that lists all the others.
+  virtual void seal(const fs::path& /*folder*/) {}
 };
 
 /// How many rows an encoder should take at once, to work within the cache and write in large pieces.

@@ -35,7 +35,7 @@ def test_writes_the_same_tensors_and_map(bitfold, shared, case, tmp_path):
     source = shared / "conformance" / "sources" / facts["source"] / "checkpoint"
     their_map = json.loads(next((case / "checkpoint").glob("quant*map.json")).read_text())
     options = ["--weights", facts["options"]["weights"], "--activations", facts["options"]["activations"]]
-    options += ["--quantize-head"] * ("lm_head" in their_map) + ["--calibration-tokens", 192]
+    options += ["--quantize-head"] * ("lm_head" in their_map) + ["--calibration-tokens", 1024]
     theirs = load_weights(case / "checkpoint")
     for isa in bitfold.json("info")["isas"]:
         bitfold("compress", source, tmp_path / isa, "--method", "quanto", *options, "--isa", isa)

@@ -192,14 +192,13 @@ def test_upstream_validates_and_loads_our_artifact(bitfold, tmp_path):
     assert set(json.loads((out / "orbitquant_manifest.json").read_text())["module_bits"].values()) == {3, 4}
 
 
-@pytest.mark.parametrize("bits", [3.1, 5.7])
 @torch.no_grad()
-def test_upstream_derives_the_widths_of_a_budget(bitfold, forward, tiny_llama, bits, tmp_path):
+def test_upstream_derives_the_widths_of_a_budget(bitfold, forward, tiny_llama, tmp_path):
     out = tmp_path / "out"
-    options = ["--method", "orbitquant", "--bits", bits, "--calibration-tokens", 512]
+    options = ["--method", "orbitquant", "--bits", 3.6, "--activation-bits", 4, "--calibration-tokens", 512]
     summary = bitfold.json("compress", tiny_llama, out, *options)
-    assert summary["bits_per_weight"] <= bits
+    assert summary["bits_per_weight"] <= 3.6
     model = load_upstream(out)
     for module in summary["modules"]:
-        assert module["scheme"] == f"w{model.get_submodule(module['name']).weight_bits}a8"
+        assert module["scheme"] == f"w{model.get_submodule(module['name']).weight_bits}a4"
     assert relative_l2(forward(out, [1, 2], "--exact"), model(torch.tensor([[1, 2]])).logits[0]) < 0.02

@@ -160,7 +160,10 @@ def test_three_ranks_share_a_sequential_pass(bitfold, bitfold_mpi, source, optio
     monkeypatch.setenv("BITFOLD_CACHE", str(tmp_path / "cache"))
     result = mpirun(*[[str(bitfold_mpi), "compress", str(source), str(tmp_path / "shared"), *words]] * 3)
     assert result.returncode == 0, result.stderr
-    assert files_of(tmp_path / "shared")["model.safetensors"] == files_of(tmp_path / "alone")["model.safetensors"]
+    assert (
+        files_of(tmp_path / "shared")["model.safetensors"]
+        == files_of(tmp_path / "alone")["model.safetensors"]
+    )
 
 
 def test_a_failing_rank_ends_the_others(bitfold, bitfold_mpi, source, uninterrupted, tmp_path):

@@ -144,6 +144,20 @@ TEST_F(Efforts, EveryMethodWithWidthsMeetsABudget) {
   }
 }
 
+TEST_F(Efforts, NoBudgetNearTheLeastIsExceeded) {
+  size_t met = 0;
+  for (uint64_t bytes = 95'000; bytes < 120'000; bytes += 500) {
+    try {
+      run("quanto", {{"--size", std::to_string(bytes) + "B"}, {"--effort", "none"}});
+      EXPECT_LE(fs::file_size(output / "model.safetensors"), bytes);
+      ++met;
+    } catch (const Error& error) {
+      EXPECT_THAT(error.what(), HasSubstr("the least is"));
+    }
+  }
+  EXPECT_THAT(met, testing::AllOf(testing::Gt(0), testing::Lt(50)));
+}
+
 TEST_F(Efforts, SetFixesTypesWithOrWithoutABudget) {
   const auto scheme_with = [&](const std::string& method, const std::string& type, Options options) {
     options.add("--set", "*.1.mlp.down_proj=" + type);

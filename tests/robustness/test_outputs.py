@@ -296,7 +296,8 @@ def test_a_dry_run_refuses_what_calibration_would(bitfold, tmp_path, out, dry_ru
     assert "absent.txt" in refusal("--calibration", tmp_path / "absent.txt")
     assert "too little text" in refusal("--calibration", put(tmp_path / "empty.txt", ""))
     tiny.write("config.json", tiny.config | {"architectures": ["LlamaModel"]})
-    assert "no head" in refusal()
+    (tiny.folder / "tokenizer.json").unlink()
+    assert "no tokenizer.json" in refusal()
     tiny.write("config.json", tiny.config | {"model_type": "unheard_of"})
     assert "unheard_of" in refusal()
 

@@ -6,6 +6,7 @@
 
 #include "base/json/json.h"
 #include "base/stopwatch.h"
+#include "containers/side_files/checksums.h"
 #include "formats/config_keys.h"
 #include "formats/loader_notes.h"
 #include "formats/module_names.h"
@@ -212,6 +213,13 @@ class OrbitEncoder final : public Encoder {
     });
     if (is_artifact_) return write_artifact(folder, manifest_, bases_, source_);
     write_manifest(folder, manifest_, source_, stopwatch_.seconds());
+  }
+
+  void seal(const fs::path& folder) override {
+    if (!is_artifact_) return;
+    fs::remove(folder / kChecksumsFile);
+    fs::remove(folder / kManifestFile);
+    write_artifact(folder, manifest_, bases_, source_);
   }
 
  private:

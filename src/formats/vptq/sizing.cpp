@@ -13,6 +13,8 @@ namespace {
 constexpr size_t kOutlierVectorLen = 4;
 /// Beyond this, a codebook leaves the CPU's cache, and both running and quantizing slow down.
 constexpr size_t kMostBudgetedCentroids = 4096;
+/// For one module. Any more would save too little beside the dense weight.
+constexpr size_t kMostBudgetedBits = 10;
 
 /// Loss over Shannon's bound for Gaussian weights at the same index bits.
 struct Inefficiency {
@@ -114,9 +116,10 @@ std::vector<Candidate> candidates_for(const Module& module, const Setting& setti
   const auto offer = [&](const Layout& layout, double inefficiency) {
     const double rate =
         static_cast<double>(layout.codec.field_bits()) / static_cast<double>(layout.codec.vector_len);
+    // An error that is fed back has to be rounded too, which tells at the fewest bits.
+    const double once = inefficiency * std::exp2(-2 * rate);
     candidates.push_back(
-        {layout,
-         {layout.scheme(), total_bytes(layout.tensors("", dtype)), inefficiency * std::exp2(-2 * rate)}});
+        {layout, {layout.scheme(), total_bytes(layout.tensors("", dtype)), once * (1 + once)}});
   };
   if (setting.codec.centroids > 0) {
     offer(fitted_layout(module, setting), 1);
@@ -137,6 +140,7 @@ std::vector<Candidate> candidates_for(const Module& module, const Setting& setti
   });
   std::vector<Candidate> frontier;
   for (const Candidate& candidate : candidates) {
+    if (!frontier.empty() && 8 * candidate.width.bytes > kMostBudgetedBits * module.weight->elements()) break;
     if (frontier.empty() || candidate.width.distortion < frontier.back().width.distortion)
       frontier.push_back(candidate);
   }

@@ -165,7 +165,7 @@ std::string CompareReport::html() const {
     if (!line.empty()) page += "<pre>" + escape_html(line) + "</pre>\n";
   };
   page += "<p class=\"advice\">" + escape_html(recommendation()) + "</p>\n";
-  add_command(recommended_command());
+  add_command(recommended_command(Paths::Public));
   page += table_html(table());
   for (const std::string& caption : captions()) page += "<p>" + escape_html(caption) + "</p>\n";
 

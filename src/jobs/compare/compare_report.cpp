@@ -126,13 +126,17 @@ std::string CompareReport::recommendation() const {
                         kSlightLoss));
 }
 
-std::string CompareReport::recommended_command() const {
+std::string CompareReport::recommended_command(Paths paths) const {
   const std::optional<size_t> best = recommend(result.rows);
   if (!best || request.candidates[*best - 1].options.empty()) return "";
   const Candidate& candidate = request.candidates[*best - 1];
-  std::string line = fmt::format("bitfold compress {} {}", shell_word(public_name(model)),
-                                 candidate.method.format->info().name == "gguf" ? "OUT.gguf" : "OUT");
+  std::string line =
+      fmt::format("bitfold compress {} {}", shell_word(paths == Paths::Public ? public_name(model) : model),
+                  candidate.method.format->info().name == "gguf" ? "OUT.gguf" : "OUT");
   for (const std::string& word : candidate.options) line += ' ' + shell_word(word);
+  if (const std::optional<fs::path>& file = request.calibration.file)
+    line +=
+        " --calibration " + shell_word(paths == Paths::Public ? file->filename().string() : file->string());
   return line;
 }
 
@@ -140,7 +144,8 @@ std::string CompareReport::text() const {
   std::string text = format_table(table(), kAlignment) + '\n';
   for (const std::string& caption : captions()) text += printable(caption) + '\n';
   if (const std::string advice = recommendation(); !advice.empty()) text += '\n' + printable(advice) + '\n';
-  if (const std::string line = recommended_command(); !line.empty()) text += "  " + printable(line) + '\n';
+  if (const std::string line = recommended_command(Paths::AsTyped); !line.empty())
+    text += "  " + printable(line) + '\n';
   return text;
 }
 

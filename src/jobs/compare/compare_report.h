@@ -7,6 +7,8 @@ namespace bitfold {
 
 /// The result of `compare` in its three forms.
 struct CompareReport {
+  enum class Paths { AsTyped, Public };
+
   /// For `format_table`.
   static constexpr std::string_view kAlignment = "lrrrrrrrrl";
 
@@ -28,7 +30,7 @@ struct CompareReport {
   /// Which row to take, and why. Empty if none was measured.
   std::string recommendation() const;
   /// The command that makes that row, if it is still to be made.
-  std::string recommended_command() const;
+  std::string recommended_command(Paths paths) const;
 
   /// A heading, and then each row. One that failed has two cells.
   std::vector<TableRow> table() const;

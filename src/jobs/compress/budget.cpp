@@ -9,7 +9,11 @@
 
 namespace bitfold {
 
-Allotment::Allotment(const Plan& plan, uint64_t size, const std::string& model) {
+Allotment::Allotment(const Plan& plan, uint64_t size, std::string model)
+    : model_(std::move(model)),
+      method_(plan.description.method),
+      budget_(*plan.budget),
+      weights_(static_cast<double>(*plan.description.weight_count())) {
   uint64_t planned = 0;
   std::map<std::string, size_t> named;
   for (size_t i = 0; i < plan.widths.size(); ++i) {
@@ -24,24 +28,16 @@ Allotment::Allotment(const Plan& plan, uint64_t size, const std::string& model) 
   for (const Group& group : groups_) {
     const std::vector<Width> widths = joint_widths(group, {});
     if (widths.empty())
-      throw Error(model, group.front().module + " would be stored unlike a module that it is fused with",
+      throw Error(model_, group.front().module + " would be stored unlike a module that it is fused with",
                   "give --set all of them, or none");
     least_module_bytes_ += std::ranges::min(widths, {}, &Width::bytes).bytes;
   }
-  const uint64_t rest = size - planned;
-  const auto weights = static_cast<double>(*plan.description.weight_count());
-  const auto [bytes, bits] = *plan.budget;
-  if (!bits) most_bytes_ = bytes.value_or(size);
-  module_bytes_ =
-      bits ? static_cast<uint64_t>(*bits * weights / 8) : most_bytes_ - std::min(rest, most_bytes_);
-  if (module_bytes_ >= least_module_bytes_) return;
-
-  // Both are rounded up, so that they can be typed back.
-  const double least_megabytes = std::ceil(static_cast<double>(least_module_bytes_ + rest) / 1e4 + 0.1) / 100;
-  const double least_bits = std::ceil(800 * static_cast<double>(least_module_bytes_) / weights) / 100;
-  throw Error(model, fmt::format("{} cannot make it that small", plan.description.method),
-              bits ? fmt::format("the least is --bits {:.2f}", least_bits)
-                   : fmt::format("the least is --size {:.2f}MB", least_megabytes));
+  if (budget_.bits) {
+    module_bytes_ = static_cast<uint64_t>(*budget_.bits * weights_ / 8);
+    return;
+  }
+  budget_.bytes = budget_.bytes.value_or(size);
+  module_bytes_ = *budget_.bytes - std::min(size - planned, *budget_.bytes);
 }
 
 std::vector<Width> Allotment::joint_widths(const Group& group, const Sensitivities& measured) {
@@ -84,9 +80,19 @@ std::map<std::string, std::string> Allotment::choose(const Sensitivities& measur
 }
 
 bool Allotment::accepts(uint64_t size) {
-  if (size <= most_bytes_ || module_bytes_ <= least_module_bytes_) return true;
-  module_bytes_ -= std::min(size - most_bytes_, module_bytes_);
+  if (budget_.bits ? module_bytes_ >= least_module_bytes_ : size <= *budget_.bytes) return true;
+  if (module_bytes_ <= least_module_bytes_) refuse(size);
+  module_bytes_ -= std::min(size - *budget_.bytes, module_bytes_);
   return false;
+}
+
+// Both are rounded up, so that they can be typed back.
+void Allotment::refuse(uint64_t least_size) const {
+  const double megabytes = std::ceil(static_cast<double>(least_size) / 1e4 + 0.01) / 100;
+  const double bits = std::ceil(800 * static_cast<double>(least_module_bytes_) / weights_) / 100;
+  throw Error(model_, method_ + " cannot make it that small",
+              budget_.bits ? fmt::format("the least is --bits {:.2f}", bits)
+                           : fmt::format("the least is --size {:.2f}MB", megabytes));
 }
 
 }  // namespace bitfold

@@ -97,7 +97,7 @@ class Compression {
   }
 
   void gather_calibration_text(Communicator& ranks) {
-    if (!dense_model_ || request_.statistics != nullptr) return;
+    if (!dense_model_ || request_.statistics != nullptr || text_) return;
     const CalibrationRequest& asked = request_.calibration;
     if (effort() != Effort::None) {
       text_ = varied_text(*dense_model_, asked, effort(), request_.recipe.seed,
@@ -110,9 +110,11 @@ class Compression {
     if (asked.file) text_->file_tokens = text_->tokens();
   }
 
+  bool measures_widths() const { return allotment_ && is_sequential(); }
+
   /// Until this has run, a budget's widths are a guess.
   void measure_widths(Communicator& ranks) {
-    if (!measures_widths()) return;
+    gather_calibration_text(ranks);
     allot(saved_.sensitivities(*dense_model_, text_->windows, allotment_->open_modules(), ranks));
   }
 
@@ -180,7 +182,6 @@ class Compression {
   const Plan& plan() const { return encoder_->plan(); }
   Effort effort() const { return request_.method.effort_for(plan()); }
   bool is_sequential() const { return dense_model_ && effort() >= Effort::Normal; }
-  bool measures_widths() const { return allotment_ && is_sequential(); }
 
   [[noreturn]] void fail_unshared(const Communicator& ranks) const {
     request_.destination.fail(
@@ -368,9 +369,10 @@ CompressResult compress(const CompressRequest& request, Runtime& runtime, Report
   job.require_agreement(ranks);
   if (!ranks.leads() && !job.is_resumable()) return job.result(stopwatch.seconds());
   Communicator& workers = job.is_resumable() ? ranks : Communicator::alone();
-  job.gather_calibration_text(workers);
-  job.measure_widths(workers);
+  // The output is locked as soon as its layout is final.
+  if (job.measures_widths()) job.measure_widths(workers);
   if (ranks.leads()) job.begin_output();
+  job.gather_calibration_text(workers);
   if (job.is_resumable()) job.fill_store(ranks);
   if (ranks.leads()) {
     job.write_tensors();

@@ -8,11 +8,13 @@
 
 namespace bitfold {
 
-Quality score_held_out(const fs::path& output, const Weights& source, std::span<const Window> text,
+Quality score_held_out(const fs::path& output, const Weights& source, std::span<const Window> held_out,
                        Reporter& reporter) {
   const StoredWeights written(output, source.runtime());
   const ModelSpec written_spec = describe_model(written.checkpoint());
   const ModelSpec source_spec = describe_model(source.checkpoint());
+  // A container may lack a sliding window, and hold the model to a shorter context instead.
+  const std::vector<Window> text = sample_of(held_out, SIZE_MAX, written_spec.context);
   Progress progress(reporter, "scoring", 2 * source_spec.layers.size());
   const auto run = [&](const ModelSpec& spec, const Weights& weights) {
     Streams streams = embed(spec, weights, text);

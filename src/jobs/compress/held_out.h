@@ -8,7 +8,7 @@
 namespace bitfold {
 
 /// Runs what was written beside its source, a layer at a time.
-Quality score_held_out(const fs::path& output, const Weights& source, std::span<const Window> text,
+Quality score_held_out(const fs::path& output, const Weights& source, std::span<const Window> held_out,
                        Reporter& reporter);
 
 /// Sentences for the summary.

@@ -74,6 +74,7 @@ class FolderOutput final : public Output {
     credits.quality = quality;
     write_model_card(draft_, credits, description,
                      loading_for(encoder_.plan().loading, source_, kPlaceOfModel));
+    encoder_.seal(draft_);
     folder_.commit(reporter);
   }
 
