@@ -1,6 +1,6 @@
-"""bitfold's best GGUF in the bytes of each of llama.cpp's, both scored in llama.cpp against the dense model.
+"""bitfold's best GGUF in the bytes of each of llama.cpp's, both scored there against the dense model.
 
-llama.cpp's side has an importance matrix. bitfold's has its default calibration, which sees none of the scored texts.
+llama.cpp's side has an importance matrix. bitfold's has its default calibration, on none of the scored texts.
 Run it with llama.cpp's bindings on PYTHONPATH, as `make bench-frontier` does.
 """
 

@@ -45,7 +45,7 @@ def evaluate(
     progress: Progress | None = None,
     **options: Option,
 ) -> dict[str, Any]:
-    """Measures perplexity on the file `text`, or on a short one of ours, and the distance from a `reference` model."""
+    """Measures perplexity on the file `text` or our own, and the distance from a `reference` model."""
     work = partial(
         _core.evaluate, os.fspath(model), os.fspath(text or ""), flags({"reference": reference, **options})
     )

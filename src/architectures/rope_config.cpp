@@ -73,7 +73,7 @@ void scale_llama3(Rope& rope, const JsonView& parameters, double original) {
   }
 }
 
-/// transformers' way to give each frequency a factor. It switches lists as a text grows, so they must be
+/// transformers' factor for each frequency. It switches lists as a text grows, so they must be
 /// equal.
 void scale_by_factors(Rope& rope, const JsonView& parameters) {
   const auto list = [&](const char* key) {

@@ -56,18 +56,18 @@ void Engine::step(std::span<Slot* const> slots) {
 
 std::vector<Engine::Turn> Engine::plan(std::span<Slot* const> slots) const {
   std::vector<Turn> turns;
-  std::vector<Slot*> readers;
+  std::vector<Slot*> readers;  // the shortest first
   for (Slot* slot : slots) {
     if (slot->is_done()) continue;
     if (slot->is_decoding()) {
       turns.push_back({slot, slot->unread()});
     } else {
-      readers.push_back(slot);
+      const auto length = [](const Slot* reader) { return reader->unread().size(); };
+      readers.insert(std::ranges::upper_bound(readers, length(slot), {}, length), slot);
     }
   }
   // The prompts share a chunk evenly. What a short one leaves goes to the longer ones.
   size_t budget = std::max(turns.empty() ? chunk_.alone : chunk_.beside_decoding, readers.size());
-  std::ranges::stable_sort(readers, {}, [](const Slot* slot) { return slot->unread().size(); });
   for (size_t i = 0; i < readers.size(); ++i) {
     const size_t length = std::min(readers[i]->unread().size(), ceil_div(budget, readers.size() - i));
     turns.push_back({readers[i], readers[i]->unread().first(length)});

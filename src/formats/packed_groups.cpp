@@ -18,7 +18,8 @@ std::shared_ptr<const Transform> gather_groups(const Tensor& tensor, size_t grou
   read_words(tensor, 0, 1, groups);
   Transform transform{std::vector<uint32_t>(groups.size()), std::vector<float>(groups.size(), 1)};
   std::iota(transform.sources.begin(), transform.sources.end(), 0);
-  std::ranges::stable_sort(transform.sources, {}, [&](uint32_t column) { return groups[column]; });
+  std::ranges::sort(transform.sources, {},
+                    [&](uint32_t column) { return std::pair(groups[column], column); });
   for (size_t i = 0; i < groups.size(); ++i) {
     if (groups[transform.sources[i]] == i / group_columns) continue;
     tensor.fail(fmt::format("does not put {} columns in each group", group_columns),
@@ -59,7 +60,7 @@ CodedMatrix PackedGroups::matrix() const {
                            [&](uint32_t column) { return stored[column]; });
   };
   const auto read_factors = [this](size_t row, std::span<float> row_scales, std::span<float> shifts) {
-    std::vector<uint8_t> zeros(shifts.size(), 1U << (bits - 1));
+    std::vector<uint8_t> zeros(shifts.size(), static_cast<uint8_t>(1U << (bits - 1)));
     if (read_zeros) read_zeros(row, zeros);
     for (size_t group = 0; group < zeros.size(); ++group) {
       widen(scales->dtype,

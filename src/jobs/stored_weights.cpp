@@ -13,7 +13,7 @@ StoredWeights::Stored::Stored(const fs::path& path) : checkpoint(path), reader(o
 StoredWeights::StoredWeights(const fs::path& path, Runtime& runtime, Role role)
     : stored_(std::make_shared<const Stored>(path)), runtime_(runtime) {
   if (role == Role::Model && runtime.activation_bits &&
-      !(reader() != nullptr && reader()->takes_activation_bits())) {
+      (reader() == nullptr || !reader()->takes_activation_bits())) {
     throw Error(path.string(),
                 fmt::format("--activation-bits does not apply to a {} model",
                             reader() != nullptr ? reader()->description().method : "dense"),

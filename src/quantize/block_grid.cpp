@@ -18,8 +18,7 @@ namespace bitfold {
 namespace {
 
 constexpr float kDamping = 0.01F;
-/// What each trial multiplies a row's scales by. The search has clipped them, and feedback may need them
-/// wider.
+/// What each trial multiplies a row's scales by. They are clipped, and feedback may need them wider.
 constexpr std::array kStretches = {1.0F, 1.04F, 1.1F};
 
 std::vector<BlockSearch::Level> levels_of(const BlockCoding& coding) {
@@ -30,7 +29,8 @@ std::vector<BlockSearch::Level> levels_of(const BlockCoding& coding) {
     if (level >= (is_lattice ? 1 : coding.lowest_level) && level <= coding.highest_level)
       levels.push_back({static_cast<float>(level), code});
   }
-  std::ranges::stable_sort(levels, {}, &BlockSearch::Level::value);
+  std::ranges::sort(levels, {},
+                    [](const BlockSearch::Level& level) { return std::pair(level.value, level.code); });
   return levels;
 }
 

@@ -7,8 +7,7 @@
 
 namespace bitfold {
 
-/// A model in which some modules have other weights, and some Linears are watched or replaced. It borrows the
-/// original.
+/// A borrowed model in which some modules have other weights, and some Linears are watched or replaced.
 class PatchedWeights final : public Weights {
  public:
   using Wrapper = std::function<LinearPtr(const LinearSpec& spec, LinearPtr linear)>;

@@ -172,6 +172,7 @@ class Survey {
 
   Sensitivities share_out() {
     std::vector<Ending> endings;
+    endings.reserve(probes_.size());
     for (const auto& [key, probe] : probes_)
       endings.push_back({spec_, probe.ending != nullptr ? *probe.ending : weights_, probe.streams});
     const std::vector<TokenScore> totals = divergences({spec_, weights_, reference_}, endings);

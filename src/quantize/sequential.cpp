@@ -22,8 +22,7 @@ namespace bitfold {
 namespace {
 
 /// A fit gives large weights to inputs that the text has left faint, and another text may not. So each
-/// column's change is bounded, which also keeps the whole within a quarter of the weights, as `verify`
-/// expects.
+/// column's change is bounded, which also keeps the whole within the quarter that `verify` allows for.
 Matrix with_change(Matrix weights, const Matrix& change) {
   constexpr double kLargestShare = 0.25;
   const auto column_squares = [](const Matrix& matrix) {
@@ -213,8 +212,7 @@ class SequentialPass {
       add_outputs(sublayer, *output, inputs[shard], shards_[shard].ours);
   }
 
-  /// Takes the original stream past the sublayer, and leaves in `inputs` what ours gives its output
-  /// projection.
+  /// Takes the original stream past the sublayer, and keeps our output projection's `inputs`.
   Solution regress_before_output(const SublayerSpec& sublayer, const Weights& rounded,
                                  std::span<Streams> inputs) {
     const LayerSpec alone = {sublayer};
@@ -298,8 +296,7 @@ void round_in_sequence(const Weights& weights, const Sequencing& job, Progress& 
 std::optional<InputStatistics> tied_statistics(const Weights& weights, std::span<const Window> text,
                                                Progress& progress) {
   constexpr size_t kTokensPerColumn = 6;
-  // As an embedding, every direction costs the same. This is their share, in units of the head's typical
-  // column.
+  // As an embedding, every direction costs the same. This is their share, against the head's typical column.
   constexpr float kShareOfLookUp = 0.2F;
   const ModelSpec spec = describe_model(weights.checkpoint());
   const bool has_own_head = weights.has_module(HeadSpec::kModule) && !spec.head.is_tied;

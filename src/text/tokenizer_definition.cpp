@@ -33,11 +33,11 @@ std::optional<JsonView> padding_token(const JsonView& file) {
 
 /// A class that spells bytes in another way than the vocabulary would drop every space. DeepSeek's Llama
 /// models name such a class, and transformers makes an exception of them by their names on the Hub.
-const TokenizerClass& class_that_fits(const TokenizerClass& named, const JsonView& file) {
+bool fits_vocabulary(const TokenizerClass& named, const JsonView& file) {
   const bool is_byte_level =
       std::ranges::any_of(read_steps(file.find("pre_tokenizer"), "pretokenizers"),
                           [](const JsonView& step) { return step.at("type").string() == "ByteLevel"; });
-  return named.is_byte_level == is_byte_level ? named : TokenizerClass::plain();
+  return named.is_byte_level == is_byte_level;
 }
 
 JsonView steps_of(const TokenizerClass& implementation, const JsonView& file, const TokenizerConfig& config) {
@@ -81,7 +81,8 @@ JsonView with_mistral_regex(const JsonView& stage) {
 TokenizerDefinition::TokenizerDefinition(const fs::path& folder)
     : file(read_file(folder)),
       config(folder, padding_token(file)),
-      implementation(class_that_fits(config.implementation, file)),
+      implementation(fits_vocabulary(config.implementation, file) ? config.implementation
+                                                                  : TokenizerClass::plain()),
       steps(steps_of(implementation, file, config)),
       pre_tokenizer(steps.find("pre_tokenizer")) {
   if (pre_tokenizer && fixes_mistral_regex(file, config)) pre_tokenizer = with_mistral_regex(*pre_tokenizer);

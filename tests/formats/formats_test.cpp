@@ -40,8 +40,7 @@ class EveryPreset : public testing::TestWithParam<std::string> {
   }
 
   std::string method() const { return GetParam().substr(0, GetParam().find(':')); }
-  /// At a higher effort a budget's widths are measured, and no dry run or manifest says how they were
-  /// rounded.
+  /// At a higher effort, no dry run foresees a budget's widths, and no manifest records its rounding.
   static Options options() {
     return GetParam().ends_with("bit") ? Options{{"--effort", "quick"}} : Options{};
   }

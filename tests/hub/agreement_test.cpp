@@ -255,6 +255,7 @@ TEST_F(Hub, FetchesModulesTokenizersAndLicences) {
   hub.files["modules.json"] = R"([{"path": ""}, {"path": "projection"}])";
   for (const std::string& path : wanted) hub.files[path] = "{}";
   std::vector<std::string> expected;
+  expected.reserve(hub.files.size());
   for (const auto& [path, bytes] : hub.files) expected.push_back(path);
   for (const char* path : {"2_Dense/pytorch_model.bin", "checkpoint-5/model.safetensors"})
     hub.files[path] = path;

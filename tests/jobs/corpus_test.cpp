@@ -55,8 +55,8 @@ class Corpus : public testing::Test {
 TEST_F(Corpus, RecordsGiveTheirTextWhateverTheirLayoutAndOtherFields) {
   for (const char* records : {
            "{\"text\": \"a}\\n\"}\n{\"text\": \"\\u00e9\"}",
-           "\uFEFF\r\n{\"id\": NaN, \"text\": \"a}\\n\", \"messages\": 2}\r\n\r\n{\"meta\": {\"text\": "
-           "\"]\"}, \"text\": \"é\"}\r\n",
+           ("\uFEFF\r\n{\"id\": NaN, \"text\": \"a}\\n\", \"messages\": 2}\r\n\r\n{\"meta\": {\"text\": "
+            "\"]\"}, \"text\": \"é\"}\r\n"),
            "[\n  {\n    \"text\": \"a}\\n\"\n  },\n  {\"text\": \"é\"}\n]\n",
            "{\n  \"text\": \"a}\\n\"\n}\n{\n  \"text\": \"é\"\n}\n",
            R"(["a}\n","é"])",

@@ -271,7 +271,8 @@ TEST_P(Kernels, GroupedProductTakesOutliersExactlyInAnyColumn) {
     Matrix x = random_matrix(1 + trial / 3, weights.columns(), random);
     for (float& value : x.values()) value = std::copysign(1.0F, value);
     for (size_t i = 0; i < 3 * x.rows(); ++i) {
-      x.values()[random() % x.values().size()] = (i % 2 == 0 ? 100 : -150) + 0.37F * static_cast<float>(i);
+      x.values()[random() % x.values().size()] =
+          (i % 2 == 0 ? 100.0F : -150.0F) + 0.37F * static_cast<float>(i);
     }
     const Matrix y = apply_guarded(*grouped_linear(std::move(matrices), runtime), x);
     ASSERT_LT(relative_l2(y, plain_product(x, weights)), 1e-5) << "trial " << trial;

@@ -117,7 +117,7 @@ class Builder : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Builder> 
 /// "line 2, column 5", or just the column if the text has one line.
 std::string place_in(std::string_view text, size_t offset) {
   const std::string_view before = text.substr(0, offset);
-  const std::string column = fmt::format("column {}", before.size() - (before.rfind('\n') + 1) + 1);
+  std::string column = fmt::format("column {}", before.size() - (before.rfind('\n') + 1) + 1);
   if (!contains(text, "\n")) return column;
   return fmt::format("line {}, {}", 1 + std::ranges::count(before, '\n'), column);
 }

@@ -28,7 +28,9 @@ std::string_view first_value(std::string_view text) {
       i = closing_quote(text, i);
     else if (text[i] == '[' || text[i] == '{')
       ++depth;
-    else if (closes && (depth == 0 || --depth == 0))
+    else if (closes && depth > 1)
+      --depth;
+    else if (closes)
       return text.substr(0, i + 1);
   }
   return text;
@@ -54,10 +56,11 @@ bool looks_like_json_records(std::string_view text) {
 void for_each_json_record(std::string_view text, const std::string& origin,
                           FunctionRef<void(const JsonView&)> visit) {
   std::string_view rest = after(kSpace, text);
-  const char* counted = text.data();
+  std::string_view uncounted = text;
   size_t line = 1;
   const auto place = [&] {
-    line += std::count(std::exchange(counted, rest.data()), rest.data(), '\n');
+    line += std::ranges::count(uncounted.substr(0, rest.begin() - uncounted.begin()), '\n');
+    uncounted.remove_prefix(rest.begin() - uncounted.begin());
     return fmt::format("{}, line {}", origin, line);
   };
   const bool is_array = rest.starts_with('[');

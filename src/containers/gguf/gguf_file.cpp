@@ -50,10 +50,11 @@ TensorInfo read_info(Cursor& cursor, const std::string& origin) {
   if (axes == 0 || axes > kMaxAxes) fail(fmt::format("has {} axes", axes));
   Shape shape(axes);
   uint64_t elements = 1;
-  for (auto size = shape.rbegin(); size != shape.rend(); ++size) {
-    *size = cursor.read<uint64_t>();
-    if (*size == 0 || *size > kMaxElements / elements) fail("is empty, or has more than 2^40 elements");
-    elements *= *size;
+  for (size_t axis = shape.size(); axis-- > 0;) {
+    const auto size = cursor.read<uint64_t>();
+    if (size == 0 || size > kMaxElements / elements) fail("is empty, or has more than 2^40 elements");
+    shape[axis] = size;
+    elements *= size;
   }
   const auto number = cursor.read<uint32_t>();
   const auto* type = std::ranges::find(
@@ -109,7 +110,7 @@ std::vector<StoredTensor> GgufFile::read_tensors() const {
     TensorInfo info = read_info(cursor, metadata_.origin());
     listed.emplace_back(cursor.read<uint64_t>(), std::move(info));
   }
-  std::ranges::stable_sort(listed, {}, [](const auto& entry) { return entry.first; });
+  std::ranges::sort(listed, {}, [](const auto& entry) { return entry.first; });
 
   const std::span<const std::byte> whole = file_->bytes();
   const size_t start = round_up(cursor.rest().data() - text_of(*file_).data(), alignment);
@@ -138,8 +139,7 @@ FileLayout lay_out(const Metadata& metadata, std::span<const TensorInfo> tensors
   for (const TensorInfo& tensor : tensors) {
     append_string(header, tensor.name);
     append(header, static_cast<uint32_t>(tensor.shape.size()));
-    for (auto size = tensor.shape.rbegin(); size != tensor.shape.rend(); ++size)
-      append(header, uint64_t{*size});
+    for (size_t axis = tensor.shape.size(); axis-- > 0;) append(header, uint64_t{tensor.shape[axis]});
     append(header, static_cast<uint32_t>(tensor.type));
     append(header, layout.file_size);
     layout.offsets.push_back(layout.file_size);

@@ -31,8 +31,7 @@ struct StoredTensor : TensorInfo {
 
 class GgufFile {
  public:
-  /// Reads the keys. The tensors are checked on demand, so that a file whose types are unknown still has a
-  /// tokenizer.
+  /// Reads the keys. The tensors are checked on demand, so a file of unknown types still has a tokenizer.
   explicit GgufFile(const fs::path& path);
 
   const Metadata& metadata() const { return metadata_; }

@@ -1,5 +1,4 @@
-// A GGUF's keys and values. They are kept as they are encoded, so that a vocabulary costs nothing until it is
-// read.
+// A GGUF's keys and values. They are kept as they are encoded, so an unread vocabulary costs nothing.
 #pragma once
 
 #include <cstdint>
@@ -24,7 +23,8 @@ class Cursor {
   template <class T>
   T read() {
     T value;
-    std::memcpy(&value, take(sizeof value).data(), sizeof value);
+    const std::string_view bytes = take(sizeof value);
+    std::memcpy(&value, bytes.data(), bytes.size());
     return value;
   }
 

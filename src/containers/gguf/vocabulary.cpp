@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <set>
 #include <unordered_set>
 
@@ -103,7 +104,9 @@ class Vocabulary {
           splits.emplace_back(id, cut);
       }
     }
-    std::ranges::stable_sort(splits, std::greater{}, [&](const auto& split) { return scores[split.first]; });
+    std::ranges::sort(splits, {}, [&](const auto& split) {
+      return std::pair(std::isnan(scores[split.first]) ? HUGE_VAL : -scores[split.first], split);
+    });
     return splits;
   }
 

@@ -28,8 +28,7 @@ bool has_packed_weights(const Checkpoint& checkpoint);
 /// scaled by row or by tensor.
 void follow_config(const JsonView& quantization, ScaledRowsReader& reader);
 
-/// Symmetric weights. Packed ones meet float activations, and the others meet those that are rounded token by
-/// token.
+/// Symmetric weights. Packed ones meet float activations, and the others those rounded token by token.
 struct Scheme {
   DType dtype = DType::I8;
   size_t bits = 8;

@@ -69,8 +69,7 @@ void follow_groups(std::span<const JsonView> groups, ScaledRowsReader& reader) {
   if (inputs == DeclaredInputs::Static) reader.add_note(kUnroundedNote);
 }
 
-/// The columns of a packed module, if this is its scheme. Shapes tell schemes apart as well as their targets
-/// would.
+/// The columns of a packed module, if this is its scheme. Shapes tell schemes apart as well as targets would.
 std::optional<size_t> columns_under(const JsonView& weights, const Tensor& codes, const Tensor& scales,
                                     size_t stated) {
   const size_t bits = weights.count_or("num_bits", 8);

@@ -17,8 +17,7 @@ constexpr uint32_t kSignBits = 0x88888888;
 
 constexpr size_t shift_of(size_t column) { return column % 4 * 8 + column / 4 * 4; }
 
-/// From a bit for each column to the top bit of its code. With seven bits, the eighth makes their number
-/// even.
+/// From a bit for each column to the top bit of its code. With seven bits, the eighth is their parity.
 template <size_t Bits>
 constexpr auto kSigns = [] {
   std::array<uint32_t, size_t{1} << Bits> words{};
@@ -215,8 +214,7 @@ struct IQ3_S : ScaleFirst {
   }
 };
 
-/// For each 32 columns, 16 bits hold the high bits of four points, the multiplier and which way the levels
-/// move.
+/// For each 32 columns, 16 bits hold the high bits of four points, the multiplier and the levels' shift.
 struct IQ1_S : ScaleFirst {
   static constexpr BlockCoding kCoding = lattice_coding(kIq1Levels, 32, 0.125F, {});
 
@@ -340,7 +338,7 @@ void unpack(const std::byte* stored, BlockRow& row) {
 /// The codes are points of the lattice, with signs that it can store.
 template <class Block, size_t kBytes>
 void pack(const BlockRow& row, std::byte* stored) {
-  constexpr Lattice kLattice = Block::kCoding.lattice;
+  constexpr size_t kPointColumns = Block::kCoding.lattice.columns;
   constexpr size_t kGroups = Block::kCoding.layout.groups_per_block();
   static const auto indices = [] {
     std::unordered_map<uint32_t, uint32_t> by_point;
@@ -350,13 +348,13 @@ void pack(const BlockRow& row, std::byte* stored) {
   for (size_t block = 0; block < row.scales.size(); ++block) {
     Choices choices{};
     const uint8_t* codes = &row.codes[block * kColumns];
-    for (size_t first = 0; first < kColumns; first += kLattice.columns) {
+    for (size_t first = 0; first < kColumns; first += kPointColumns) {
       uint32_t point = 0;
-      for (size_t i = 0; i < kLattice.columns; ++i) {
+      for (size_t i = 0; i < kPointColumns; ++i) {
         point |= (codes[first + i] & 7U) << shift_of(i);
         choices.signs[first / 8] |= uint32_t{codes[first + i]} >> 3 << (first + i) % 8;
       }
-      choices.points[first / kLattice.columns] = indices.at(point);
+      choices.points[first / kPointColumns] = indices.at(point);
     }
     for (size_t i = 0; i < kGroups; ++i) choices.multipliers[i] = row.multipliers[block * kGroups + i] / 2;
     auto* bytes = reinterpret_cast<uint8_t*>(stored) + block * kBytes;

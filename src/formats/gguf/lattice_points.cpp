@@ -1,4 +1,4 @@
-// Constants of the format. Each point is written as a number whose digits, lowest first, are its columns'
+// Constants of the format. Each point is a number whose digits, lowest first, are its columns'
 // codes.
 #include "formats/gguf/lattice_points.h"
 

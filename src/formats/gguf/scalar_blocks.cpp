@@ -21,9 +21,8 @@ struct Fields {
 /// `bits<Count, Bits, Bit, Shift>(at, values)` pairs bits of `Count` bytes with those of as many values, from
 /// `Shift` up.
 template <class Direction>
-struct Walk {
-  /// `Count` values in stripes of `Run` bytes. A stripe's lowest bits are its first `Run` values, and so on
-  /// up.
+struct Walk {  // NOLINT(bugprone-crtp-constructor-accessibility): its heirs are aggregates
+  /// `Count` values in stripes of `Run` bytes. A stripe's lowest bits are its first `Run` values, and so on.
   template <size_t Count, size_t Bits, size_t Run, size_t Shift = 0, class Value>
   [[gnu::always_inline]] void planes(size_t at, Value* values) const {
     constexpr size_t kPlanes = 8 / Bits;
@@ -163,8 +162,7 @@ struct Q3_K : Usual {
   }
 };
 
-/// Of Q4_K and Q5_K. The first four multipliers of each kind lie whole in a byte, and the others fill the
-/// gaps.
+/// Of Q4_K and Q5_K. The first four multipliers of each kind lie whole in a byte; the rest fill the gaps.
 void walk_six_bit_scales(auto io, auto& fields) {
   io.half(0, fields.scale);
   io.half(2, fields.min);

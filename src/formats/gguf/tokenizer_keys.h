@@ -1,5 +1,5 @@
-// A model's tokenizer, chat template and settings for generation as a GGUF's keys: the reverse of
-// containers/gguf/vocabulary.h.
+// A model's tokenizer, chat template and settings for generation as a GGUF's keys. This is the
+// reverse of containers/gguf/vocabulary.h.
 #pragma once
 
 #include "containers/checkpoint.h"

@@ -19,7 +19,7 @@ std::optional<std::set<std::string>> converted_before(const Checkpoint& source, 
   if (!recipe.like) return std::nullopt;
   const Manifest report = *parse_manifest(*recipe.like);
   std::vector<std::string> listed;
-  for (const Layer& layer : report.layers) listed.push_back(layer.module);
+  std::ranges::transform(report.layers, std::back_inserter(listed), &Layer::module);
   for (const std::string& tensor : report.skipped) {
     if (const std::optional<std::string> module = module_of_weight(tensor)) listed.push_back(*module);
   }
