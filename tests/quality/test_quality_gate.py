@@ -7,10 +7,10 @@ SCORED_TOKENS = 2048
 CALIBRATION_TOKENS = 4096
 
 RECORDED_KL = {
-    "gguf:IQ4_NL --effort none": 1,
-    "gguf --bits 5": 1,
-    "compressed-tensors --effort quick": 1,
-    "quanto:qint4 --effort normal": 1,
+    "gguf:IQ4_NL --effort none": 0.136,
+    "gguf --bits 5": 0.0474,
+    "compressed-tensors --effort quick": 0.175,
+    "quanto:qint4 --effort normal": 0.106,
     "quanto:qint8": 0.00249,
     "quanto:qint4": 0.370,
     "quanto:qint4 --rounding gptq": 0.127,
