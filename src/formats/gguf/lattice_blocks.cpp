@@ -348,13 +348,13 @@ void pack(const BlockRow& row, std::byte* stored) {
   for (size_t block = 0; block < row.scales.size(); ++block) {
     Choices choices{};
     const uint8_t* codes = &row.codes[block * kColumns];
-    for (size_t first = 0; first < kColumns; first += kPointColumns) {
+    for (size_t first = 0, count = 0; first < kColumns; first += kPointColumns) {
       uint32_t point = 0;
       for (size_t i = 0; i < kPointColumns; ++i) {
         point |= (codes[first + i] & 7U) << shift_of(i);
         choices.signs[first / 8] |= uint32_t{codes[first + i]} >> 3 << (first + i) % 8;
       }
-      choices.points[first / kPointColumns] = indices.at(point);
+      choices.points[count++] = indices.at(point);
     }
     for (size_t i = 0; i < kGroups; ++i) choices.multipliers[i] = row.multipliers[block * kGroups + i] / 2;
     auto* bytes = reinterpret_cast<uint8_t*>(stored) + block * kBytes;
