@@ -95,14 +95,14 @@ class VectorGrid final : public Grid {
 class Quantizer {
  public:
   Quantizer(ConstFloats weights, const InputStatistics& statistics, const Layout& layout, DType dtype,
-            uint64_t seed, Runtime& runtime)
+            uint64_t seed, float damping, Runtime& runtime)
       : weights_(weights),
         hessian_(statistics.hessian),
         held_out_hessian_(statistics.held_out_hessian),
         dtype_(dtype),
         random_(seed),
         runtime_(runtime),
-        feedback_(statistics.hessian, statistics.tokens, kDamping, {.rows = whole_vectors(layout)}, runtime),
+        feedback_(statistics.hessian, statistics.tokens, damping, {.rows = whole_vectors(layout)}, runtime),
         result_{.order = feedback_.order(),
                 .scales = std::vector<float>(layout.columns),
                 .offsets = std::vector<float>(layout.columns)} {
@@ -223,6 +223,23 @@ class Quantizer {
   Matrix targets_;
 };
 
+/// Further from the weights than zeros would be, less room for what a sequential pass has changed.
+bool has_strayed(const QuantizedMatrix& matrix, ConstFloats weights, ThreadPool& pool) {
+  constexpr double kLargestSquaredError = 0.8;
+  Matrix decoded(weights.rows, weights.columns);
+  matrix.decode(decoded, pool);
+  double error = 0;
+  double size = 0;
+  for (size_t row = 0; row < weights.rows; ++row) {
+    for (size_t i = 0; i < weights.columns; ++i) {
+      const double weight = weights.row(row)[i];
+      error += (decoded.row(row)[i] - weight) * (decoded.row(row)[i] - weight);
+      size += weight * weight;
+    }
+  }
+  return error > kLargestSquaredError * size;
+}
+
 }  // namespace
 
 void QuantizedMatrix::decode(Floats weights, ThreadPool& pool) const {
@@ -241,7 +258,14 @@ void QuantizedMatrix::decode(Floats weights, ThreadPool& pool) const {
 
 QuantizedMatrix quantize(ConstFloats weights, const InputStatistics& statistics, const Layout& layout,
                          DType dtype, uint64_t seed, Runtime& runtime) {
-  return Quantizer(weights, statistics, layout, dtype, seed, runtime).run();
+  // A column's scale follows whatever is fed back to it, so a few huge inputs can drive the other columns'
+  // weights far from their own. Such a matrix is rounded again, with more damping.
+  constexpr float kDampingStep = 10;
+  constexpr float kMostDamping = 1000;
+  for (float damping = kDamping;; damping *= kDampingStep) {
+    QuantizedMatrix matrix = Quantizer(weights, statistics, layout, dtype, seed, damping, runtime).run();
+    if (damping > kMostDamping || !has_strayed(matrix, weights, runtime.pool)) return matrix;
+  }
 }
 
 }  // namespace bitfold::vptq

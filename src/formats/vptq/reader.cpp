@@ -53,11 +53,6 @@ class VptqReader final : public Reader {
     return modules_.at(module.name).matrix();
   }
 
-  /// At the fewest bits, feedback moves weights further than they are long. Unrelated rows are still found.
-  double largest_relative_error(const CompressedModule& module) const override {
-    return module.bits_per_weight() < 2 ? 2 : kCoarsestError;
-  }
-
   void verify_manifests(const Checkpoint& checkpoint) const override { verify_config(checkpoint); }
   void verify_module(const CompressedModule& module, const Checkpoint& checkpoint) const override {
     verify_indices(modules_.at(module.name), checkpoint);
