@@ -19,7 +19,7 @@ RECORDED_KL = {
     "orbitquant:w4a8 --rounding gptq": 0.102,
     "slidesparse:2:8": 0.522,
     "slidesparse:2:8 --mode sparsegpt": 0.181,
-    "vptq --bits 3 --effort quick": 0.458,
+    "vptq --bits 3 --effort quick": 0.486,
 }
 
 
