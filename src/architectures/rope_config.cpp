@@ -73,8 +73,7 @@ void scale_llama3(Rope& rope, const JsonView& parameters, double original) {
   }
 }
 
-/// transformers' factor for each frequency. It switches lists as a text grows, so they must be
-/// equal.
+/// transformers' factor for each frequency. It switches lists as a text grows, so they must be equal.
 void scale_by_factors(Rope& rope, const JsonView& parameters) {
   const auto list = [&](const char* key) {
     return parameters.has(key) ? parameters.at(key).items() : std::vector<JsonView>{};

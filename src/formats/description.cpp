@@ -10,7 +10,7 @@ std::optional<double> mean_bits(std::span<const CompressedModule> modules) {
   uint64_t weights = 0;
   for (const CompressedModule& module : modules) {
     if (module.tensors.empty() || module.dense_shape.empty()) return std::nullopt;
-    for (const TensorSpec& tensor : module.tensors) bytes += tensor.byte_size();
+    bytes += total_bytes(module.tensors);
     weights += module.weight_count();
   }
   if (weights == 0) return std::nullopt;

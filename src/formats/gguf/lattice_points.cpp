@@ -1,5 +1,4 @@
-// Constants of the format. Each point is a number whose digits, lowest first, are its columns'
-// codes.
+// Constants of the format. Each point is a number whose digits, lowest first, are its columns' codes.
 #include "formats/gguf/lattice_points.h"
 
 #include <cstddef>

@@ -205,8 +205,7 @@ class Quantizer {
   double relative_loss(ConstFloats hessian) const {
     Matrix errors(weights_.rows, weights_.columns);
     result_.decode(errors, runtime_.pool);
-    for (size_t row = 0; row < errors.rows(); ++row)
-      std::ranges::transform(errors.row(row), weights_.row(row), errors.row(row).begin(), std::minus{});
+    add_rows(weights_, -1, errors);
     const double energy = output_energy(weights_, hessian, runtime_);
     return energy == 0 ? 0 : output_energy(errors, hessian, runtime_) / energy;
   }

@@ -16,6 +16,7 @@
 #include "jobs/compress/compress.h"
 #include "jobs/stored_weights.h"
 #include "quantize/saved_statistics.h"
+#include "quantize/streams.h"
 
 namespace bitfold {
 namespace {
@@ -157,8 +158,7 @@ class Contest {
     shared.text = calibration_text(source_, request_.calibration, seed, reporter_);
     shared.file = scratch_ / fmt::format("statistics {}", seed);
     shared.seconds = stopwatch.seconds();
-    result_.calibration_tokens = 0;
-    for (const Window& window : shared.text) result_.calibration_tokens += window.size();
+    result_.calibration_tokens = count_tokens(shared.text);
 
     const std::optional<fs::path>& file = request_.calibration.file;
     if (file && repeats_scored_text(shared.text, windows_,

@@ -7,6 +7,7 @@
 #include "model/describe.h"
 #include "model/embedding.h"
 #include "model/single_layer.h"
+#include "quantize/streams.h"
 
 namespace bitfold {
 namespace {
@@ -50,8 +51,7 @@ std::vector<double> LayerProbe::errors(const Weights& compressed, Reporter& repo
 }
 
 Matrix LayerProbe::output_of(size_t layer, const ModelSpec& spec, const Weights& weights) const {
-  Matrix state(states_[layer].rows(), spec_.hidden);
-  std::ranges::copy(states_[layer].values(), state.values().begin());
+  Matrix state = copy_of(states_[layer].view());
   SingleLayer(spec, spec.layers[layer], weights).apply(state);
   return state;
 }
