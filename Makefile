@@ -45,10 +45,16 @@ demo: build
 test: everything
 	ctest --test-dir build -j $(JOBS) --output-on-failure --progress
 
-## Checks the CUDA back end on this machine's GPU, and times it.
-gpu-check: configure
-	cmake --build build --target bitfold-gpu-check
+## Checks the CUDA back end on this machine's GPU, and times it: its usual kernels and their successors, on layers,
+## and on whole models beside llama.cpp, which it first builds.
+gpu-check: SUCCESSORS = BITFOLD_CUDA_TILES=1 BITFOLD_CUDA_WARPGROUPS=1
+gpu-check: build python
+	cmake --build build --target bitfold-gpu-check bitfold-make-model
 	build/bitfold-gpu-check --gtest_brief=1
+	$(SUCCESSORS) build/bitfold-gpu-check --gtest_brief=1 layer
+	build/bitfold-gather-limits
+	@TARGETS=llama-bench tools/build-peer.sh $(VENV) $(CACHE)/peer-cuda cuda
+	$(VENV)/bin/python bench/gpu_models.py $(CACHE)/peer-cuda $(BENCH_FLAGS)
 
 ## Against the reference data in $BITFOLD_SHARED (default ../shared). Skipped where it is absent.
 conformance: everything module

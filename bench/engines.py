@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -30,8 +31,13 @@ def run(*command: object, stdin: str | None = None, **environment: object) -> st
     return result.stdout
 
 
-def bitfold(*arguments: object) -> Any:
-    return json.loads(run(BUILD / "bitfold", *arguments, "--json", "--quiet"))
+def bitfold(*arguments: object, **environment: object) -> Any:
+    return json.loads(run(BUILD / "bitfold", *arguments, "--json", "--quiet", stdin=None, **environment))
+
+
+def print_table(title: str, header: str, rows: Iterable[Sequence[object]]) -> None:
+    lines = [header.split("|"), ["---"] * len(header.split("|")), *rows]
+    print(f"\n{title}\n", *(f"| {' | '.join(map(str, cells))} |" for cells in lines), sep="\n", flush=True)
 
 
 @dataclass

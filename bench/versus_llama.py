@@ -8,13 +8,12 @@ import json
 import statistics
 import tempfile
 import time
-from collections.abc import Iterable, Sequence
 from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from engines import BUILD, Bitfold, Case, LlamaCpp, Timing, bitfold, run
+from engines import BUILD, Bitfold, Case, LlamaCpp, Timing, bitfold, print_table, run
 from huggingface_hub import snapshot_download
 from safetensors.numpy import save_file
 
@@ -42,11 +41,6 @@ MATCHES = [
 ]
 
 Entrant = tuple[str, str]  # a shape and a recipe
-
-
-def print_table(title: str, header: str, rows: Iterable[Sequence[object]]) -> None:
-    lines = [header.split("|"), ["---"] * len(header.split("|")), *rows]
-    print(f"\n{title}\n", *(f"| {' | '.join(map(str, cells))} |" for cells in lines), sep="\n", flush=True)
 
 
 def megabytes(count: float) -> str:

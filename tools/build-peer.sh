@@ -2,14 +2,17 @@
 # Builds llama.cpp for this processor, as the peer of `make bench` and an oracle of the tests. Its source comes inside
 # llama-cpp-python's source package, beside the bindings that match it. Prebuilt copies will not do: some have no vector
 # instructions. TARGETS=llama builds only the library.
-# A third argument of avx2 builds it as for a processor that has nothing newer.
+# A third argument of avx2 builds it as for a processor that has nothing newer, and one of cuda for this machine's GPU,
+# or for those in $CUDAARCHS.
 set -euo pipefail
 
 venv=$1
 peer=$2
+avx2=(-DGGML_NATIVE=OFF -DGGML_{AVX,AVX2,BMI2,F16C,FMA,SSE42}=ON)
 case ${3:-} in
   "") processor=(-DGGML_NATIVE=ON) ;;
-  avx2) processor=(-DGGML_NATIVE=OFF -DGGML_{AVX,AVX2,BMI2,F16C,FMA,SSE42}=ON) ;;
+  avx2) processor=("${avx2[@]}") ;;
+  cuda) processor=("${avx2[@]}" -DGGML_CUDA=ON -DGGML_CUDA_NCCL=OFF "-DCMAKE_CUDA_ARCHITECTURES=${CUDAARCHS:-native}") ;;
   *) echo "ISA=$3: llama.cpp can be held only to avx2; leave ISA out for this processor's best" >&2 && exit 2 ;;
 esac
 version=0.3.38

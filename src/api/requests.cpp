@@ -164,7 +164,7 @@ OptionSpec source_option() {
 }
 
 Verification verify_named(const std::string& model, const Options& options, Reporter& reporter) {
-  Runtime runtime(runtime_options(options));
+  Runtime runtime(cpu_runtime_options(options));
   const fs::path path = locate_model(model, Need::Weights, reporter);
   std::optional<fs::path> source;
   if (const auto dense = options.text("--source")) source = locate_model(*dense, Need::Weights, reporter);

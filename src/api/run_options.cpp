@@ -39,9 +39,14 @@ RuntimeOptions inference_runtime_options(const Options& options) {
 RuntimeOptions runtime_options(const Options& options) {
   RuntimeOptions runtime = inference_runtime_options(options);
   runtime.activation_bits.reset();  // here it is an option of a method
+  return runtime;
+}
+
+RuntimeOptions cpu_runtime_options(const Options& options) {
+  const RuntimeOptions runtime = runtime_options(options);
   if (runtime.device == Device::Cpu) return runtime;
   throw UsageError("--device cuda", "this command works only on the CPU",
-                   "leave the option out: it is for the commands that only run a model");
+                   "leave the option out: it is for `compress`, and the commands that run a model");
 }
 
 OptionSpec max_tokens_option(std::string help) {

@@ -21,6 +21,7 @@ OptionGroup machine_options();
 OptionGroup inference_options();
 /// The first refuses any device but the CPU.
 RuntimeOptions runtime_options(const Options& options);
+RuntimeOptions cpu_runtime_options(const Options& options);
 RuntimeOptions inference_runtime_options(const Options& options);
 
 /// `--max-tokens`, where it limits an answer.

@@ -51,7 +51,7 @@ void run_inspect(const Options& options, Console& console) {
 
 void run_export(const Options& options, Console& console) {
   const std::optional<DType> dtype = dense_dtype(options);
-  Runtime runtime(runtime_options(options));
+  Runtime runtime(cpu_runtime_options(options));
   const Destination destination{*options.text("OUT"), options.has("--force")};
   destination.require_vacant();
   const fs::path model = locate_model(*options.text("MODEL"), Need::Weights, console);

@@ -23,10 +23,12 @@ Token Continuation::choose(std::span<float> logits) {
     throw Error("the model's generation config", "it bans every token that could come next",
                 "correct it, or pass --ignore-generation-config");
   }
-  const Token token = sampler_.choose(logits);
+  return sampler_.choose(logits);
+}
+
+void Continuation::append(Token token) {
   processor_.append(token);
   has_ended_ = is_end(token) || completes_stop_string(token);
-  return token;
 }
 
 bool Continuation::is_end(Token token) const { return std::ranges::count(settings_.end_tokens, token) > 0; }

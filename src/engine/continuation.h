@@ -23,6 +23,9 @@ class Continuation {
   size_t top_logits() const { return processor_.top_logits(settings_.sampling.top_logits()); }
   /// Overwrites `logits`.
   Token choose(std::span<float> logits);
+  std::optional<Draw> next_draw() { return processor_.is_idle() ? sampler_.next_draw() : std::nullopt; }
+  /// Follows either of those.
+  void append(Token token);
 
   /// An end token is no part of the text.
   bool is_end(Token token) const;

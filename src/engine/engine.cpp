@@ -40,6 +40,11 @@ void Slot::attempt(FunctionRef<void()> work) {
   }
 }
 
+void Slot::extend(Token token) {
+  done_ = !task_->accept(token);
+  if (!done_) text_.push_back(token);
+}
+
 /// Hands the task those of the latest states that belong to its prompt, and that it has not had before.
 void Slot::deliver(ConstFloats states) {
   const size_t end = std::min(cached_tokens(), task_->prompt().size());
@@ -96,8 +101,9 @@ void Engine::run(std::span<const Turn> turns) {
     return;
   }
 
-  std::vector<Slot*> choosers;
-  last_states_.reshape(turns.size(), hidden.columns);
+  std::vector<Chooser> choosers;
+  std::vector<Chooser> drawers;
+  std::vector<Draw> draws;
   for (const auto& [slot, tokens] : turns) {
     const ConstFloats states = hidden.slice_rows(0, tokens.size() - std::exchange(skipped, 0));
     hidden = hidden.slice_rows(states.rows, hidden.rows - states.rows);
@@ -105,33 +111,48 @@ void Engine::run(std::span<const Turn> turns) {
     if (slot->is_done() || !slot->unread().empty()) continue;
     slot->done_ = !slot->task_->generates();
     if (slot->is_done()) continue;
-    std::ranges::copy(states.row(states.rows - 1), last_states_.row(choosers.size()).begin());
-    choosers.push_back(slot);
+    const std::optional<Draw> draw = decoder_.draws_tokens() ? slot->task_->next_draw() : std::nullopt;
+    if (draw) draws.push_back(*draw);
+    (draw ? drawers : choosers).push_back({slot, states.row(states.rows - 1)});
   }
+  if (!drawers.empty()) draw_tokens(drawers, draws);
   if (!choosers.empty()) choose_tokens(choosers);
 }
 
 /// The head is read once for all of them.
-void Engine::choose_tokens(std::span<Slot* const> choosers) {
+bool Engine::run_head(std::span<const Chooser> choosers, FunctionRef<void(ConstFloats states)> head) {
+  last_states_.reshape(choosers.size(), choosers.front().state.size());
+  for (size_t i = 0; i < choosers.size(); ++i)
+    std::ranges::copy(choosers[i].state, last_states_.row(i).begin());
+  try {
+    head(last_states_);
+    return true;
+  } catch (...) {
+    for (const Chooser& chooser : choosers) chooser.slot->fail(std::current_exception());
+    return false;
+  }
+}
+
+void Engine::draw_tokens(std::span<const Chooser> choosers, std::span<const Draw> draws) {
+  std::vector<Token> tokens;
+  run_head(choosers,
+           [&](ConstFloats states) { tokens = decoder_.draw_tokens(states, vocabulary_size_, draws); });
+  for (size_t i = 0; i < tokens.size(); ++i)
+    choosers[i].slot->attempt([&] { choosers[i].slot->extend(tokens[i]); });
+}
+
+void Engine::choose_tokens(std::span<const Chooser> choosers) {
   size_t best = 1;
-  for (const Slot* slot : choosers) {
-    const size_t wanted = slot->task_->top_logits();
+  for (const Chooser& chooser : choosers) {
+    const size_t wanted = chooser.slot->task_->top_logits();
     best = best == 0 || wanted == 0 ? 0 : std::max(best, wanted);
   }
   logits_.reshape(choosers.size(), vocabulary_size_);
-  try {
-    decoder_.best_logits(last_states_.view().slice_rows(0, choosers.size()), best, logits_.view());
-  } catch (...) {
-    for (Slot* slot : choosers) slot->fail(std::current_exception());
+  if (!run_head(choosers, [&](ConstFloats states) { decoder_.best_logits(states, best, logits_.view()); }))
     return;
-  }
   for (size_t i = 0; i < choosers.size(); ++i) {
-    Slot& slot = *choosers[i];
-    slot.attempt([&] {
-      const std::optional<Token> token = slot.task_->choose(logits_.row(i));
-      if (token) slot.text_.push_back(*token);
-      slot.done_ = !token;
-    });
+    Slot& slot = *choosers[i].slot;
+    slot.attempt([&] { slot.extend(slot.task_->choose(logits_.row(i))); });
   }
 }
 

@@ -36,6 +36,7 @@ class Slot {
   bool is_decoding() const { return text_.size() > task_->prompt().size() && unread().size() == 1; }
   void fail(std::exception_ptr failure);
   void attempt(FunctionRef<void()> work);
+  void extend(Token token);
   void deliver(ConstFloats states);
 
   Decoder* decoder_;
@@ -70,9 +71,17 @@ class Engine {
     std::span<const Token> tokens;
   };
 
+  /// A slot that is due a token, and the final state that decides it.
+  struct Chooser {
+    Slot* slot;
+    std::span<const float> state;
+  };
+
   std::vector<Turn> plan(std::span<Slot* const> slots) const;
   void run(std::span<const Turn> turns);
-  void choose_tokens(std::span<Slot* const> choosers);
+  bool run_head(std::span<const Chooser> choosers, FunctionRef<void(ConstFloats states)> head);
+  void draw_tokens(std::span<const Chooser> choosers, std::span<const Draw> draws);
+  void choose_tokens(std::span<const Chooser> choosers);
 
   Decoder& decoder_;
   size_t vocabulary_size_;

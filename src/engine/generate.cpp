@@ -32,9 +32,10 @@ std::optional<Token> Generator::next(FunctionRef<bool()> should_stop) {
 // Asking for all logits at first keeps the making of a screen out of the wait for the first token.
 size_t Generator::top_logits() const { return continuation_.length() == 0 ? 0 : continuation_.top_logits(); }
 
-std::optional<Token> Generator::choose(std::span<float> logits) {
-  chosen_ = continuation_.choose(logits);
-  return continuation_.finish() ? std::nullopt : chosen_;
+bool Generator::accept(Token token) {
+  continuation_.append(token);
+  chosen_ = token;
+  return !continuation_.finish();
 }
 
 Finish generate(Decoder& decoder, std::span<const Token> prompt, const GenerationSettings& settings,

@@ -23,7 +23,9 @@ class Generator final : private Task {
   bool reads_prompt() const override { return false; }
   bool generates() const override { return true; }
   size_t top_logits() const override;
-  std::optional<Token> choose(std::span<float> logits) override;
+  Token choose(std::span<float> logits) override { return continuation_.choose(logits); }
+  std::optional<Draw> next_draw() override { return continuation_.next_draw(); }
+  bool accept(Token token) override;
 
   Slot& slot_;
   std::vector<Token> prompt_;

@@ -48,6 +48,10 @@ class LogitProcessor {
 
   /// How many of the model's largest logits are sure to hold the `best` largest after `apply`. 0: all.
   size_t top_logits(size_t best) const;
+  /// Whether `apply` would change nothing.
+  bool is_idle() const {
+    return biases_.empty() && repeats_.empty() && forced_.empty() && suppressed_.empty();
+  }
   /// Passes over tokens that `logits` is too short for.
   void apply(std::span<float> logits) const;
   void append(Token token);

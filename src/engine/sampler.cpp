@@ -45,6 +45,14 @@ Token Sampler::choose(std::span<float> logits) {
   return draw();
 }
 
+std::optional<Draw> Sampler::next_draw() {
+  const Sampling& s = sampling_;
+  const bool fits =
+      s.top_k <= Draw::kMostTopK && s.typical_p >= 1 && s.epsilon_cutoff == 0 && s.eta_cutoff == 0;
+  if (s.temperature > 0 && !fits) return std::nullopt;
+  return Draw{s.temperature, s.top_k, s.top_p, s.min_p, random_()};
+}
+
 void Sampler::keep_top_k() {
   if (sampling_.top_k == 0 || sampling_.top_k >= candidates_.size()) return;
   std::ranges::partial_sort(candidates_, candidates_.begin() + static_cast<ptrdiff_t>(sampling_.top_k),

@@ -1,11 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <random>
 #include <span>
 #include <vector>
 
 #include "backends/cpu/kernels/vector_kernels.h"
+#include "backends/draw.h"
 #include "text/token.h"
 
 namespace bitfold {
@@ -33,6 +35,8 @@ class Sampler {
 
   /// Overwrites `logits`.
   Token choose(std::span<float> logits);
+  /// The same choice for a back end to make, unless it lacks one of the filters.
+  std::optional<Draw> next_draw();
 
  private:
   struct Candidate {

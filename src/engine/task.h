@@ -3,6 +3,7 @@
 #include <optional>
 #include <span>
 
+#include "backends/draw.h"
 #include "base/matrix.h"
 #include "text/token.h"
 
@@ -24,8 +25,12 @@ class Task {
   virtual bool generates() const { return false; }
   /// How many of the largest logits `choose` looks at. 0: all of them.
   virtual size_t top_logits() const { return 0; }
-  /// The next token, or nothing to end the task. May overwrite `logits`.
-  virtual std::optional<Token> choose(std::span<float> /*logits*/) { return std::nullopt; }
+  /// The next token. May overwrite `logits`.
+  virtual Token choose(std::span<float> /*logits*/) { return 0; }
+  /// What a back end may do in place of `choose`, if that needs nothing else of the logits.
+  virtual std::optional<Draw> next_draw() { return std::nullopt; }
+  /// Takes the token that was chosen or drawn, and says whether another is wanted.
+  virtual bool accept(Token /*token*/) { return false; }
 };
 
 }  // namespace bitfold

@@ -8,6 +8,7 @@
 
 #include "backends/backend.h"
 #include "backends/cpu/for_each_token.h"
+#include "backends/cuda/host/device_backend.h"
 #include "bitfold/error.h"
 #include "model/describe.h"
 #include "model/head.h"
@@ -15,10 +16,13 @@
 namespace bitfold {
 namespace {
 
-void expect_finite(std::span<const float> output, const std::string& model, Isa isa) {
-  if (std::isfinite(vector_kernels(isa).magnitudes(output).total)) return;
+[[noreturn]] void fail_for_infinity(const std::string& model) {
   throw Error(model, "its output is NaN or infinite, so some of its weights probably are",
               "download or save the model again");
+}
+
+void expect_finite(std::span<const float> output, const std::string& model, Isa isa) {
+  if (!std::isfinite(vector_kernels(isa).magnitudes(output).total)) fail_for_infinity(model);
 }
 
 void expect_finite(ConstFloats outputs, const std::string& model, Runtime& runtime) {
@@ -60,7 +64,9 @@ Decoder::Decoder(const Weights& weights)
       stack_(make_stack(spec_, weights, runtime_)),
       final_norm_(spec_.final_norm, weights, runtime_.isa) {
   if (!bitfold::has_head(spec_, weights)) return;
-  head_ = std::make_unique<CheckedHead>(load_head(spec_, weights, embedding_), path_, watch_, runtime_);
+  LinearPtr head = load_head(spec_, weights, embedding_);
+  if (runtime_.backend && vocabulary_size() <= Draw::kMostTokens) device_head_ = head.get();
+  head_ = std::make_unique<CheckedHead>(std::move(head), path_, watch_, runtime_);
   // A GPU reads the whole head sooner than the CPU a screen.
   if (!runtime_.backend && !runtime_.exact) dense_head_ = dense_head(spec_, weights, embedding_);
 }
@@ -139,6 +145,12 @@ void Decoder::best_logits(ConstFloats hidden, size_t best, Floats logits) {
   for (size_t row = 0; row < hidden.rows; ++row) {
     std::copy_n(all_logits_.row(row).begin(), logits.columns, logits.row(row).begin());
   }
+}
+
+std::vector<Token> Decoder::draw_tokens(ConstFloats hidden, size_t vocabulary, std::span<const Draw> draws) {
+  std::vector<Token> tokens = runtime_.backend->draw(*device_head_, hidden, vocabulary, draws);
+  if (std::ranges::count(tokens, Draw::kFailed) > 0) fail_for_infinity(path_);
+  return tokens;
 }
 
 }  // namespace bitfold

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "backends/cpu/sublayers/norm.h"
+#include "backends/draw.h"
 #include "base/os/file_watch.h"
 #include "model/embedding.h"
 #include "model/head_screen.h"
@@ -64,6 +65,11 @@ class Decoder {
     best_logits(hidden, best, Floats{logits.data(), 1, logits.size()});
   }
 
+  /// Whether the back end chooses tokens itself, and so spares the logits their journey to the CPU.
+  bool draws_tokens() const { return device_head_ != nullptr; }
+  /// A token for each row, from among the first `vocabulary`.
+  std::vector<Token> draw_tokens(ConstFloats hidden, size_t vocabulary, std::span<const Draw> draws);
+
  private:
   /// Dense weights are read where they are mapped, so a file that is written to would mix two models.
   FileWatch watch_;
@@ -74,6 +80,7 @@ class Decoder {
   std::unique_ptr<Stack> stack_;
   Norm final_norm_;
   LinearPtr head_;
+  const Linear* device_head_ = nullptr;
   /// The head's weight, if it is dense. Its screen is made on first use.
   std::optional<Tensor> dense_head_;
   std::optional<HeadScreen> screen_;

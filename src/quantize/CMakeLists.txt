@@ -5,6 +5,7 @@ target_sources(bitfold PRIVATE
   error_feedback.cpp
   guessed_costs.cpp
   hessian.cpp
+  moments.cpp
   openings.cpp
   patched_weights.cpp
   regression.cpp

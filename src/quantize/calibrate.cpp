@@ -7,13 +7,13 @@
 #include <fmt/core.h>
 
 #include "backends/cpu/kernels/vector_kernels.h"
-#include "backends/cpu/linear_algebra.h"
 #include "backends/cpu/sublayers/norm.h"
 #include "base/strings.h"
 #include "bitfold/error.h"
 #include "model/describe.h"
 #include "model/head.h"
 #include "model/single_layer.h"
+#include "quantize/moments.h"
 #include "quantize/patched_weights.h"
 #include "quantize/streams.h"
 
@@ -31,33 +31,33 @@ float peak_of(ConstFloats values, const Runtime& runtime) {
 /// Sums up one input, which several modules may share.
 class Probe {
  public:
-  Probe(std::vector<std::string> modules, size_t width, Calibration kind)
-      : modules_(std::move(modules)), squares_(width) {
-    if (kind == Calibration::Hessian) gram_ = Matrix(width, width);
+  Probe(std::vector<std::string> modules, size_t width, Calibration kind, Runtime& runtime)
+      : modules_(std::move(modules)), runtime_(runtime), squares_(width) {
+    if (kind == Calibration::Hessian) moments_.emplace(width, 0, runtime);
   }
 
   const std::vector<std::string>& modules() const { return modules_; }
 
-  void observe(ConstFloats x, Runtime& runtime) {
-    peaks_.inputs.push_back(peak_of(x, runtime));
+  void observe(ConstFloats x) {
+    peaks_.inputs.push_back(peak_of(x, runtime_));
     tokens_ += x.rows;
     for (size_t token = 0; token < x.rows; ++token) {
       const std::span<const float> values = x.row(token);
 #pragma omp simd
       for (size_t i = 0; i < values.size(); ++i) squares_[i] += double{values[i]} * values[i];
     }
-    if (gram_.rows() > 0) add_gram(x, 1, gram_, runtime);
+    if (moments_) moments_->add(x);
   }
 
-  void observe_outputs(const std::string& module, ConstFloats y, Runtime& runtime) {
+  void observe_outputs(const std::string& module, ConstFloats y) {
     std::vector<float>& peaks = peaks_.outputs[module];
     peaks.resize(peaks_.inputs.size());
-    peaks.back() = std::max(peaks.back(), peak_of(y, runtime));
+    peaks.back() = std::max(peaks.back(), peak_of(y, runtime_));
   }
 
   /// Call it once: it gives the sums away.
   InputStatistics finish(const Checkpoint& model) {
-    InputStatistics statistics{.tokens = tokens_, .hessian = std::move(gram_), .peaks = std::move(peaks_)};
+    InputStatistics statistics{.tokens = tokens_, .peaks = std::move(peaks_)};
     for (const double sum : squares_) {
       statistics.mean_squares.push_back(static_cast<float>(sum / static_cast<double>(tokens_)));
     }
@@ -67,16 +67,16 @@ class Probe {
                               modules_.front()),
                   "download or save the model again");
     }
-    mirror_upper(statistics.hessian);
-    for (float& value : statistics.hessian.values()) value /= static_cast<float>(tokens_);
+    if (moments_) statistics.hessian = hessian_of(std::move(moments_->gram()), tokens_, runtime_.pool);
     return statistics;
   }
 
  private:
   std::vector<std::string> modules_;
+  Runtime& runtime_;
   size_t tokens_ = 0;
   std::vector<double> squares_;
-  Matrix gram_;
+  std::optional<Moments> moments_;
   Peaks peaks_;
 };
 
@@ -88,12 +88,12 @@ LinearPtr probed(const LinearSpec& spec, LinearPtr linear, Calibration kind, std
     if (pending.erase(part.module) > 0) wanted.push_back(part.module);
   }
   if (wanted.empty()) return linear;
-  const auto tap = [&probe = probes.emplace_back(wanted, spec.in_features, kind), parts = spec.parts,
-                    &runtime](ConstFloats x, ConstFloats y) {
-    probe.observe(x, runtime);
+  const auto tap = [&probe = probes.emplace_back(wanted, spec.in_features, kind, runtime),
+                    parts = spec.parts](ConstFloats x, ConstFloats y) {
+    probe.observe(x);
     size_t first = 0;
     for (const LinearSpec::Part& part : parts) {
-      probe.observe_outputs(part.module, y.slice_columns(first, part.out_features), runtime);
+      probe.observe_outputs(part.module, y.slice_columns(first, part.out_features));
       first += part.out_features;
     }
   };
@@ -144,17 +144,18 @@ void calibrate(const Weights& weights, std::span<const Window> text, Calibration
 
   if (!modules.contains(HeadSpec::kModule)) return;
   const Norm final_norm(spec.final_norm, weights, weights.runtime().isa);
-  Probe& probe = probes.emplace_back(std::vector<std::string>{HeadSpec::kModule}, spec.hidden, kind);
+  Probe& probe =
+      probes.emplace_back(std::vector<std::string>{HeadSpec::kModule}, spec.hidden, kind, weights.runtime());
   const LinearPtr head = load_head(spec, weights, Embedding(spec, weights));
   constexpr size_t kTokensOfLogits = 128;
   Matrix logits;
   for (Matrix& stream : streams) {
     for (size_t token = 0; token < stream.rows(); ++token) final_norm.apply(stream.row(token));
-    probe.observe(stream, weights.runtime());
+    probe.observe(stream);
     for (size_t first = 0; first < stream.rows(); first += kTokensOfLogits) {
       logits.reshape(std::min(kTokensOfLogits, stream.rows() - first), head->out_features());
       head->apply(stream.view().slice_rows(first, logits.rows()), logits);
-      probe.observe_outputs(HeadSpec::kModule, logits, weights.runtime());
+      probe.observe_outputs(HeadSpec::kModule, logits);
     }
   }
   hand_over();

@@ -11,6 +11,9 @@ namespace {
 
 /// Errors of earlier blocks arrive in one product.
 constexpr size_t kBlockColumns = 24;
+/// Those of earlier panels arrive in one product for many strips, which is large enough for a GPU.
+constexpr size_t kDevicePanelColumns = 1024;
+constexpr size_t kDeviceBandWeights = size_t{1} << 26;
 
 }  // namespace
 
@@ -19,15 +22,16 @@ ErrorFeedback::ErrorFeedback(ConstFloats hessian, size_t tokens, float damping, 
     : runtime_(runtime),
       strip_rows_(round_up(kStripRows, cell.rows)),
       order_(order_by_energy(hessian, cell.columns)),
+      variances_(order_.size()),
       column_costs_(order_.size()) {
   auto [upper, notes] = factor_with_relative_damping(hessian, tokens, damping, order_, runtime);
-  for (size_t position = 0; position < order_.size(); ++position) {
-    const float pivot = upper.row(position)[position];
-    variances_.push_back(double{pivot} * pivot);
+  for_each_row(order_.size(), runtime.pool, [&, &factor = upper](size_t position) {
+    const float pivot = factor.row(position)[position];
+    variances_[position] = double{pivot} * pivot;
     column_costs_[order_[position]] = static_cast<float>(cost(position));
-    for (float& value : upper.row(position)) value /= pivot;
-  }
-  shares_ = transposed(upper);
+    for (float& value : factor.row(position)) value /= pivot;
+  });
+  shares_ = transposed(upper, runtime.pool);
   notes_ = std::move(notes);
   list_cells(cell.columns);
 }
@@ -48,64 +52,133 @@ void ErrorFeedback::list_cells(size_t cell_columns) {
   }
 }
 
+/// Strips that go through the sweep in step. Without a GPU, that is only ever one.
+class ErrorFeedback::Band {
+ public:
+  Band(const ErrorFeedback& feedback, size_t first_row, ConstFloats rows, Grid& grid)
+      : feedback_(feedback),
+        strips_(ceil_div(rows.rows, feedback.strip_rows_)),
+        // The gap keeps a strip's rows out of one another's places in the cache.
+        storage_(rows.columns, rows.rows + (strips_.size() > 1 ? kCacheLine / sizeof(float) : 0)),
+        errors_(storage_.view().slice_columns(0, rows.rows)) {
+    for_each_strip([&](Strip& strip) {
+      const size_t first = (&strip - strips_.data()) * feedback.strip_rows_;
+      strip.rows = rows.slice_rows(first, std::min(feedback.strip_rows_, rows.rows - first));
+      strip.errors = errors_.slice_columns(first, strip.rows.rows);
+      strip.grid = grid.fit(first_row + first, strip.rows, feedback.column_costs_);
+      strip.columns = transposed(strip.rows);
+      strip.least.resize(strip.rows.rows);
+    });
+  }
+
+  void run_trial(size_t trial) {
+    for_each_strip([&](const Strip& strip) {
+      for (size_t position = 0; position < errors_.rows; ++position)
+        std::ranges::copy(strip.columns.row(feedback_.order_[position]), strip.errors.row(position).begin());
+    });
+    const size_t panel_columns = feedback_.runtime_.backend ? kDevicePanelColumns : errors_.rows;
+    for (std::span<const Cell> left = feedback_.cells_; !left.empty();) {
+      const std::span<const Cell> panel = feedback_.begin_block(left, panel_columns, 0, errors_);
+      for_each_strip(
+          [&](const Strip& strip) { feedback_.round_panel(trial, panel, *strip.grid, strip.errors); });
+      left = left.subspan(panel.size());
+    }
+    for_each_strip([&](Strip& strip) { keep_best(trial, strip); });
+  }
+
+  void store() {
+    for_each_strip([](const Strip& strip) { strip.grid->store(strip.rows); });
+  }
+
+ private:
+  struct Strip {
+    ConstFloats rows;
+    Floats errors;
+    std::unique_ptr<Grid::Strip> grid;
+    Matrix columns;
+    std::vector<double> least;
+  };
+
+  void for_each_strip(FunctionRef<void(Strip&)> work) {
+    feedback_.runtime_.pool.for_each(strips_.size(), [&](size_t index) { work(strips_[index]); });
+  }
+
+  void keep_best(size_t trial, Strip& strip) const {
+    std::vector<double> losses(strip.rows.rows);
+    for (size_t position = 0; position < errors_.rows; ++position) {
+      const float* error = strip.errors.row(position).data();
+      const double weight = feedback_.cost(position);
+#pragma omp simd
+      for (size_t row = 0; row < strip.rows.rows; ++row) losses[row] += weight * error[row] * error[row];
+    }
+    for (size_t row = 0; row < losses.size(); ++row) {
+      if (trial > 0 && !(losses[row] < strip.least[row])) continue;
+      strip.least[row] = losses[row];
+      strip.grid->keep(trial, row);
+    }
+  }
+
+  const ErrorFeedback& feedback_;
+  std::vector<Strip> strips_;
+  Matrix storage_;
+  Floats errors_;
+};
+
+void ErrorFeedback::for_each_band(size_t rows, FunctionRef<void(size_t, size_t)> work) const {
+  if (!runtime_.backend) return runtime_.pool.for_each_run(rows, strip_rows_, work);
+  const size_t band_rows = round_up(ceil_div(kDeviceBandWeights, order_.size()), strip_rows_);
+  for (size_t first = 0; first < rows; first += band_rows) work(first, std::min(band_rows, rows - first));
+}
+
 void ErrorFeedback::sweep(size_t rows, FunctionRef<void(size_t, Floats)> read, Grid& grid) const {
-  runtime_.pool.for_each_run(rows, strip_rows_, [&](size_t first, size_t count) {
-    Matrix strip(count, order_.size());
-    read(first, strip);
-    sweep_strip(first, strip, grid);
+  for_each_band(rows, [&](size_t first_row, size_t band_rows) {
+    Matrix band(band_rows, order_.size());
+    runtime_.pool.for_each_run(band_rows, strip_rows_, [&](size_t first, size_t count) {
+      read(first_row + first, band.view().slice_rows(first, count));
+    });
+    sweep_band(first_row, band, grid);
   });
 }
 
 void ErrorFeedback::sweep(ConstFloats weights, Grid& grid) const {
-  runtime_.pool.for_each_run(weights.rows, strip_rows_, [&](size_t first, size_t count) {
-    sweep_strip(first, weights.slice_rows(first, count), grid);
+  for_each_band(weights.rows, [&](size_t first, size_t count) {
+    sweep_band(first, weights.slice_rows(first, count), grid);
   });
 }
 
-void ErrorFeedback::sweep_strip(size_t first_row, ConstFloats rows, Grid& grid) const {
-  const std::unique_ptr<Grid::Strip> strip = grid.fit(first_row, rows, column_costs_);
-  const Matrix columns = transposed(rows);
-  Matrix errors(rows.columns, rows.rows);
-  std::vector<double> least(rows.rows);
-  for (size_t trial = 0; trial < grid.trials(); ++trial) {
-    for (size_t position = 0; position < order_.size(); ++position)
-      std::ranges::copy(columns.row(order_[position]), errors.row(position).begin());
-    run_trial(trial, *strip, errors);
-
-    std::vector<double> losses(rows.rows);
-    for (size_t position = 0; position < order_.size(); ++position) {
-      const float* error = errors.row(position).data();
-      const double weight = cost(position);
-#pragma omp simd
-      for (size_t row = 0; row < rows.rows; ++row) losses[row] += weight * error[row] * error[row];
-    }
-    for (size_t row = 0; row < rows.rows; ++row) {
-      if (trial > 0 && !(losses[row] < least[row])) continue;
-      least[row] = losses[row];
-      strip->keep(trial, row);
-    }
-  }
-  strip->store(rows);
+void ErrorFeedback::sweep_band(size_t first_row, ConstFloats rows, Grid& grid) const {
+  Band band(*this, first_row, rows, grid);
+  for (size_t trial = 0; trial < grid.trials(); ++trial) band.run_trial(trial);
+  band.store();
 }
 
-void ErrorFeedback::run_trial(size_t trial, Grid::Strip& strip, Floats errors) const {
-  for (auto cell = cells_.begin(); cell != cells_.end();) {
-    const size_t first = cell->position;
-    const auto block_end = std::find_if(
-        cell, cells_.end(), [&](const Cell& next) { return next.position >= first + kBlockColumns; });
-    const size_t size = (block_end == cells_.end() ? order_.size() : block_end->position) - first;
-    add_product(shares_.view().block(first, 0, size, first), errors.slice_rows(0, first), -1,
-                errors.slice_rows(first, size), runtime_);
+std::span<const Cell> ErrorFeedback::begin_block(std::span<const Cell> cells, size_t columns, size_t since,
+                                                 Floats errors) const {
+  const size_t first = cells.front().position;
+  const std::span block(cells.begin(), std::ranges::lower_bound(cells, first + columns, {}, &Cell::position));
+  const size_t size = block.back().position + block.back().columns - first;
+  if (first > since) {
+    add_product(shares_.view().block(first, since, size, first - since),
+                errors.slice_rows(since, first - since), -1, errors.slice_rows(first, size), runtime_);
+  }
+  return block;
+}
 
-    for (; cell != block_end; ++cell) {
-      const size_t start = cell->position;
-      const size_t end = start + cell->columns;
-      for (size_t position = start; position < end; ++position) feed_back(first, start, position, errors);
-      strip.round(trial, *cell, errors.slice_rows(start, cell->columns));
+void ErrorFeedback::round_panel(size_t trial, std::span<const Cell> cells, Grid::Strip& strip,
+                                Floats errors) const {
+  for (const size_t since = cells.front().position; !cells.empty();) {
+    const std::span<const Cell> block = begin_block(cells, kBlockColumns, since, errors);
+    for (const Cell& cell : block) {
+      const size_t start = cell.position;
+      const size_t end = start + cell.columns;
+      for (size_t position = start; position < end; ++position)
+        feed_back(block.front().position, start, position, errors);
+      strip.round(trial, cell, errors.slice_rows(start, cell.columns));
       // What a cell's later columns differ by is partly the making up for its earlier ones, and no error.
       for (size_t position = start + 1; position < end; ++position)
         feed_back(start, position, position, errors);
     }
+    cells = cells.subspan(block.size());
   }
 }
 

@@ -35,10 +35,16 @@ class ErrorFeedback {
   void sweep(ConstFloats weights, Grid& grid) const;
 
  private:
+  class Band;
+
   void list_cells(size_t cell_columns);
-  void sweep_strip(size_t first_row, ConstFloats rows, Grid& grid) const;
-  /// Each row of `errors` is a position. They come in as weights.
-  void run_trial(size_t trial, Grid::Strip& strip, Floats errors) const;
+  void for_each_band(size_t rows, FunctionRef<void(size_t first_row, size_t count)> work) const;
+  void sweep_band(size_t first_row, ConstFloats rows, Grid& grid) const;
+  /// The first of `cells`, up to about `columns`. Their positions take on the errors from `since` up to them.
+  /// Each row of `errors` is a position, and comes in as weights.
+  std::span<const Cell> begin_block(std::span<const Cell> cells, size_t columns, size_t since,
+                                    Floats errors) const;
+  void round_panel(size_t trial, std::span<const Cell> cells, Grid::Strip& strip, Floats errors) const;
   /// Takes from the row at `position` its shares of the errors from `first` up to `end`.
   void feed_back(size_t first, size_t end, size_t position, Floats errors) const;
 

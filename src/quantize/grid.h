@@ -29,7 +29,7 @@ struct Cell {
 /// The values that a format can store for one matrix.
 class Grid {
  public:
-  /// Some whole rows, with their scales chosen. One thread uses it.
+  /// Some whole rows, with their scales chosen. One thread at a time uses it.
   class Strip {
    public:
     virtual ~Strip() = default;

@@ -21,12 +21,12 @@ constexpr float kMostDamping = 1e4F;
 constexpr float kLeastEnergy = 1e-12F;
 
 /// An input that was always zero gets the full mean: nothing is known of it, and it couples with no other.
-Matrix damped(ConstFloats hessian, float mean, float damping) {
+Matrix damped(ConstFloats hessian, float mean, float damping, ThreadPool& pool) {
   Matrix result(hessian.rows, hessian.columns);
-  for (size_t i = 0; i < hessian.rows; ++i) {
+  for_each_row(hessian.rows, pool, [&](size_t i) {
     std::ranges::copy(hessian.row(i), result.row(i).begin());
     result.row(i)[i] += hessian.row(i)[i] == 0 ? mean : damping * mean;
-  }
+  });
   return result;
 }
 
@@ -50,7 +50,7 @@ HessianFactor factor_hessian(ConstFloats hessian, size_t tokens, float damping, 
   const auto raised = [](float value) { return std::max(value * kDampingStep, kLeastRaisedDamping); };
   float tried = tokens < hessian.rows ? raised(damping) : damping;
   while (tried <= kMostDamping) {
-    if (std::optional<Matrix> upper = inverse_cholesky(damped(hessian, mean, tried), runtime)) {
+    if (std::optional<Matrix> upper = inverse_cholesky(damped(hessian, mean, tried, runtime.pool), runtime)) {
       if (tried != damping) {
         notes.push_back(
             fmt::format("The Hessian is singular, so the damping was raised to {:.3g}%; more calibration "
@@ -75,15 +75,15 @@ HessianFactor factor_with_relative_damping(ConstFloats hessian, size_t tokens, f
   for (size_t i = 0; i < columns; ++i)
     units[i] = static_cast<float>(1 / std::sqrt(std::max(energies[i], least)));
   Matrix correlations(columns, columns);
-  for (size_t row = 0; row < columns; ++row) {
+  for_each_row(columns, runtime.pool, [&](size_t row) {
     for (size_t i = 0; i < columns; ++i) {
       correlations.row(row)[i] = hessian.row(order[row])[order[i]] * units[row] * units[i];
     }
-  }
+  });
   HessianFactor factor = factor_hessian(correlations, tokens, damping, runtime);
-  for (size_t row = 0; row < columns; ++row) {
+  for_each_row(columns, runtime.pool, [&](size_t row) {
     for (size_t i = row; i < columns; ++i) factor.upper.row(row)[i] *= units[i];
-  }
+  });
   return factor;
 }
 

@@ -15,32 +15,27 @@ constexpr float kLeastDamping = 0.02F;
 
 }  // namespace
 
-void Regression::observe(ConstFloats x, ConstFloats missing, Runtime& runtime) {
+void Regression::observe(ConstFloats x, ConstFloats missing) {
   tokens_ += x.rows;
-  add_gram(x, 1, gram_, runtime);
-  add_product(transposed(missing), x, 1, cross_, runtime);
+  sums_.add(x, missing);
 }
 
-void Regression::operator+=(const Regression& other) {
+void Regression::add(Regression& other) {
   tokens_ += other.tokens_;
-  add_rows(other.gram_, 1, gram_);
-  add_rows(other.cross_, 1, cross_);
+  add_rows(other.sums_.gram(), 1, sums_.gram(), runtime_.pool);
+  add_rows(other.sums_.cross(), 1, sums_.cross(), runtime_.pool);
 }
 
 void Regression::broadcast(Communicator& ranks, size_t root) {
   ranks.broadcast(std::as_writable_bytes(std::span(&tokens_, 1)), root);
-  ranks.broadcast(std::as_writable_bytes(gram_.values()), root);
-  ranks.broadcast(std::as_writable_bytes(cross_.values()), root);
+  ranks.broadcast(std::as_writable_bytes(sums_.gram().values()), root);
+  ranks.broadcast(std::as_writable_bytes(sums_.cross().values()), root);
 }
 
-Matrix Regression::hessian() && {
-  mirror_upper(gram_);
-  for (float& value : gram_.values()) value /= static_cast<float>(tokens_);
-  return std::move(gram_);
-}
+Matrix Regression::hessian() && { return hessian_of(std::move(sums_.gram()), tokens_, runtime_.pool); }
 
-Regression::Solution Regression::solve(Runtime& runtime) && {
-  const Matrix cross = std::move(cross_);
+Regression::Solution Regression::solve() && {
+  const Matrix cross = std::move(sums_.cross());
   InputStatistics statistics{.tokens = tokens_};
   statistics.hessian = std::move(*this).hessian();
   std::vector<uint32_t> order(cross.columns());
@@ -51,11 +46,11 @@ Regression::Solution Regression::solve(Runtime& runtime) && {
   const auto tokens = static_cast<float>(statistics.tokens);
   const float damping = std::min(kLeastDamping + static_cast<float>(order.size()) / tokens, 1.0F);
   const Matrix upper =
-      factor_with_relative_damping(statistics.hessian, statistics.tokens, damping, order, runtime).upper;
+      factor_with_relative_damping(statistics.hessian, statistics.tokens, damping, order, runtime_).upper;
   Matrix half(cross.rows(), cross.columns());
   Matrix map(cross.rows(), cross.columns());
-  add_product(cross, transposed(upper), kCorrectedShare / tokens, half, runtime);
-  add_product(half, upper, 1, map, runtime);
+  add_product(cross, transposed(upper, runtime_.pool), kCorrectedShare / tokens, half, runtime_);
+  add_product(half, upper, 1, map, runtime_);
   return {std::move(statistics), std::move(map)};
 }
 

@@ -2,6 +2,7 @@
 
 #include "backends/runtime.h"
 #include "base/communicator.h"
+#include "quantize/moments.h"
 #include "quantize/statistics.h"
 
 namespace bitfold {
@@ -15,20 +16,21 @@ class Regression {
     Matrix map;
   };
 
-  Regression(size_t inputs, size_t outputs) : gram_(inputs, inputs), cross_(outputs, inputs) {}
+  Regression(size_t inputs, size_t outputs, Runtime& runtime)
+      : runtime_(runtime), sums_(inputs, outputs, runtime) {}
 
   bool is_empty() const { return tokens_ == 0; }
-  void observe(ConstFloats x, ConstFloats missing, Runtime& runtime);
-  void operator+=(const Regression& other);
+  void observe(ConstFloats x, ConstFloats missing);
+  void add(Regression& other);
   void broadcast(Communicator& ranks, size_t root);
 
   Matrix hessian() &&;
-  Solution solve(Runtime& runtime) &&;
+  Solution solve() &&;
 
  private:
+  Runtime& runtime_;
   size_t tokens_ = 0;
-  Matrix gram_;
-  Matrix cross_;
+  Moments sums_;
 };
 
 }  // namespace bitfold

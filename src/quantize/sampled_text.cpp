@@ -84,9 +84,11 @@ class WindowTask final : public Task {
   bool reads_prompt() const override { return false; }
   bool generates() const override { return window_.size() < length_; }
 
-  std::optional<Token> choose(std::span<float> logits) override {
-    window_.push_back(sampler_.choose(logits));
-    return generates() ? std::optional(window_.back()) : std::nullopt;
+  Token choose(std::span<float> logits) override { return sampler_.choose(logits); }
+  std::optional<Draw> next_draw() override { return sampler_.next_draw(); }
+  bool accept(Token token) override {
+    window_.push_back(token);
+    return generates();
   }
 
  private:

@@ -23,14 +23,17 @@ namespace {
 
 /// A fit gives large weights to inputs that the text has left faint, and another text may not. So each
 /// column's change is bounded, which also keeps the whole within the quarter that `verify` allows for.
-Matrix with_change(Matrix weights, const Matrix& change) {
+Matrix with_change(Matrix weights, const Matrix& change, ThreadPool& pool) {
   constexpr double kLargestShare = 0.25;
-  const auto column_squares = [](const Matrix& matrix) {
+  const auto column_squares = [&](const Matrix& matrix) {
+    constexpr size_t kTaskColumns = 256;
     std::vector<double> squares(matrix.columns());
-    for (size_t row = 0; row < matrix.rows(); ++row) {
-      for (size_t i = 0; i < squares.size(); ++i)
-        squares[i] += double{matrix.row(row)[i]} * matrix.row(row)[i];
-    }
+    pool.for_each_run(squares.size(), kTaskColumns, [&](size_t first, size_t count) {
+      for (size_t row = 0; row < matrix.rows(); ++row) {
+        for (size_t i = first; i < first + count; ++i)
+          squares[i] += double{matrix.row(row)[i]} * matrix.row(row)[i];
+      }
+    });
     return squares;
   };
   const std::vector<double> sizes = column_squares(weights);
@@ -40,9 +43,9 @@ Matrix with_change(Matrix weights, const Matrix& change) {
   for (size_t i = 0; i < sizes.size(); ++i)
     shares[i] =
         static_cast<float>(std::min(1.0, kLargestShare * std::sqrt((sizes[i] + usual) / 2 / changes[i])));
-  for (size_t row = 0; row < weights.rows(); ++row) {
+  for_each_row(weights.rows(), pool, [&](size_t row) {
     for (size_t i = 0; i < shares.size(); ++i) weights.row(row)[i] += shares[i] * change.row(row)[i];
-  }
+  });
   return weights;
 }
 
@@ -125,24 +128,24 @@ class SequentialPass {
 
   /// `observe` adds up one shard.
   Solution regress(size_t inputs, FunctionRef<void(size_t shard, Regression& sums)> observe) {
-    Regression total(inputs, spec_.hidden);
+    Regression total(inputs, spec_.hidden, runtime_);
     Matrix held_out;
     for (size_t first = 0; first < shards_.size(); first += ranks_.size()) {
       const size_t end = std::min(first + ranks_.size(), shards_.size());
-      Regression own(inputs, spec_.hidden);
+      Regression own(inputs, spec_.hidden, runtime_);
       if (first + ranks_.rank() < end) observe(first + ranks_.rank(), own);
       for (size_t shard = first; shard < end; ++shard) {
         std::optional<Regression> received;
-        Regression& sums = ranks_.owns(shard) ? own : received.emplace(inputs, spec_.hidden);
+        Regression& sums = ranks_.owns(shard) ? own : received.emplace(inputs, spec_.hidden, runtime_);
         sums.broadcast(ranks_, ranks_.owner_of(shard));
         if (job_.holds_out && shard + 1 == shards_.size() && !sums.is_empty()) {
           held_out = std::move(sums).hessian();
         } else {
-          total += sums;
+          total.add(sums);
         }
       }
     }
-    Solution solution = std::move(total).solve(runtime_);
+    Solution solution = std::move(total).solve();
     solution.statistics.held_out_hessian = std::move(held_out);
     return solution;
   }
@@ -159,7 +162,7 @@ class SequentialPass {
           norm.apply(missing.row(token));
           add_rows(x.view().slice_rows(token, 1), -1, missing.view().slice_rows(token, 1));
         });
-        sums.observe(x, missing, runtime_);
+        sums.observe(x, missing);
         progress_.advance(0);
       }
     });
@@ -169,7 +172,7 @@ class SequentialPass {
     Matrix weights = decode_all(matrix, runtime_.pool);
     Matrix change(weights.rows(), weights.columns());
     add_product(weights, map, 1, change, runtime_);
-    return with_change(std::move(weights), change);
+    return with_change(std::move(weights), change, runtime_.pool);
   }
 
   void round_after_norm(const NormSpec& norm, const LinearSpec& linear, PatchedWeights& rounded) {
@@ -203,7 +206,8 @@ class SequentialPass {
     Matrix result(change.rows(), change.columns());
     if (ranks_.leads()) {
       round(part.module,
-            with_change(decode_all(weights_.projection(part, sublayer.output), runtime_.pool), change),
+            with_change(decode_all(weights_.projection(part, sublayer.output), runtime_.pool), change,
+                        runtime_.pool),
             &statistics, result);
     }
     publish(part.module, std::move(result), 0, rounded);
@@ -227,8 +231,9 @@ class SequentialPass {
     SingleLayer theirs(spec_, alone, tapped(weights_, true, [&](ConstFloats /*x*/, ConstFloats y) {
                          missing = copy_of(y);
                        }));
-    SingleLayer up_to_output(
-        spec_, alone, tapped(rounded, false, [&](ConstFloats x, ConstFloats /*y*/) { input = copy_of(x); }));
+    SingleLayer up_to_output(spec_, alone, tapped(rounded, false, [&](ConstFloats x, ConstFloats /*y*/) {
+                               input = copy_of(x, runtime_.pool);
+                             }));
     const LinearPtr unrounded = weights_.linear(sublayer.output);
 
     return regress(sublayer.output.in_features, [&](size_t shard, Regression& sums) {
@@ -240,27 +245,28 @@ class SequentialPass {
         // What writes straight into the stream can make up for its drift too.
         if (!sublayer.output_norm) {
           missing = copy_of(original[window].view());
-          add_rows(ours[window], -1, missing);
+          add_rows(ours[window], -1, missing, runtime_.pool);
         }
         unrounded->apply(input, scratch);
-        add_rows(scratch, -1, missing);
-        inputs[shard].push_back(copy_of(input.view()));
-        make_relative(original[window], input, missing);
-        sums.observe(input, missing, runtime_);
+        add_rows(scratch, -1, missing, runtime_.pool);
+        sums.observe(relative(original[window], input), relative(original[window], missing));
+        inputs[shard].push_back(std::move(input));
         progress_.advance(0);
       }
     });
   }
 
   /// Later norms divide a token's error by the length of its state.
-  static void make_relative(ConstFloats states, Floats x, Floats missing) {
-    for (size_t token = 0; token < states.rows; ++token) {
+  Matrix relative(ConstFloats states, ConstFloats values) const {
+    Matrix result(values.rows, values.columns);
+    runtime_.pool.for_each(states.rows, [&](size_t token) {
       const std::span<const float> state = states.row(token);
       const float squares = std::transform_reduce(state.begin(), state.end(), state.begin(), 1e-12F);
       const float factor = std::sqrt(static_cast<float>(state.size()) / squares);
-      for (float& value : x.row(token)) value *= factor;
-      for (float& value : missing.row(token)) value *= factor;
-    }
+      std::ranges::transform(values.row(token), result.row(token).begin(),
+                             [=](float value) { return value * factor; });
+    });
+    return result;
   }
 
   void add_outputs(const SublayerSpec& sublayer, const Linear& output, const Streams& inputs,
@@ -271,7 +277,7 @@ class SequentialPass {
       update.reshape(inputs[window].rows(), spec_.hidden);
       output.apply(inputs[window], update);
       for (size_t token = 0; norm && token < update.rows(); ++token) norm->apply(update.row(token));
-      add_rows(update, 1, ours[window]);
+      add_rows(update, 1, ours[window], runtime_.pool);
     }
   }
 

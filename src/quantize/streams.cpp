@@ -5,6 +5,7 @@
 #include <map>
 #include <set>
 
+#include "backends/cpu/linear_algebra.h"
 #include "backends/cpu/sublayers/norm.h"
 #include "model/head.h"
 #include "model/single_layer.h"
@@ -66,6 +67,13 @@ Streams embed(const ModelSpec& spec, const Weights& weights, std::span<const Win
 Matrix copy_of(ConstFloats values) {
   Matrix copy(values.rows, values.columns);
   for (size_t row = 0; row < values.rows; ++row) std::ranges::copy(values.row(row), copy.row(row).begin());
+  return copy;
+}
+
+Matrix copy_of(ConstFloats values, ThreadPool& pool) {
+  Matrix copy(values.rows, values.columns);
+  for_each_row(values.rows, pool,
+               [&](size_t row) { std::ranges::copy(values.row(row), copy.row(row).begin()); });
   return copy;
 }
 

@@ -19,6 +19,7 @@ std::vector<Window> sample_of(std::span<const Window> text, size_t tokens, size_
 
 Streams embed(const ModelSpec& spec, const Weights& weights, std::span<const Window> text);
 Matrix copy_of(ConstFloats values);
+Matrix copy_of(ConstFloats values, ThreadPool& pool);
 Streams copy_of(const Streams& streams);
 /// Takes them through some sublayers.
 void advance(const ModelSpec& spec, const LayerSpec& sublayers, const Weights& weights, Streams& streams);

@@ -71,17 +71,23 @@ Delta Completion::echo() {
   return delta;
 }
 
-std::optional<Token> Completion::choose(std::span<float> logits) {
+Token Completion::choose(std::span<float> logits) {
   thread_local std::vector<float> untouched;
   if (request_.logprobs) untouched.assign(logits.begin(), logits.end());
   const Token token = continuation_.choose(logits);
+  if (request_.logprobs) chosen_score_ = score(token, untouched);
+  return token;
+}
+
+bool Completion::accept(Token token) {
+  continuation_.append(token);
   const bool is_end = continuation_.is_end(token);
   const std::optional<Finish> finish = continuation_.finish();
 
   Delta delta{.generated = is_end ? 0U : 1U};
   // Scorers count on a logprob for whatever follows their prompt. A message's logprobs spell its content.
-  if (request_.logprobs && !(is_end && request_.is_chat)) {
-    delta.scores.emplace_back(score(token, untouched)).offset = characters_;
+  if (chosen_score_ && !(is_end && request_.is_chat)) {
+    delta.scores.emplace_back(std::move(*chosen_score_)).offset = characters_;
   }
   const std::string piece = is_end ? "" : text_.push(token);
   characters_ += count_characters(piece);
@@ -96,7 +102,7 @@ std::optional<Token> Completion::choose(std::span<float> logits) {
 
   const bool goes_on = delta.finish_reason == nullptr;
   emit_(std::move(delta));
-  return goes_on ? std::optional(token) : std::nullopt;
+  return goes_on;
 }
 
 ScoredToken Completion::score(Token token, std::span<const float> logits) const {

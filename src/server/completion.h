@@ -42,7 +42,11 @@ class Completion final : public Task {
   void read(size_t first, ConstFloats hidden) override;
   bool generates() const override { return !continuation_.finish(); }
   size_t top_logits() const override { return request_.logprobs ? 0 : continuation_.top_logits(); }
-  std::optional<Token> choose(std::span<float> logits) override;
+  Token choose(std::span<float> logits) override;
+  std::optional<Draw> next_draw() override {
+    return request_.logprobs ? std::nullopt : continuation_.next_draw();
+  }
+  bool accept(Token token) override;
 
  private:
   ScoredToken score(Token token, std::span<const float> logits) const;
@@ -57,6 +61,7 @@ class Completion final : public Task {
   TextStream text_;
   StopStrings stops_;
   std::vector<ScoredToken> prompt_scores_;
+  std::optional<ScoredToken> chosen_score_;
   size_t characters_ = 0;
 };
 

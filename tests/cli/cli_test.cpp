@@ -206,7 +206,7 @@ TEST_F(Cli, FailuresExitWithOne) {
 
 TEST_F(Cli, NothingFallsBackFromCudaToTheCpu) {
   expect_failure(2, "bench model --device cuda --exact", "only on the CPU");
-  expect_failure(2, "compress model on-gpu --method quanto --device cuda", "only on the CPU");
+  expect_failure(2, "export model on-gpu --device cuda", "only on the CPU");
 
   // Why there is no GPU depends on the machine and the build.
   const std::string no_gpu = "export CUDA_VISIBLE_DEVICES=";

@@ -2,7 +2,7 @@
 
 include(CheckLinkerFlag)
 
-add_library(bitfold_cuda_tests OBJECT EXCLUDE_FROM_ALL backend_test.cpp ../support/models.cpp)
+add_library(bitfold_cuda_tests OBJECT EXCLUDE_FROM_ALL backend_test.cpp compress_test.cpp ../support/models.cpp)
 target_include_directories(bitfold_cuda_tests PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(bitfold_cuda_tests PUBLIC bitfold bitfold_random_models GTest::gmock)
 target_compile_options(bitfold_cuda_tests PRIVATE -O0)
@@ -19,10 +19,14 @@ if(BITFOLD_HAS_SANITIZER AND NOT CMAKE_CROSSCOMPILING)
     COMPILE_OPTIONS "${sanitize};-O1;-g1;-fno-strict-aliasing;-Wno-unknown-pragmas")
   set_source_files_properties(stand_in/threads.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)
   gtest_discover_tests(bitfold-stand-in-tests DISCOVERY_MODE PRE_TEST)
+  add_test(NAME Cuda.TilesAndWarpgroups
+           COMMAND bitfold-stand-in-tests --gtest_brief=1 --gtest_filter=-*Compression*:*Draw*:*WithoutWarpgroups)
+  set_tests_properties(Cuda.TilesAndWarpgroups PROPERTIES ENVIRONMENT "BITFOLD_CUDA_TILES=1;BITFOLD_CUDA_WARPGROUPS=1" COST 99)
 endif()
 
 if(TARGET bitfold_cuda_device)
   add_executable(bitfold-gpu-check gpu_check.cpp timings.cpp)
+  add_dependencies(bitfold-gpu-check bitfold-gpu-limits)
   # It travels alone to a machine with a GPU, so static libraries come first where there are any.
   target_link_libraries(bitfold-gpu-check PRIVATE $<TARGET_FILE:bitfold>)
   foreach(name crypto pcre2-8 utf8proc)

@@ -2,14 +2,18 @@
 #include "backends/backend.h"
 
 #include <cmath>
+#include <map>
 
+#include "backends/cuda/gpu.h"
 #include "backends/cuda/host/device_backend.h"
 #include "base/strings.h"
+#include "engine/generate.h"
 #include "formats/registry.h"
 #include "jobs/compress/compress.h"
 #include "jobs/stored_weights.h"
 #include "model/decoder.h"
 #include "support/edited_weights.h"
+#include "support/environment.h"
 #include "support/errors.h"
 #include "support/models.h"
 #include "support/random_blocks.h"
@@ -30,8 +34,8 @@ constexpr double kRoundingError = 0.012;
 /// The bound on the default path's logits.
 constexpr double kModelError = 0.03;
 
-/// One token is prepared in the product's kernel. A few take one or more passes, and a batch a library.
-const std::vector<size_t> every_path = {1, 3, 6, 19};
+/// One token is prepared in the product's kernel. A few take one or more passes, and a batch another kernel.
+const std::vector<size_t> every_path = {1, 3, 6, 11, 19};
 
 void expect_same_product(const fs::path& model, const LinearSpec& spec, double tolerance,
                          const std::vector<size_t>& token_counts = every_path,
@@ -101,8 +105,7 @@ INSTANTIATE_TEST_SUITE_P(
                     Case{"slidesparse:2:4", kHalfError, {{"--output-dtype", "f32"}}}),
     case_name);
 
-// The widths give quanto each size of group, and OrbitQuant each last pass of its transform. The widest is
-// too wide to prepare in the product's kernel.
+// The widths give quanto each size of group, and OrbitQuant each last pass of its transform.
 TEST_P(CudaProduct, FollowsTheExactPathOnAwkwardShapes) {
   for (const auto& [rows, columns] :
        {std::pair<size_t, size_t>{3, 75}, {53, 160}, {21, 192}, {7, 320}, {5, 8320}}) {
@@ -177,23 +180,49 @@ TEST_F(Cuda, VectorCodebooksFollowTheExactPathInEveryLayout) {
   }
 }
 
-TEST_F(Cuda, EveryTermAndWidthFollowsItsDefinition) {
+void expect_definitions(std::span<const CodedMatrix> matrices, const std::vector<size_t>& token_counts) {
   Runtime cpu(kExact);
   Runtime gpu(kOnGpu);
   std::mt19937 random(2);
-  std::vector<CodedMatrix> matrices = random_coded_matrices(5, 96);
-  std::ranges::move(random_block_matrices(19), std::back_inserter(matrices));
   for (const CodedMatrix& matrix : matrices) {
-    for (const size_t tokens : {1, 19}) {
+    const LinearPtr exact = make_linear(std::array{matrix, matrix}, cpu);
+    const LinearPtr tested = make_linear(std::array{matrix, matrix}, gpu);
+    for (const size_t tokens : token_counts) {
       const Matrix x = random_matrix(tokens, matrix.columns(), random);
       Matrix expected(tokens, 2 * matrix.rows);
       Matrix actual(tokens, 2 * matrix.rows);
-      make_linear(std::array{matrix, matrix}, cpu)->apply(x, expected);
-      make_linear(std::array{matrix, matrix}, gpu)->apply(x, actual);
-      EXPECT_LT(relative_l2(actual, expected), 2 * kRoundingError)
+      exact->apply(x, expected);
+      tested->apply(x, actual);
+      EXPECT_LT(relative_l2(actual, expected),
+                matrix.only_term<BlockTerm>() != nullptr ? 2 * kHalfError : 2 * kRoundingError)
           << matrix.name << ", " << tokens << " tokens";
     }
   }
+}
+
+std::vector<CodedMatrix> every_term() {
+  std::vector<CodedMatrix> matrices = random_coded_matrices(5, 96);
+  std::ranges::move(random_block_matrices(19), std::back_inserter(matrices));
+  return matrices;
+}
+
+TEST_F(Cuda, EveryTermAndWidthFollowsItsDefinition) { expect_definitions(every_term(), {1, 19}); }
+
+TEST_F(Cuda, ABatchOfTilesFollowsItsDefinitionWithoutWarpgroups) {
+  Environment environment;
+  environment.set(cuda::kTilesVariable, "1");
+  environment.set(cuda::kWarpgroupsVariable, std::nullopt);
+  expect_definitions(every_term(), {19});
+}
+
+// Each block has several tiles or jobs, and there is more than one band of panels.
+TEST_F(Cuda, SharesOutALargeProduct) {
+  const bool is_real = Runtime(kOnGpu).backend->properties().capability > 0;
+  const size_t columns = is_real ? 2304 : 256;
+  expect_definitions(std::array{random_block_matrix(gguf::Type::Q4_K, is_real ? 6003 : 230, columns)},
+                     {1, 9, 130});
+  expect_definitions(std::array{random_block_matrix(gguf::Type::Q8_0, is_real ? 2003 : 40, columns / 2)},
+                     {1100});
 }
 
 TEST_F(Cuda, RunningOutOfMemoryIsAnErrorAndNotTheEnd) {
@@ -331,12 +360,82 @@ TEST_F(Cuda, OneStepServesSequencesOfDifferentLengths) {
   expect_same_logits(run(kOnGpu), run(kExact), 3 * kHalfError);
 }
 
+/// A head that gives these logits for a state of 1.
+LinearPtr head_of(const std::vector<float>& logits, Runtime& gpu) {
+  const device::Matrix head{.scheme = {.input = {.features = 1}},
+                            .rows = logits.size(),
+                            .read_row = [](size_t, std::span<std::byte>) {},
+                            .bias = logits};
+  return gpu.backend->linear({&head, 1});
+}
+
+std::vector<Token> draw_from(const std::vector<float>& logits, size_t vocabulary, const Sampling& sampling,
+                             size_t count) {
+  Runtime gpu(kOnGpu);
+  Sampler sampler(sampling, gpu.isa);
+  std::vector<Draw> draws(count);
+  std::ranges::generate(draws, [&] { return sampler.next_draw().value(); });
+  return gpu.backend->draw(*head_of(logits, gpu), Matrix(count, 1), vocabulary, draws);
+}
+
+TEST_F(Cuda, DrawsTokensAsOftenAsTheCpuDoes) {
+  // Three of the likely ones belong to one thread, one is in the last four, and the last is out of bounds.
+  std::vector<float> logits(4103, -9);
+  for (const auto& [token, logit] :
+       {std::pair{1, 3.0F}, {2, 2.6F}, {4097, 2.0F}, {4101, 1.5F}, {700, 1.0F}, {33, 0.2F}, {4102, 50.0F}})
+    logits[token] = logit;
+  const size_t vocabulary = logits.size() - 1;
+  const size_t count = Runtime(kOnGpu).backend->properties().capability > 0 ? 20'000 : 16;
+  for (const Sampling& sampling :
+       {Sampling{}, Sampling{.temperature = 1}, Sampling{.temperature = 2, .top_k = 4},
+        Sampling{.temperature = 1, .top_p = 0.6F}, Sampling{.temperature = 3, .top_k = 5, .top_p = 0.7F},
+        Sampling{.temperature = 2, .min_p = 0.4F}, Sampling{.temperature = 1e-30F}}) {
+    constexpr size_t kCpuDraws = 20'000;
+    Sampler sampler(sampling, Runtime().isa);
+    const auto kind_of = [&](Token token) { return logits.at(token); };
+    std::map<float, double> expected;
+    std::map<float, double> actual;
+    for (size_t i = 0; i < kCpuDraws; ++i) {
+      std::vector<float> copy(logits.begin(), logits.end() - 1);
+      expected[kind_of(sampler.choose(copy))] += 1.0 / kCpuDraws;
+    }
+    for (const Token token : draw_from(logits, vocabulary, sampling, count))
+      actual[kind_of(token)] += 1.0 / static_cast<double>(count);
+    for (const auto& [logit, share] : actual)
+      EXPECT_TRUE(expected.contains(logit)) << logit << " at " << sampling.temperature;
+    for (const auto& [logit, share] : expected)
+      EXPECT_NEAR(actual[logit], share,
+                  5 * std::sqrt(share * std::abs(1 - share) / static_cast<double>(count)) + 1e-3)
+          << logit;
+  }
+}
+
+TEST_F(Cuda, ADrawTakesTheFirstOfTheBestAndFailsAtNan) {
+  EXPECT_THAT(draw_from({1, 0, 0, 0, 7, 7, 0, 0, 7}, 9, {}, 1), testing::ElementsAre(4));
+  EXPECT_THAT(draw_from({1, NAN, 2}, 3, {.temperature = 1}, 1), testing::ElementsAre(Draw::kFailed));
+}
+
+TEST_F(Cuda, GeneratesWhatTheCpuDoesWithAndWithoutRules) {
+  write_tiny_model(source);
+  for (const float penalty : {1.0F, 5.0F}) {
+    const auto text = [&](const RuntimeOptions& options) {
+      Runtime runtime(options);
+      Decoder decoder(StoredWeights(source, runtime));
+      GenerationSettings settings{.max_tokens = 6};
+      settings.rules.repetition_penalty = penalty;
+      std::vector<Token> tokens;
+      generate(decoder, random_tokens(3), settings, [&](Token token) { tokens.push_back(token); });
+      return tokens;
+    };
+    EXPECT_THAT(text(kOnGpu), testing::AllOf(testing::SizeIs(6), text(kExact)));
+  }
+}
+
 TEST_F(Cuda, RefusesWhatItCannotRun) {
   ModelShape shape = tiny_shape();
   shape.head_dim = 258;
   write_tiny_model(source, shape);
   EXPECT_THAT([&] { run_model(source, {1}, kOnGpu); }, fails_with("258 wide", "--device cpu"));
-  EXPECT_THAT([&] { compress_to(source, output, "quanto", kOnGpu); }, fails_with("only on the CPU"));
 }
 
 TEST_F(Cuda, ReportsWeightsThatAreNotFinite) {

@@ -10,11 +10,13 @@
 #include <fmt/core.h>
 
 #include "backends/cuda/host/cuda_loader.h"
+#include "backends/cuda/host/lowering.h"
 #include "backends/cuda/product.h"
 #include "base/float16.h"
 #include "base/median.h"
 #include "base/stopwatch.h"
 #include "base/strings.h"
+#include "support/random_blocks.h"
 
 namespace bitfold::cuda {
 namespace {
@@ -77,10 +79,24 @@ class Timer {
     device::Matrix matrix{.scheme = {.input = {.features = columns}}, .rows = rows};
     kind.describe(matrix);
     const device::Scheme& scheme = matrix.scheme;
-    const bool is_short = scheme.coding == Coding::Table || scheme.coding == Coding::Affine;
-    matrix.read_row = noise(is_short                      ? 0x01010101U * ((1 << scheme.bits) - 1)
-                            : scheme.dtype == DType::BF16 ? 0xBFFFBFFF
-                                                          : ~0U);
+    matrix.read_row = noise(scheme.coding == Coding::Table ? mask_of(scheme.bits)
+                            : scheme.dtype == DType::BF16  ? 0xBFFFBFFF
+                                                           : ~0U);
+    matrix.read_blocks = [&](size_t row) {
+      BlockRow blocks(
+          {.group_columns = scheme.blocks.group_columns, .block_columns = scheme.blocks.block_columns},
+          columns);
+      noise(mask_of(scheme.bits))(row, std::as_writable_bytes(std::span(blocks.codes)));
+      for (size_t i = 0; i < blocks.scales.size(); ++i) {
+        blocks.scales[i] = 0.01F + 1e-5F * static_cast<float>(blocks.codes[i] + (row + i) % 97);
+        blocks.mins[i] = blocks.scales[i] * (static_cast<float>(1 << scheme.bits) - 1) / 2;
+      }
+      return blocks;
+    };
+    matrix.read_fields = [&](size_t row, std::span<uint32_t> fields) {
+      noise((1U << (matrix.codebooks.centroid_bits + matrix.codebooks.residual_bits)) - 1)(
+          row, std::as_writable_bytes(fields));
+    };
     matrix.read_slid_row = noise(0x00FF00FF);
     constexpr double kAllBytes = 200e6;
     std::vector<Product> copies;
@@ -128,6 +144,8 @@ class Timer {
   static constexpr size_t kNoiseBytes = size_t{1} << 24;
   static constexpr size_t kMaxValues = size_t{4096} * 28672;
 
+  static uint32_t mask_of(size_t bits) { return 0x01010101U * ((1 << bits) - 1); }
+
   device::RowReader noise(uint32_t mask) const {
     return [this, mask](size_t row, std::span<std::byte> stored) {
       const std::byte* from = &noise_[row * 104'729 % (kNoiseBytes - stored.size())];
@@ -155,11 +173,21 @@ std::vector<Kind> all_kinds(Timer& timer) {
   const auto plain = [](DType dtype) { return [=](device::Matrix& matrix) { matrix.scheme.dtype = dtype; }; };
   const auto affine = [](size_t bits) {
     return [=](device::Matrix& matrix) {
-      matrix.scheme = {
-          .input = matrix.scheme.input, .coding = Coding::Affine, .bits = bits, .group_columns = kWideGroup};
-      matrix.group_scales.assign(matrix.rows * matrix.scheme.input.features / kWideGroup, 0.01F);
-      matrix.group_shifts = matrix.group_scales;
+      matrix.scheme = {.input = matrix.scheme.input,
+                       .coding = Coding::Blocks,
+                       .bits = bits,
+                       .blocks = {.group_columns = 128, .block_columns = 128, .has_mins = true}};
     };
+  };
+  const auto gguf = [](gguf::Type type) {
+    const gguf::TypeInfo& info = gguf::info_of(type);
+    return Kind{
+        fmt::format("gguf {}", info.name),
+        8.0 * static_cast<double>(info.block_bytes) / static_cast<double>(info.block_columns),
+        [type](device::Matrix& matrix) {
+          matrix.scheme =
+              lower_for_cuda(test::random_block_matrix(type, 1, matrix.scheme.input.features)).front().scheme;
+        }};
   };
   const auto slid = [](size_t group) {
     return [=](device::Matrix& matrix) {
@@ -187,7 +215,7 @@ std::vector<Kind> all_kinds(Timer& timer) {
       matrix.scheme.coding = Coding::Vectors;
       timer.shuffle(matrix.scheme.input);
       matrix.codebooks = {length, centroid_bits, residual_bits, timer.random_floats(length << centroid_bits),
-                          timer.random_floats(length << residual_bits)};
+                          timer.random_floats(residual_bits > 0 ? length << residual_bits : 0)};
     };
   };
   return {{"dense bf16", 16, plain(DType::BF16)},
@@ -201,7 +229,16 @@ std::vector<Kind> all_kinds(Timer& timer) {
           {"slidesparse ternary", 2, ternary},
           {"vptq v8-k65536-4096", 3.5, vectors(8, 16, 12)},
           {"vptq v8-k256-256", 2, vectors(8, 8, 8)},
-          {"vptq v4-k256-256", 4, vectors(4, 8, 8)}};
+          {"vptq v4-k256-256", 4, vectors(4, 8, 8)},
+          {"vptq v4-k4096", 3, vectors(4, 12, 0)},
+          gguf(gguf::Type::Q8_0),
+          gguf(gguf::Type::Q6_K),
+          gguf(gguf::Type::Q5_K),
+          gguf(gguf::Type::Q4_K),
+          gguf(gguf::Type::Q4_0),
+          gguf(gguf::Type::IQ4_XS),
+          gguf(gguf::Type::Q3_K),
+          gguf(gguf::Type::Q2_K)};
 }
 
 /// Dense halves, with nothing done to the tokens or the sums.
@@ -239,21 +276,25 @@ void time_layer(Timer& timer, size_t rows, size_t columns, double bandwidth) {
 void time_square(Timer& timer, size_t size) {
   Gpu& gpu = timer.gpu();
   auto sums = gpu.allocate<uint32_t>(size * size);
-  const auto seconds = [&](size_t group) {
+  const auto seconds = [&](size_t group, bool searches = false) {
     const size_t columns = group == 0 ? size : round_up(ceil_div(size, group) * (2 * group - 4), 128);
     const auto tokens = timer.random_bytes(size, columns, ~0U);
     auto weights = timer.random_bytes(size, columns, group == 0 ? ~0U : 0x00FF00FF);
     if (group > 0) weights = gpu.compress(weights.data(), size, columns);
     const Gemm gemm{true, size, columns, size, weights.data(), tokens.data(), sums.data()};
+    if (searches)
+      gpu.multiply_sparse({true, size, columns, size, gemm.weights, gemm.tokens, gemm.sums, true});
     return timer.seconds(8, [&](size_t) { group == 0 ? gpu.multiply(gemm) : gpu.multiply_sparse(gemm); });
   };
   const double dense = seconds(0);
   fmt::print("{:<22}{:>7.2f} ms\n", "cuBLASLt dense", 1e3 * dense);
   if (!gpu.has_sparse_product()) return fmt::print("cuSPARSELt was not found\n");
   for (const size_t group : {4, 6, 8}) {
-    const double sparse = seconds(group);
-    fmt::print("{:<22}{:>7.2f} ms{:>7.2f}x\n", fmt::format("cuSPARSELt 2:{}", group), 1e3 * sparse,
-               dense / sparse);
+    const double usual = seconds(group);
+    const double searched = seconds(group, true);
+    fmt::print("{:<22}{:>7.2f} ms{:>7.2f}x; after a search,{:>7.2f} ms{:>7.2f}x\n",
+               fmt::format("cuSPARSELt 2:{}", group), 1e3 * usual, dense / usual, 1e3 * searched,
+               dense / searched);
   }
 }
 

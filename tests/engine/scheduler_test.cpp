@@ -42,11 +42,12 @@ class ScriptedTask final : public Task {
   bool generates() const override { return true; }
   size_t top_logits() const override { return script_.sampling.top_logits(); }
 
-  std::optional<Token> choose(std::span<float> logits) override {
+  Token choose(std::span<float> logits) override { return sampler_.choose(logits); }
+  bool accept(Token token) override {
     Tokens& output = script_.outputs[index_];
-    output.push_back(sampler_.choose(logits));
+    output.push_back(token);
     script_.on_token();
-    return output.size() < script_.length ? std::optional(output.back()) : std::nullopt;
+    return output.size() < script_.length;
   }
 
  private:

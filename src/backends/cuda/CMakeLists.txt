@@ -5,10 +5,12 @@ find_program(BITFOLD_NVCC nvcc HINTS ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES
              DOC "The CUDA compiler, or OFF for no CUDA back end")
 
 # The tests' stand-in shares these two parts.
-set(kernels attention.cu batch.cu norm.cu pack.cu rotate.cu stream.cu)
+set(kernels attention.cu batch.cu norm.cu pack.cu panels.cu rotate.cu sample.cu stream_tiles.cu stream_vectors.cu
+            rowwise/packing.cu rowwise/stream.cu)
 list(TRANSFORM kernels PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 set(BITFOLD_CUDA_KERNELS ${kernels} CACHE INTERNAL "")
-add_library(bitfold_cuda_host OBJECT EXCLUDE_FROM_ALL backend.cpp held_input.cpp held_weights.cpp product.cpp stack.cpp)
+add_library(bitfold_cuda_host OBJECT EXCLUDE_FROM_ALL backend.cpp ferry.cpp held_input.cpp held_weights.cpp pack_tiles.cpp
+                                                      product.cpp stack.cpp rowwise/hold.cpp)
 target_include_directories(bitfold_cuda_host PUBLIC ${PROJECT_SOURCE_DIR}/src)
 
 # What `make build` asks for, whether or not there is a back end.
@@ -45,18 +47,24 @@ if(CMAKE_COMPILE_WARNING_AS_ERROR)
   list(APPEND flags -Werror=all-warnings)
 endif()
 foreach(architecture IN LISTS BITFOLD_CUDA_ARCHITECTURES)
-  list(APPEND flags -gencode=arch=compute_${architecture},code=sm_${architecture})
+  list(APPEND usual_targets -gencode=arch=compute_${architecture},code=sm_${architecture})
 endforeach()
 list(GET BITFOLD_CUDA_ARCHITECTURES -1 newest)
-list(APPEND flags -gencode=arch=compute_${newest},code=compute_${newest})
+list(APPEND usual_targets -gencode=arch=compute_${newest},code=compute_${newest})
+# Only sm_90 runs these. For any other GPU they are empty.
+set(panels_targets -gencode=arch=compute_90a,code=sm_90a -gencode=arch=compute_80,code=compute_80)
 
 add_library(bitfold_cuda_device STATIC EXCLUDE_FROM_ALL nvidia/dense_gemm.cpp nvidia/gpu.cpp nvidia/sparse_gemm.cpp)
 foreach(kernel IN LISTS kernels)
   cmake_path(GET kernel STEM name)
   set(object ${CMAKE_CURRENT_BINARY_DIR}/${name}.cu.o)
+  set(targets ${usual_targets})
+  if(DEFINED ${name}_targets)
+    set(targets ${${name}_targets})
+  endif()
   add_custom_command(
     OUTPUT ${object}
-    COMMAND ${CMAKE_CXX_COMPILER_LAUNCHER} ${BITFOLD_NVCC} ${flags} -MD -MF ${object}.d -c ${kernel} -o ${object}
+    COMMAND ${CMAKE_CXX_COMPILER_LAUNCHER} ${BITFOLD_NVCC} ${flags} ${targets} -MD -MF ${object}.d -c ${kernel} -o ${object}
     DEPENDS ${kernel}
     DEPFILE ${object}.d
     COMMENT "Building CUDA object ${name}.cu.o"
@@ -73,3 +81,9 @@ target_link_options(bitfold-cuda PRIVATE LINKER:--no-undefined LINKER:--exclude-
 set_target_properties(bitfold-cuda PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
                                               INSTALL_RPATH_USE_LINK_PATH ON)
 add_dependencies(bitfold-back-ends bitfold-cuda)
+
+# Not a part of the back end, but built by the same compiler.
+set(gather_limits ${PROJECT_SOURCE_DIR}/bench/gather_limits.cu)
+add_custom_target(bitfold-gpu-limits
+  COMMAND ${BITFOLD_NVCC} ${flags} ${usual_targets} ${gather_limits} -o ${PROJECT_BINARY_DIR}/bitfold-gather-limits
+  VERBATIM)

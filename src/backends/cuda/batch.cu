@@ -1,7 +1,6 @@
-// The kernels on either side of a library's matrix product.
+// The kernels on either side of a product that does not do all for itself.
 #include <algorithm>
 
-#include "backends/cuda/blocks.cuh"
 #include "backends/cuda/codings.cuh"
 #include "backends/cuda/tokens.cuh"
 #include "backends/cuda/vectors.cuh"
@@ -21,100 +20,106 @@ struct PrepareTask {
 };
 
 /// A block for each token.
+template <bool kIsPlain>
 __global__ void __launch_bounds__(kMaxPrepareThreads)
     prepare_kernel(const __grid_constant__ PrepareTask task) {
   admit_next_kernel();
-  const float* codebook = fetch_constants(task.source, task.preparation);
+  const Preparation& preparation = task.preparation;
+  fetch_constants(task.source, preparation);
+  if (!kIsPlain) stage_levels(preparation);
   await_earlier_kernels();
+
   const int token = block_index();
-  float* work =
-      task.work != nullptr ? task.work + token * task.work_stride : reinterpret_cast<float*>(shared_memory());
-  const TokenTerms terms = prepare_token(task.source, task.preparation, task.operands, codebook, token, work,
-                                         task.operands.data + token * task.operands.stride);
+  float* work = reinterpret_cast<float*>(shared_memory());
+  TokenTerms terms;
+  if constexpr (kIsPlain) {
+    const Totals totals = totals_of_block(read_plain_token(task.source, preparation, token, work));
+    terms = write_token<true>(task.source, preparation, totals, work, task.operands, token);
+  } else {
+    if (task.work != nullptr) work = task.work + token * task.work_stride;
+    terms = prepare_token(task.source, preparation, task.operands, token, work);
+  }
   if (thread_index() == 0) task.operands.terms[token] = terms;
 }
 
 struct DecodeTask {
   Weights weights;
+  int chunks;  ///< in all
   bool as_bytes;
   std::byte* decoded;
 };
 
-/// Four int8 codes as `scale * code - shift`, in halves.
-__device__ inline uint2 widen_codes(uint32_t codes, float2 terms) {
-  const auto value = [&](int byte) {
-    return terms.x * static_cast<float>(static_cast<int8_t>(codes >> 8 * byte)) - terms.y;
-  };
-  return {to_halves(value(0), value(1)), to_halves(value(2), value(3))};
-}
-
-/// A thread for each quarter of a chunk.
-template <class Coding>
+/// A warp for each chunk.
+template <class Chunk>
 __global__ void __launch_bounds__(kThreads) decode_kernel(const __grid_constant__ DecodeTask task) {
   admit_next_kernel();
   await_earlier_kernels();
+  if (grid_warp() >= task.chunks) return;
   const Weights& weights = task.weights;
-  const int chunks = weights.columns / Coding::kColumns;
-  const int quarter = grid_thread() % 4;
-  const int chunk = grid_thread() / 4 % chunks;
-  const int row = grid_thread() / 4 / chunks;
-  if (row >= weights.rows) return;
-
-  const uint4 codes = load_once(weights.codes + row * weights.row_bytes + chunk * kChunkBytes + 16 * quarter);
-  const size_t first_byte = (size_t{1} * row * chunks + chunk) * Coding::kOperandBytes;
+  Chunk chunk;
+  chunk.template read<FromGlobal>(weights.codes + size_t{1} * grid_warp() * Chunk::kBytes);
+  const auto factors = chunk.factors();
+  const int tile_chunks = weights.columns / kChunkColumns;
 #pragma unroll
-  for (int step = 0; step < Coding::kSteps; ++step) {
-    const uint2 fragment = Coding::fragment(weights, codes, step);
-    const size_t byte = first_byte + Coding::operand_offset(quarter, step);
-    if (!Coding::kInteger || task.as_bytes) {
-      store(task.decoded + byte, fragment);
+  for (int half = 0; half < 2; ++half) {
+    const size_t row = grid_warp() / tile_chunks * kTileRows + lane_index() / 4 + 8 * half;
+    const size_t first =
+        row * weights.columns + grid_warp() % tile_chunks * kChunkColumns + lane_index() % 4 * kLaneColumns;
+    if (Chunk::kHasSignedTable && task.as_bytes) {
+      const auto bytes = [&](int quad) { return chunk.bytes(weights, half, quad); };
+      store(task.decoded + first, uint4{bytes(0), bytes(1), bytes(2), bytes(3)});
+      store(task.decoded + first + 16, uint4{bytes(4), bytes(5), bytes(6), bytes(7)});
       continue;
     }
-    float2 terms = {1, 0};
-    if constexpr (Coding::kGroups > 0) {
-      const int group = chunk * Coding::kGroups + step / (Coding::kSteps / Coding::kGroups);
-      terms = from_halves(__ldg(groups_of<Coding>(weights, row) + group * kTileRows));
+#pragma unroll
+    for (int quad = 0; quad < kLaneQuads; quad += 2) {
+      const uint2 left = chunk.halves(weights, factors, half, quad);
+      const uint2 right = chunk.halves(weights, factors, half, quad + 1);
+      store(task.decoded + 2 * (first + 4 * quad), uint4{left.x, left.y, right.x, right.y});
     }
-    const uint2 first = widen_codes(fragment.x, terms);
-    const uint2 second = widen_codes(fragment.y, terms);
-    store(task.decoded + 2 * byte, uint4{first.x, first.y, second.x, second.y});
   }
 }
 
-/// A warp for each chunk of a tile.
+/// A warp for each chunk, and the grid's second axis for each slice.
+template <int kWords, int kSliceRows>
 __global__ void __launch_bounds__(kThreads) decode_vectors_kernel(const __grid_constant__ DecodeTask task) {
   admit_next_kernel();
   await_earlier_kernels();
+  if (grid_warp() >= task.chunks) return;
   const Weights& weights = task.weights;
-  const int tile = block_index();
-  const int column = block_row() * kThreads + thread_index();
-  if (column >= weights.columns) return;
-
-  const VectorColumns columns(weights, weights.vectors.centroids, weights.vectors.residuals, tile);
-  const uint32_t field = columns.field(column / kWarpLanes);
-  const uint4 vector = columns.with_residual(columns.centroid(field), field);
-  const Rows rows = rows_of_vector_tile(weights, tile);
-  auto* halves = reinterpret_cast<uint16_t*>(task.decoded) + column;
+  const Vectors& vectors = weights.vectors;
+  FieldChunk<kWords> chunk;
+  chunk.template read<FromGlobal>(weights.codes + size_t{1} * grid_warp() * FieldChunk<kWords>::kBytes);
+  struct alignas(2 * kSliceRows) Entry {
+    uint32_t pairs[kSliceRows / 2];
+  };
+  const Entry* centroids =
+      reinterpret_cast<const Entry*>(vectors.centroids) + (block_row() << vectors.centroid_bits);
+  const Entry* residuals =
+      reinterpret_cast<const Entry*>(vectors.residuals) + block_row() * vectors.residual_count;
+  Entry columns[kLaneFields];
 #pragma unroll
-  for (int i = 0; i < kSliceRows; ++i) {
-    if (i < rows.count)
-      halves[size_t{1} * (rows.first + i) * weights.columns] =
-          static_cast<uint16_t>(word_of(vector, i / 2) >> i % 2 * 16);
+  for (int i = 0; i < kLaneFields; ++i) {
+    columns[i] = centroids[centroid_of(vectors, chunk.field(i))];
+    const Entry residual = residuals[residual_of(vectors, chunk.field(i))];
+#pragma unroll
+    for (int pair = 0; pair < kSliceRows / 2; ++pair)
+      columns[i].pairs[pair] = add_halves(columns[i].pairs[pair], residual.pairs[pair]);
   }
-}
 
-/// A thread for each eight weights of a row.
-__global__ void __launch_bounds__(kThreads) decode_blocks_kernel(const __grid_constant__ DecodeTask task) {
-  admit_next_kernel();
-  await_earlier_kernels();
-  const int row = block_index();
-  const int column = (block_row() * kThreads + thread_index()) * kLaneColumns;
-  if (column >= task.weights.columns) return;
-  float values[kLaneColumns];
-  decode_eight(task.weights, row, column, values);
-  store(task.decoded + 2 * (size_t{1} * row * task.weights.columns + column),
-        uint4{to_halves(values[0], values[1]), to_halves(values[2], values[3]),
-              to_halves(values[4], values[5]), to_halves(values[6], values[7])});
+  const int tile_chunks = weights.columns / kVectorChunkColumns;
+  const int vector_row = grid_warp() / tile_chunks * kTileVectors + lane_index() / 8;
+  const int first_column = grid_warp() % tile_chunks * kVectorChunkColumns + lane_index() % 8 * kLaneFields;
+#pragma unroll
+  for (int place = 0; place < kSliceRows; ++place) {
+    const auto two = [&](int i) {
+      return pick_bytes(columns[i].pairs[place / 2], columns[i + 1].pairs[place / 2],
+                        place % 2 == 0 ? 0x5410 : 0x7632);
+    };
+    if (const int row = row_of_vector(weights, vector_row, block_row(), place); row >= 0)
+      store(task.decoded + 2 * (size_t{1} * row * weights.columns + first_column),
+            uint4{two(0), two(2), two(4), two(6)});
+  }
 }
 
 constexpr int kFinishTokens = 8;
@@ -154,6 +159,16 @@ __global__ void __launch_bounds__(kThreads) finish_kernel(const __grid_constant_
 
 }  // namespace
 
+bool is_plain(const Source& source, const Preparation& preparation) {
+  const bool is_aligned =
+      (reinterpret_cast<uintptr_t>(source.values) / sizeof(float) | source.stride | preparation.features) %
+          4 ==
+      0;
+  return is_aligned && preparation.offsets == nullptr && preparation.routes == nullptr &&
+         preparation.hadamard_block == 1 && preparation.rounding != device::Rounding::Direction &&
+         !(source.is_gated && source.norm_weights != nullptr);
+}
+
 size_t work_floats(const Preparation& preparation) { return work_index(preparation.columns + 4); }
 
 void prepare(Gpu& gpu, const Source& source, const Preparation& preparation, const Operands& operands,
@@ -163,29 +178,30 @@ void prepare(Gpu& gpu, const Source& source, const Preparation& preparation, con
   const size_t threads = std::min<size_t>(round_up(ceil_div(preparation.features, few ? 4 : 16), kWarpLanes),
                                           few ? kMaxPrepareThreads : kMaxPrepareThreads / 2);
   const size_t floats = work_floats(preparation);
-  launch(gpu, prepare_kernel,
+  const bool plain = gpu.traits().prefers_tiles && is_plain(source, preparation) && work == nullptr &&
+                     operands.lifted_group == 0;
+  launch(gpu, plain ? prepare_kernel<true> : prepare_kernel<false>,
          {static_cast<size_t>(operands.tokens), 1, threads, work != nullptr ? 0 : floats * sizeof(float)},
          {source, preparation, operands, work, floats});
 }
 
 void decode(Gpu& gpu, const Weights& weights, bool as_bytes, std::byte* decoded) {
-  const DecodeTask task{weights, as_bytes, decoded};
-  if (weights.layout == Layout::Vectors) {
-    return launch(gpu, decode_vectors_kernel,
-                  {vector_tiles(weights), ceil_div(weights.columns, kThreads), kThreads}, task);
+  if (weights.layout == Layout::Rowwise) return rowwise::unpack(gpu, weights, as_bytes, decoded);
+  const bool has_vectors = weights.layout == Layout::Vectors;
+  const size_t chunks = has_vectors ? vector_tiles(weights) * (weights.columns / kVectorChunkColumns)
+                                    : ceil_div(weights.rows, kTileRows) * (weights.columns / kChunkColumns);
+  const DecodeTask task{weights, static_cast<int>(chunks), as_bytes, decoded};
+  Launch shape = for_warps(chunks, kThreads);
+  if (has_vectors) {
+    shape.block_rows = weights.vectors.slices;
+    with_fields(weights.vectors, [&](auto words, auto slice_rows) {
+      launch(gpu, decode_vectors_kernel<words, slice_rows>, shape, task);
+    });
+  } else {
+    with_chunk(weights.coding, [&]<class Chunk>(std::type_identity<Chunk>) {
+      launch(gpu, decode_kernel<Chunk>, shape, task);
+    });
   }
-  if (weights.layout == Layout::Blocks) {
-    return launch(gpu, decode_blocks_kernel,
-                  {static_cast<size_t>(weights.rows),
-                   ceil_div(weights.columns, size_t{kThreads} * kLaneColumns), kThreads},
-                  task);
-  }
-  with_coding(weights.layout, [&]<class Coding>(Coding) {
-    if constexpr (Coding::kBits < 16) {
-      launch(gpu, decode_kernel<Coding>,
-             {ceil_div(weights.rows * weights.row_bytes / 16, kThreads), 1, kThreads}, task);
-    }
-  });
 }
 
 void finish(Gpu& gpu, const Gemm& gemm, const Operands& operands, int rows, const Outputs& outputs) {

@@ -1,117 +1,196 @@
-// How a chunk of a row becomes tensor-core fragments.
-//
-// Four lanes share a chunk, a quarter each. A lane's 16 bytes give it one fragment for each of the coding's
-// steps, and `operand_offset` says which 8 bytes of the chunk's operand that fragment meets. Codes of less
-// than a byte are packed in whichever order makes them cheapest to take apart.
+// How a lane turns its share of a chunk into tensor-core fragments. tiles.h has the layout.
 #pragma once
+
+#include <type_traits>
+#include <utility>
 
 #include "backends/cuda/product_kernels.h"
 #include "backends/cuda/warp.cuh"
 
 namespace bitfold::cuda {
 
-template <int kCodeBits, bool kIsInteger, int kColumnsOfGroup = 0>
-struct CodingTraits {
-  static constexpr int kBits = kCodeBits;
-  static constexpr bool kInteger = kIsInteger;
-  static constexpr int kColumns = 8 * kChunkBytes / kBits;
-  static constexpr int kOperandBytes = kInteger ? kColumns : 2 * kColumns;
-  static constexpr int kSteps = kOperandBytes / 32;
-  /// Scales and shifts in a chunk.
-  static constexpr int kGroups = kColumnsOfGroup == 0 ? 0 : kColumns / kColumnsOfGroup;
-
-  __device__ static int operand_offset(int quarter, int step) {
-    return kBits < 8 ? 32 * step + 8 * quarter : kOperandBytes / 4 * quarter + 8 * step;
+struct FromGlobal {
+  template <class T>
+  __device__ static void read(const std::byte* address, T& value) {
+    load_once(address, value);
   }
 };
 
-/// Int8 or halves, as they are.
-template <int kBits>
-struct PlainCoding : CodingTraits<kBits, kBits == 8> {
-  __device__ static uint2 fragment(const Weights& /*weights*/, const uint4& codes, int step) {
-    return {word_of(codes, 2 * step), word_of(codes, 2 * step + 1)};
+struct FromShared {
+  template <class T>
+  __device__ static void read(const std::byte* address, T& value) {
+    value = load<T>(address);
   }
 };
 
-/// A float8's bits are moved into a half. What that does to the exponent is in the row's scale.
-struct Float8Coding : CodingTraits<8, false> {
-  __device__ static uint2 fragment(const Weights& weights, const uint4& codes, int step) {
-    const auto widen = [&](uint32_t with_signs) {
-      return pick_bytes(word_of(codes, step), 0, with_signs) << weights.float8_shift & weights.float8_mask;
-    };
-    return {widen(0x9180), widen(0xB3A2)};
+/// A lane's words of a chunk.
+template <int kWords>
+struct LaneWords {
+  uint32_t at[kWords];
+
+  template <class From>
+  __device__ void read(const std::byte* chunk) {
+    const auto address = [&](int word) { return chunk + word_offset(kWords, lane_index(), word); };
+#pragma unroll
+    for (int i = 0; i + 4 <= kWords; i += 4) {
+      uint4 four;
+      From::read(address(i), four);
+#pragma unroll
+      for (int j = 0; j < 4; ++j) at[i + j] = word_of(four, j);
+    }
+    if constexpr (kWords % 4 >= 2) {
+      uint2 two;
+      From::read(address(kWords / 4 * 4), two);
+      at[kWords / 4 * 4] = two.x;
+      at[kWords / 4 * 4 + 1] = two.y;
+    }
+    if constexpr (kWords % 2 == 1) From::read(address(kWords - 1), at[kWords - 1]);
   }
 };
 
-/// The byte permute looks up eight entries, so sixteen take two of them and a choice.
-struct Table4Coding : CodingTraits<4, true> {
-  /// Where a word keeps the code of its `index`th decoded byte.
-  __device__ static int slot(int index) { return index; }
+/// In this half, the last bit is worth one.
+constexpr uint32_t kHalvesOf1024 = 0x64006400;
 
-  __device__ static uint2 fragment(const Weights& weights, const uint4& codes, int step) {
-    const uint32_t within = word_of(codes, step) & 0x77777777;
-    const uint32_t choices = (word_of(codes, step) >> 1 & 0x44444444) | 0x32103210;
-    const auto look_up = [&](int shift) {
-      return pick_bytes(pick_bytes(weights.table[0], weights.table[1], within >> shift),
-                        pick_bytes(weights.table[2], weights.table[3], within >> shift), choices >> shift);
-    };
-    return {look_up(0), look_up(16)};
-  }
-};
-
-struct Table2Coding : CodingTraits<2, true> {
-  __device__ static int slot(int index) { return index % 8 * 2 + index / 8; }
-
-  __device__ static uint2 fragment(const Weights& weights, const uint4& codes, int step) {
-    const uint32_t selectors = word_of(codes, step / 2) >> (step % 2 * 2) & 0x33333333;
-    return {pick_bytes(weights.table[0], 0, selectors), pick_bytes(weights.table[0], 0, selectors >> 16)};
-  }
-};
-
-template <int kBits, int kGroupColumns>
-struct AffineCoding : CodingTraits<kBits, true, kGroupColumns> {
-  static constexpr int kPerByte = 8 / kBits;
-
-  __device__ static int slot(int index) { return index % 4 * kPerByte + index / 4; }
-
-  __device__ static uint2 fragment(const Weights& /*weights*/, const uint4& codes, int step) {
-    constexpr uint32_t kMask = 0x01010101 * ((1 << kBits) - 1);
-    const uint32_t word = word_of(codes, 2 * step / kPerByte) >> (2 * step % kPerByte * kBits);
-    return {word & kMask, word >> kBits & kMask};
-  }
-};
-
-template <class Coding>
-__device__ inline const uint32_t* groups_of(const Weights& weights, int row) {
-  if (Coding::kGroups == 0) return nullptr;
-  return weights.groups + first_group(row, weights.columns / Coding::kColumns * Coding::kGroups);
+/// Two of a word's bytes, less `kByteZero`, as halves.
+__device__ inline uint32_t signed_halves(uint32_t bytes, int low, int high) {
+  constexpr uint32_t kNegativeZero = (kHalvesOf1024 + kByteZero * 0x00010001) | 0x80008000;
+  return add_halves(pick_bytes(bytes, kHalvesOf1024, 0x5050 | low | high << 8), kNegativeZero);
 }
 
-/// Calls `body` with the coding of any layout but Blocks and Vectors.
-template <class Body>
-void with_coding(Layout layout, const Body& body) {
-  switch (layout) {
-    case Layout::Bytes:
-      return body(PlainCoding<8>{});
-    case Layout::Halves:
-      return body(PlainCoding<16>{});
-    case Layout::Float8:
-      return body(Float8Coding{});
-    case Layout::Table4:
-      return body(Table4Coding{});
-    case Layout::Table2:
-      return body(Table2Coding{});
-    case Layout::Affine4:
-      return body(AffineCoding<4, kWideGroup>{});
-    case Layout::Affine2:
-      return body(AffineCoding<2, kWideGroup>{});
-    case Layout::NarrowAffine4:
-      return body(AffineCoding<4, kNarrowGroup>{});
-    case Layout::NarrowAffine2:
-      return body(AffineCoding<2, kNarrowGroup>{});
-    case Layout::Blocks:
-    case Layout::Vectors:
-      return;
+__device__ inline uint32_t nibble_halves(uint32_t nibbles, int index) {
+  return add_halves((nibbles >> 4 * index & 0x000F000F) | kHalvesOf1024, kHalvesOf1024 | 0x80008000);
+}
+
+/// A lane's share of a chunk. In its functions, `half` is 0 for the upper row and 1 for the lower, and both
+/// that and `quad` must be known when the code is compiled.
+template <Levels kLevels, int kBits, Factors kFactors>
+class TileChunk {
+  static constexpr TileCoding kCoding = {kLevels, kBits, kFactors};
+  static constexpr int kLowBits = kCoding.low_bits();
+  static constexpr int kZero = kCoding.zero();
+  static constexpr int kSharedWords = kCoding.shared_words();
+  static constexpr int kSharedOffset = kCoding.shared_offset(0);
+
+ public:
+  static constexpr int kBytes = kCoding.chunk_bytes();
+  static constexpr int kRegisters = kCoding.lane_words() + kSharedWords;
+  static constexpr bool kSumsIntegers = kCoding.sums_integers();
+  static constexpr bool kHasFactors = kFactors != Factors::None;
+  /// Only these meet int8 tokens in a batch.
+  static constexpr bool kHasSignedTable = kLevels == Levels::Table && !kHasFactors;
+
+  /// For the lane's first 16 columns, and for its last.
+  struct GroupFactors {
+    uint32_t scales[2];
+    uint32_t shifts[2];
+  };
+
+  template <class From>
+  __device__ void read(const std::byte* chunk) {
+    words_.template read<From>(chunk);
+    const std::byte* shared = chunk + kSharedOffset + lane_index() / 4 * 4 * kSharedWords;
+    if constexpr (kSharedWords == 1) From::read(shared, shared_.x);
+    if constexpr (kSharedWords == 2) From::read(shared, shared_);
+  }
+
+  __device__ GroupFactors factors() const {
+    GroupFactors factors{};
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      uint32_t& scales = factors.scales[i];
+      uint32_t& shifts = factors.shifts[i];
+      if constexpr (kFactors == Factors::ByChunk) {
+        scales = shared_.x;
+        shifts = shared_.y;
+      } else if constexpr (kFactors == Factors::Scales) {
+        scales = own(0);
+        shifts = centring(scales);
+      } else if constexpr (kFactors == Factors::ScalesAndShifts) {
+        scales = own(0);
+        shifts = own(1);
+      } else if constexpr (kFactors == Factors::Multipliers) {
+        scales = multiply_halves(signed_halves(own(0), i, i + 2), shared_.x);
+        shifts = centring(scales);
+      } else if constexpr (kFactors == Factors::MultipliedPairs) {
+        scales = multiply_halves(signed_halves(own(0), 0, 2), shared_.x);
+        shifts = multiply_halves(signed_halves(own(0), 1, 3), shared_.y);
+      } else if constexpr (kFactors == Factors::NibblePairs) {
+        scales = multiply_halves(nibble_halves(own(0), 2 * i), shared_.x);
+        shifts = multiply_halves(nibble_halves(own(0), 2 * i + 1), shared_.y);
+      }
+    }
+    return factors;
+  }
+
+  /// Four codes, or their entries in the table.
+  __device__ uint32_t bytes(const Weights& weights, int half, int quad) const {
+    const int first = half * kBits;
+    if constexpr (kLevels == Levels::Table) {
+      return look_up(weights, words_.at[first + quad * kBits / 8], quad);
+    } else if constexpr (kBits == kLowBits) {
+      return plane<kBits, 0>(first, quad);
+    } else {
+      return plane<kLowBits, 0>(first, quad) | plane<kBits - kLowBits, kLowBits>(first + kLowBits, quad);
+    }
+  }
+
+  /// Four weights.
+  __device__ uint2 halves(const Weights& weights, const GroupFactors& factors, int half, int quad) const {
+    const uint32_t codes = bytes(weights, half, quad);
+    if constexpr (kLevels == Levels::Float8) {
+      // What moving the bits does to the exponent is in the row's scale.
+      const auto widen = [&](uint32_t with_signs) {
+        return pick_bytes(codes, 0, with_signs) << weights.float8_shift & weights.float8_mask;
+      };
+      return {widen(0x9180), widen(0xB3A2)};
+    } else if constexpr (!kHasFactors) {
+      return {signed_halves(codes ^ 0x80808080, 0, 1), signed_halves(codes ^ 0x80808080, 2, 3)};
+    } else {
+      const uint32_t scale = repeat_half(factors.scales[quad / 4], half);
+      const uint32_t shift = repeat_half(factors.shifts[quad / 4], half);
+      return {multiply_add_halves(pick_bytes(codes, 0, 0x4140), scale, shift),
+              multiply_add_halves(pick_bytes(codes, 0, 0x4342), scale, shift)};
+    }
+  }
+
+ private:
+  __device__ uint32_t own(int index) const { return words_.at[2 * kBits + index]; }
+
+  __device__ static uint32_t centring(uint32_t scales) {
+    return multiply_halves(scales, (0x8000U | kZero) * 0x00010001);
+  }
+
+  template <int kWidth, int kLowest>
+  __device__ uint32_t plane(int first, int quad) const {
+    const uint32_t word = words_.at[first + quad * kWidth / 8];
+    const int right = quad * kWidth % 8 - kLowest;
+    return (right >= 0 ? word >> right : word << -right) & 0x01010101U * ((1 << kWidth) - 1) << kLowest;
+  }
+
+  /// The byte permute looks up eight entries, so sixteen take two of them and a choice.
+  __device__ static uint32_t look_up(const Weights& weights, uint32_t word, int quad) {
+    const int shift = quad % 2 * 16;
+    if constexpr (kBits == 2) {
+      return pick_bytes(weights.table[0], 0, (word >> quad / 2 % 2 * 2 & 0x33333333) >> shift);
+    } else {
+      const uint32_t within = (word & 0x77777777) >> shift;
+      return pick_bytes(pick_bytes(weights.table[0], weights.table[1], within),
+                        pick_bytes(weights.table[2], weights.table[3], within),
+                        ((word >> 1 & 0x44444444) | 0x32103210) >> shift);
+    }
+  }
+
+  LaneWords<kCoding.lane_words()> words_;
+  uint2 shared_;
+};
+
+/// Calls `body` with the identity of the `TileChunk` of `coding`.
+template <size_t kIndex = 0, class Body>
+void with_chunk(const TileCoding& coding, const Body& body) {
+  if constexpr (kIndex < kTileCodings.size()) {
+    constexpr TileCoding kCoding = kTileCodings[kIndex];
+    if (coding != kCoding) return with_chunk<kIndex + 1>(coding, body);
+    body(std::type_identity<TileChunk<kCoding.levels, kCoding.bits, kCoding.factors>>{});
   }
 }
 

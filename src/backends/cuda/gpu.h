@@ -12,6 +12,10 @@
 
 namespace bitfold::cuda {
 
+/// Set in the environment, these turn on the kernels that have yet to be timed on a GPU.
+constexpr const char* kTilesVariable = "BITFOLD_CUDA_TILES";
+constexpr const char* kWarpgroupsVariable = "BITFOLD_CUDA_WARPGROUPS";
+
 struct Launch {
   size_t blocks;
   size_t block_rows;  ///< the grid's second axis
@@ -32,6 +36,8 @@ struct Gemm {
   const std::byte* weights;
   const std::byte* tokens;
   uint32_t* sums;
+  /// The sparse library times its kernels now, and keeps the fastest for this shape.
+  bool searches = false;
 };
 
 /// Work is queued, and done in order. Failures go to `Host::fail`.
@@ -43,6 +49,8 @@ class Gpu {
     size_t memory_bytes;
     size_t processors;
     size_t shared_bytes;  ///< the most that a block may ask for
+    bool prefers_tiles;
+    bool has_warpgroups;
   };
   struct Platform;
 
@@ -65,7 +73,10 @@ class Gpu {
     return buffer;
   }
 
-  /// Either way. Host memory may be reused at once, but holds a result only after `finish`.
+  /// Host memory that the GPU reads and writes itself, and so only when it comes to a copy.
+  Buffer<float> allocate_on_host(size_t size);
+
+  /// Either way. Other host memory may be reused at once, but holds a result only after `finish`.
   template <class T>
   void copy(const T* from, size_t count, T* to) {
     copy<T>({from, 1, count}, {to, 1, count});
@@ -83,6 +94,8 @@ class Gpu {
   std::function<void()> record(FunctionRef<void()> work);
 
   void multiply(const Gemm& gemm);
+  /// c = a b, with every bit of float32. Each starts on a multiple of 256 bytes.
+  void multiply(ConstFloats a, ConstFloats b, Floats c);
 
   /// Whether the next two may be called.
   bool has_sparse_product();

@@ -49,7 +49,7 @@ HeldInput::HeldInput(Gpu& gpu, const device::Input& input)
           .routes = routes_.data(),
           .hadamard_block = static_cast<int>(input.hadamard_block),
           .rounding = input.rounding,
-          .gives_bytes = input.rounding != device::Rounding::None && input.codes == DType::I8,
+          .gives_bytes = input.gives_bytes(),
           .grid = grid_of(input.codes),
           .scale = input.scale,
           .epsilon = input.epsilon,

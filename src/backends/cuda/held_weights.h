@@ -14,7 +14,7 @@ class HeldWeights {
   HeldWeights(Gpu& gpu, std::span<const device::Matrix> matrices);
 
   const Weights& weights() const { return weights_; }
-  size_t padded_rows() const { return round_up(weights_.rows, Gemm::kRowMultiple); }
+  size_t padded_rows() const { return round_up(weights_.rows, kWarpgroupRows); }
   /// All but where they go.
   const Outputs& outputs() const { return outputs_; }
 
@@ -27,12 +27,19 @@ class HeldWeights {
   size_t slid_columns() const { return slid_columns_; }
 
  private:
-  /// These three multiply the rows' scales by whatever they divide the weights by.
+  /// These multiply the rows' scales by whatever they divide the weights by.
   void hold_float8(DType dtype, std::span<RowTerms> terms);
-  void hold_groups(Gpu& gpu, std::span<const device::Matrix> matrices, std::span<RowTerms> terms);
+  void hold_tiles(Gpu& gpu, std::span<const device::Matrix> matrices, std::span<RowTerms> terms);
   void hold_codebooks(Gpu& gpu, const device::Codebooks& codebooks, std::span<RowTerms> terms);
 
-  void hold_codes(Gpu& gpu, std::span<const device::Matrix> matrices);
+  /// rowwise/hold.cpp has these.
+  static bool fits_rowwise(const device::Scheme& scheme);
+  void hold_rowwise(Gpu& gpu, std::span<const device::Matrix> matrices, std::span<RowTerms> terms);
+  void hold_rowwise_codes(Gpu& gpu, std::span<const device::Matrix> matrices, std::span<RowTerms> terms);
+  void hold_rowwise_fields(Gpu& gpu, const device::Matrix& matrix);
+
+  void hold_fields(Gpu& gpu, const device::Matrix& matrix);
+  void hold_rows(Gpu& gpu, std::span<const device::Matrix> matrices);
   void hold_sparse(Gpu& gpu, std::span<const device::Matrix> matrices);
 
   Weights weights_{};

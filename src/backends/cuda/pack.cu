@@ -1,35 +1,12 @@
-// The kernels that run once, as weights are loaded.
-#include "backends/cuda/codings.cuh"
+// Turns dense weights into halves, as they are loaded.
+#include "backends/cuda/product_kernels.h"
+#include "backends/cuda/warp.cuh"
 #include "base/arithmetic.h"
 
 namespace bitfold::cuda {
 namespace {
 
 constexpr int kThreads = 256;
-
-struct CodesTask {
-  const uint8_t* codes;
-  uint32_t* words;
-  int word_count;
-};
-
-/// A thread for each word. Rows are whole chunks, so it need not know where they end.
-template <class Coding>
-__global__ void pack_codes_kernel(const __grid_constant__ CodesTask task) {
-  await_earlier_kernels();
-  const int index = grid_thread();
-  if (index >= task.word_count) return;
-  constexpr int kWordCodes = 32 / Coding::kBits;
-  const uint8_t* chunk = task.codes + size_t{1} * (index / 16) * Coding::kColumns;
-  uint32_t word = 0;
-#pragma unroll
-  for (int i = 0; i < kWordCodes; ++i) {
-    const int step = (index % 4 * kWordCodes + i) / 8;
-    word |= uint32_t{chunk[Coding::operand_offset(index / 4 % 4, step) + i % 8]}
-            << Coding::slot(i) * Coding::kBits;
-  }
-  task.words[index] = word;
-}
 
 struct HalvesTask {
   DType dtype;
@@ -67,17 +44,6 @@ __global__ void pack_halves_kernel(const __grid_constant__ HalvesTask task) {
 }
 
 }  // namespace
-
-void pack_codes(Gpu& gpu, const Weights& weights, const std::byte* codes, size_t rows, std::byte* packed) {
-  const size_t words = rows * weights.row_bytes / sizeof(uint32_t);
-  with_coding(weights.layout, [&]<class Coding>(Coding) {
-    if constexpr (Coding::kBits < 8) {
-      launch(gpu, pack_codes_kernel<Coding>, {ceil_div(words, kThreads), 1, kThreads},
-             {reinterpret_cast<const uint8_t*>(codes), reinterpret_cast<uint32_t*>(packed),
-              static_cast<int>(words)});
-    }
-  });
-}
 
 void pack_halves(Gpu& gpu, DType dtype, MatrixView<const std::byte> floats, std::byte* halves,
                  RowTerms* terms) {

@@ -5,7 +5,7 @@
 namespace bitfold::cuda {
 namespace {
 
-constexpr int kMaxFusedColumns = 8192;
+constexpr int kMaxFusedColumns = 16384;
 
 size_t total_rows(std::span<const device::Matrix> matrices) {
   size_t rows = 0;
@@ -13,23 +13,46 @@ size_t total_rows(std::span<const device::Matrix> matrices) {
   return rows;
 }
 
-bool has_integer_codes(Layout layout) {
-  return layout != Layout::Float8 && layout != Layout::Halves && layout != Layout::Blocks &&
-         layout != Layout::Vectors;
+bool sums_integers(const Weights& weights) {
+  if (weights.layout == Layout::Rowwise) return weights.rowwise.has_integers();
+  return weights.layout == Layout::Bytes ||
+         (weights.layout == Layout::Tiles && weights.coding.sums_integers());
 }
 
-bool multiplies_integers(const Preparation& preparation, const Weights& weights) {
-  return preparation.gives_bytes && has_integer_codes(weights.layout) && weights.groups == nullptr;
+/// Whether a batch is a product of int8 by int8.
+bool multiplies_bytes(const Multiplication& product) {
+  const Weights& weights = product.weights;
+  return product.preparation.gives_bytes && sums_integers(weights) &&
+         weights.coding.factors == Factors::None && weights.rowwise.groups == nullptr;
 }
 
-bool needs_decoding(const Preparation& preparation, const Weights& weights) {
-  return weights.layout != (multiplies_integers(preparation, weights) ? Layout::Bytes : Layout::Halves);
+bool needs_decoding(const Multiplication& product) {
+  const Weights& weights = product.weights;
+  if (weights.layout != Layout::Rowwise)
+    return weights.layout == Layout::Tiles || weights.layout == Layout::Vectors;
+  return weights.rowwise.codes !=
+         (multiplies_bytes(product) ? rowwise::Codes::Bytes : rowwise::Codes::Halves);
 }
 
-/// More passes over the weights would take longer than a batch does, on an H200.
-size_t most_streamed_tokens(const Preparation& preparation, const Weights& weights) {
-  if (weights.layout == Layout::Vectors || weights.layout == Layout::Blocks) return 2;
-  return needs_decoding(preparation, weights) ? Product::kMaxStreamedTokens : 4;
+/// More passes over the weights would take longer than a batch does.
+size_t most_streamed_tokens(const Multiplication& product, bool has_warpgroups) {
+  const Weights& weights = product.weights;
+  if (weights.layout == Layout::Rowwise)
+    return weights.rowwise.codes == rowwise::Codes::Vectors ? 2
+           : needs_decoding(product)                        ? Product::kMaxStreamedTokens
+                                                            : 4;
+  if (weights.layout == Layout::Vectors) return 8;
+  const size_t passes = !needs_decoding(product) ? 1 : has_warpgroups ? 2 : 4;
+  return std::min(passes * (sums_integers(weights) ? 4 : 8), Product::kMaxStreamedTokens);
+}
+
+/// Whether every block of the streaming kernel prepares the token for itself.
+bool is_fused(const Multiplication& product, const Gpu& gpu) {
+  const Weights& weights = product.weights;
+  if (product.operands.tokens > 1) return false;
+  if (weights.layout == Layout::Rowwise) return weights.columns <= kMaxFusedColumns / 2;
+  return weights.layout != Layout::Vectors && is_plain(product.source, product.preparation) &&
+         weights.columns <= kMaxFusedColumns && 3 * product.operands.stride <= gpu.traits().shared_bytes / 2;
 }
 
 }  // namespace
@@ -51,19 +74,17 @@ Product::Product(Workspace& workspace, std::span<const device::Matrix> matrices)
 }
 
 void Product::apply(ConstFloats x, Floats y) const {
-  Gpu& gpu = workspace_.gpu();
   constexpr size_t kMaxOutputs = size_t{1} << 26;
   constexpr size_t kMaxTokens = 4096;
   const size_t most_tokens = std::min(kMaxTokens, ceil_div(kMaxOutputs, out_features()));
   for (size_t first = 0; first < x.rows; first += most_tokens) {
     const size_t tokens = std::min(most_tokens, x.rows - first);
-    const Floats inputs{workspace_.fit(workspace_.inputs, tokens * x.columns), tokens, x.columns};
-    const Floats outputs{workspace_.fit(workspace_.outputs, tokens * y.columns), tokens, y.columns};
-    gpu.copy<float>(x.slice_rows(first, tokens), inputs);
+    const Floats inputs = workspace_.matrix(workspace_.inputs, tokens, x.columns);
+    const Floats outputs = workspace_.matrix(workspace_.outputs, tokens, y.columns);
+    workspace_.ferry.to_device(x.slice_rows(first, tokens), inputs);
     queue({inputs.data, inputs.stride}, outputs, false);
-    gpu.copy<float>(outputs, y.slice_rows(first, tokens));
+    workspace_.ferry.to_host(outputs, y.slice_rows(first, tokens));
   }
-  gpu.finish();
 }
 
 void Product::queue(const Source& source, Floats y, bool adds) const {
@@ -72,68 +93,84 @@ void Product::queue(const Source& source, Floats y, bool adds) const {
     outputs.values = y.data + part.first_output;
     outputs.stride = y.stride;
     outputs.adds = adds || part.continues;
-    if (y.rows <= most_streamed_tokens(part.input.preparation(), part.held.weights())) {
-      queue_streamed(part, source, y.rows, outputs);
+    const Weights& weights = part.held.weights();
+    const Multiplication product{source,
+                                 part.input.preparation(),
+                                 {.tokens = static_cast<int>(y.rows), .columns = weights.columns},
+                                 weights,
+                                 outputs};
+    const bool has_warpgroups = workspace_.gpu().traits().has_warpgroups;
+    if (y.rows <= most_streamed_tokens(product, has_warpgroups)) {
+      queue_streamed(product);
+    } else if (has_warpgroups && weights.layout == Layout::Tiles && !outputs.rounds &&
+               product.preparation.offsets == nullptr) {
+      queue_panels(product);
     } else {
-      queue_batch(part, source, y.rows, outputs);
+      queue_gemm(product, part.held);
     }
   }
 }
 
-void Product::queue_streamed(const Part& part, const Source& source, size_t tokens,
-                             const Outputs& outputs) const {
-  const Weights& weights = part.held.weights();
+void Product::queue_streamed(Multiplication product) const {
+  Gpu& gpu = workspace_.gpu();
+  const Weights& weights = product.weights;
+  Operands& operands = product.operands;
   constexpr size_t kPlaneGap = 64;  // puts a token's two planes in different banks of shared memory
-  Operands operands{.type = has_integer_codes(weights.layout) ? OperandType::Words : OperandType::Halves,
-                    .tokens = static_cast<int>(tokens),
-                    .columns = weights.columns,
-                    .stride = 2 * (weights.columns + kPlaneGap)};
-  if (tokens > 1 || weights.columns > kMaxFusedColumns) queue_preparation(part, source, operands);
-  stream(workspace_.gpu(), source, part.input.preparation(), operands, weights, outputs);
+  operands.type = sums_integers(weights) ? OperandType::Words : OperandType::Halves;
+  operands.order = weights.layout == Layout::Tiles ? Order::Lanes : Order::Natural;
+  operands.stride = 2 * (weights.columns + kPlaneGap);
+  if (!is_fused(product, gpu)) queue_preparation(product);
+  if (weights.layout == Layout::Rowwise) return rowwise::stream(gpu, product);
+  weights.layout == Layout::Vectors ? stream_vectors(gpu, product) : stream_tiles(gpu, product);
 }
 
-void Product::queue_batch(const Part& part, const Source& source, size_t tokens,
-                          const Outputs& outputs) const {
-  Gpu& gpu = workspace_.gpu();
-  const Weights& weights = part.held.weights();
-  const bool is_integer = multiplies_integers(part.input.preparation(), weights);
-  const bool is_sparse = part.held.is_faster_sparse(tokens);
-  const size_t columns = is_sparse ? part.held.slid_columns() : weights.columns;
-  const size_t row_bytes = is_integer ? columns : 2 * columns;
+void Product::queue_panels(Multiplication product) const {
+  const bool is_integer = multiplies_bytes(product);
+  product.operands.type = is_integer ? OperandType::Bytes : OperandType::Halves;
+  product.operands.order = Order::Panels;
+  product.operands.stride = (is_integer ? size_t{1} : 2) * product.weights.columns;
+  queue_preparation(product);
+  multiply_panels(workspace_.gpu(), product);
+}
 
-  Operands operands{.type = is_integer ? OperandType::Bytes : OperandType::Halves,
-                    .tokens = static_cast<int>(tokens),
-                    .columns = static_cast<int>(columns),
-                    .lifted_group = is_sparse ? static_cast<int>(part.held.slid_group()) : 0,
-                    .stride = row_bytes};
-  queue_preparation(part, source, operands);
+void Product::queue_gemm(Multiplication product, const HeldWeights& held) const {
+  Gpu& gpu = workspace_.gpu();
+  const Weights& weights = product.weights;
+  Operands& operands = product.operands;
+  const bool is_integer = multiplies_bytes(product);
+  const bool is_sparse = held.is_faster_sparse(operands.tokens);
+  const size_t columns = is_sparse ? held.slid_columns() : weights.columns;
+  operands.type = is_integer ? OperandType::Bytes : OperandType::Halves;
+  operands.columns = static_cast<int>(columns);
+  operands.lifted_group = is_sparse ? static_cast<int>(held.slid_group()) : 0;
+  operands.stride = is_integer ? columns : 2 * columns;
+  queue_preparation(product);
 
   Gemm gemm{is_integer,
-            part.held.padded_rows(),
+            held.padded_rows(),
             columns,
-            round_up(tokens, Gemm::kTokenMultiple),
-            is_sparse ? part.held.sparse() : weights.codes,
+            round_up(operands.tokens, Gemm::kTokenMultiple),
+            is_sparse ? held.sparse() : weights.codes,
             operands.data};
   gemm.sums = workspace_.fit(workspace_.sums, gemm.rows * gemm.token_count);
-  if (needs_decoding(part.input.preparation(), weights)) {
-    std::byte* decoded = workspace_.fit(workspace_.decoded, gemm.rows * row_bytes);
+  if (needs_decoding(product)) {
+    std::byte* decoded = workspace_.fit(workspace_.decoded, gemm.rows * operands.stride);
     decode(gpu, weights, is_integer, decoded);
     gemm.weights = decoded;
   }
   is_sparse ? gpu.multiply_sparse(gemm) : gpu.multiply(gemm);
-  finish(gpu, gemm, operands, weights.rows, outputs);
+  finish(gpu, gemm, operands, weights.rows, product.outputs);
 }
 
-void Product::queue_preparation(const Part& part, const Source& source, Operands& operands) const {
-  const Preparation& preparation = part.input.preparation();
-  const size_t tokens = operands.tokens;
-  operands.data =
-      workspace_.fit(workspace_.operands, round_up(tokens, Gemm::kTokenMultiple) * operands.stride);
-  operands.terms = workspace_.fit(workspace_.token_terms, tokens);
-  const size_t floats = work_floats(preparation);
+void Product::queue_preparation(Multiplication& product) const {
+  Operands& operands = product.operands;
+  const size_t padded_tokens = round_up(operands.tokens, kPanelTokens);
+  operands.data = workspace_.fit(workspace_.operands, padded_tokens * operands.stride);
+  operands.terms = workspace_.fit(workspace_.token_terms, padded_tokens);
+  const size_t floats = work_floats(product.preparation);
   const bool fits = floats * sizeof(float) <= workspace_.gpu().traits().shared_bytes;
-  prepare(workspace_.gpu(), source, preparation, operands,
-          fits ? nullptr : workspace_.fit(workspace_.work, tokens * floats));
+  prepare(workspace_.gpu(), product.source, product.preparation, operands,
+          fits ? nullptr : workspace_.fit(workspace_.work, operands.tokens * floats));
 }
 
 }  // namespace bitfold::cuda

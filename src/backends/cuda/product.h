@@ -11,7 +11,7 @@ namespace bitfold::cuda {
 /// A Linear whose weights are on the GPU.
 class Product final : public Linear {
  public:
-  /// Up to this many tokens, weights may be streamed. Beyond it they always go through a library.
+  /// Up to this many tokens, weights may be streamed. More are always a batch.
   static constexpr size_t kMaxStreamedTokens = 16;
 
   Product(Workspace& workspace, std::span<const device::Matrix> matrices);
@@ -31,9 +31,11 @@ class Product final : public Linear {
     bool continues;
   };
 
-  void queue_streamed(const Part& part, const Source& source, size_t tokens, const Outputs& outputs) const;
-  void queue_batch(const Part& part, const Source& source, size_t tokens, const Outputs& outputs) const;
-  void queue_preparation(const Part& part, const Source& source, Operands& operands) const;
+  /// Each fills in the operands that it needs.
+  void queue_streamed(Multiplication product) const;
+  void queue_panels(Multiplication product) const;
+  void queue_gemm(Multiplication product, const HeldWeights& held) const;
+  void queue_preparation(Multiplication& product) const;
 
   Workspace& workspace_;
   std::vector<Part> parts_;

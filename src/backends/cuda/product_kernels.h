@@ -7,6 +7,8 @@
 
 #include "architectures/activation.h"
 #include "backends/cuda/gpu.h"
+#include "backends/cuda/rowwise/layout.h"
+#include "backends/cuda/tiles.h"
 
 namespace bitfold::cuda {
 
@@ -44,7 +46,6 @@ struct Preparation {
   const Route* routes;   ///< may be null, and is padded to a multiple of 4
   int hadamard_block;
   device::Rounding rounding;
-  /// The rounded values are whole numbers that fit int8.
   bool gives_bytes;
   Grid grid;
   float scale;
@@ -56,7 +57,7 @@ struct Preparation {
 };
 
 /// What a token's operand leaves out.
-struct TokenTerms {
+struct alignas(8) TokenTerms {
   float scale;
   float offset;
 };
@@ -67,9 +68,22 @@ enum class OperandType {
   Halves,
 };
 
+/// How the words of a token, or of each of its planes, are laid out.
+enum class Order {
+  Natural,
+  /// Within each chunk, the four lanes that share it take turns, 16 bytes each.
+  Lanes,
+  /// As a warpgroup reads them from shared memory: `kPanelTokens` together, in swizzled lines of 128 bytes.
+  Panels,
+};
+
+constexpr int kPanelTokens = 128;
+constexpr int kPanelLineBytes = 128;
+
 /// Prepared tokens, padded with zeros.
 struct Operands {
   OperandType type;
+  Order order;
   int tokens;
   int columns;
   /// If not 0, columns are repeated to meet weights that were slid from groups of this many.
@@ -79,62 +93,45 @@ struct Operands {
   TokenTerms* terms;
 };
 
-/// All but Blocks and Vectors are row-major, in chunks of `kChunkBytes`. codings.cuh has the order within a
-/// chunk.
 enum class Layout {
-  Bytes,
-  Float8,
-  Halves,
-  Table4,
-  Table2,
-  Affine4,
-  Affine2,
-  NarrowAffine4,
-  NarrowAffine2,
-  Blocks,
-  Vectors
+  Halves,  ///< row by row, as a library takes them
+  Bytes,   ///< likewise
+  Tiles,
+  Vectors,
+  Rowwise,
 };
 
-constexpr int kChunkBytes = 64;
-constexpr int kTileRows = 16;
-constexpr int kWideGroup = 128;
-constexpr int kNarrowGroup = 32;
-/// Vectors are cut or padded into slices of this many halves.
-constexpr int kSliceRows = 8;
+/// Of a row, in the first two layouts.
+constexpr int kRowChunkBytes = 128;
+/// What a warpgroup multiplies at once. Every layout is padded with zeros to a multiple of it.
+constexpr int kWarpgroupRows = 64;
 
-/// Codebooks are held slice by slice.
+/// Vectors are cut or padded into slices of 4 or 8 halves, and codebooks are held slice by slice.
 struct Vectors {
   int length;
+  int slice_rows;
   int slices;
+  int lane_words;
   int centroid_bits;
-  int field_bits;
-  int residual_count;
+  int residual_count;  ///< 1 for a zero, if the format has none
   const std::byte* centroids;
   const std::byte* residuals;
 };
 
 struct Weights {
   Layout layout;
-  int rows;     ///< the memory is padded with zeros to `Gemm::kRowMultiple`
-  int columns;  ///< padded
-  size_t row_bytes;
+  int rows;
+  int columns;  ///< padded to whole chunks
   const std::byte* codes;
 
+  TileCoding coding;
   uint32_t table[4];
   /// How far a float8 moves left to become a half, and the bits that it then keeps, twice over.
   int float8_shift;
   uint32_t float8_mask;
-  /// A scale and a shift, as halves, in the order of `first_group`.
-  const uint32_t* groups;
-  device::Blocks blocks;
   Vectors vectors;
+  rowwise::Description rowwise;
 };
-
-/// Where a row's first scale and shift are. Those of its next group lie `kTileRows` further on, and those of
-/// the row that shares its lanes lie beside them.
-constexpr size_t first_group(size_t row, size_t row_groups) {
-  return row / kTileRows * row_groups * kTileRows + row % 8 * 2 + row % kTileRows / 8;
-}
 
 struct alignas(16) RowTerms {
   float scale;
@@ -153,27 +150,48 @@ struct Outputs {
   bool adds;
 };
 
-/// Floats of working memory that preparing a token takes.
+/// Whether the token's values stay in their places, and can be read four at a time.
+bool is_plain(const Source& source, const Preparation& preparation);
+/// Floats of working memory that preparing any other token takes.
 size_t work_floats(const Preparation& preparation);
 
 /// `work` is for tokens too wide for shared memory: null, or `work_floats` for each.
 void prepare(Gpu& gpu, const Source& source, const Preparation& preparation, const Operands& operands,
              float* work);
 
-/// Multiplies a few tokens, decoding the weights in registers. If `operands.data` is null, there is one
-/// token, and it is prepared in the same kernel.
-void stream(Gpu& gpu, const Source& source, const Preparation& preparation, const Operands& operands,
-            const Weights& weights, const Outputs& outputs);
+/// What a kernel that multiplies is given.
+struct Multiplication {
+  Source source;
+  Preparation preparation;
+  /// If they have no data, there is one plain token, and the kernel prepares it.
+  Operands operands;
+  Weights weights;
+  Outputs outputs;
+};
 
-/// Writes the weights out for a `Gemm`: as halves, or those of a table as int8.
+/// These multiply a few tokens, and decode the weights in registers.
+void stream_tiles(Gpu& gpu, const Multiplication& product);
+void stream_vectors(Gpu& gpu, const Multiplication& product);
+/// So does this for a batch, on a GPU that `has_warpgroups`. It takes tiles, and no offsets or rounding of
+/// outputs.
+void multiply_panels(Gpu& gpu, const Multiplication& product);
+
+/// Writes tiles or vectors out for a `Gemm`: as halves, or those of a table as int8.
 void decode(Gpu& gpu, const Weights& weights, bool as_bytes, std::byte* decoded);
 /// Turns the sums of a `Gemm` into outputs.
 void finish(Gpu& gpu, const Gemm& gemm, const Operands& operands, int rows, const Outputs& outputs);
 
-/// These two take `rows` padded rows: of a byte for each code, and of dense floats. Each row of halves is
-/// scaled to use their range, which its `RowTerms` then undo.
-void pack_codes(Gpu& gpu, const Weights& weights, const std::byte* codes, size_t rows, std::byte* packed);
+/// Takes padded rows of dense floats. Each is scaled to use the range of halves, which its `RowTerms` undo.
 void pack_halves(Gpu& gpu, DType dtype, MatrixView<const std::byte> floats, std::byte* halves,
                  RowTerms* terms);
 
+namespace rowwise {
+
+/// As `stream_tiles` and `decode`. A lone token need not be plain.
+void stream(Gpu& gpu, const Multiplication& product);
+void unpack(Gpu& gpu, const Weights& weights, bool as_bytes, std::byte* decoded);
+/// Takes `rows` padded rows of a byte for each code.
+void pack(Gpu& gpu, const Weights& weights, const std::byte* codes, size_t rows, std::byte* packed);
+
+}  // namespace rowwise
 }  // namespace bitfold::cuda

@@ -117,12 +117,12 @@ class GpuStack final : public Stack {
   void apply(std::span<const Run> runs, Floats hidden, size_t first_wanted) override {
     if (hidden.rows == 0) return;
     const Attention step = upload_step(runs);
-    const Floats stream = matrix(hidden_, hidden.rows, hidden.columns);
-    gpu_.copy<float>(hidden, stream);
+    const Floats stream = workspace_.matrix(hidden_, hidden.rows, hidden.columns);
+    workspace_.ferry.to_device(hidden, stream);
     queue_step(step, stream);
     const size_t wanted = hidden.rows - first_wanted;
-    gpu_.copy<float>(stream.slice_rows(first_wanted, wanted), hidden.slice_rows(first_wanted, wanted));
-    gpu_.finish();
+    workspace_.ferry.to_host(stream.slice_rows(first_wanted, wanted),
+                             hidden.slice_rows(first_wanted, wanted));
   }
 
  private:
@@ -134,10 +134,6 @@ class GpuStack final : public Stack {
 
   size_t layer_halves() const {
     return size_t{kPagePositions} * shape_.kv_heads * position_halves(shape_.padded_dim);
-  }
-
-  Floats matrix(Buffer<float>& buffer, size_t rows, size_t columns) {
-    return {workspace_.fit(buffer, rows * columns), rows, columns};
   }
 
   template <class T>
@@ -196,7 +192,7 @@ class GpuStack final : public Stack {
 
   void queue_layers(Attention attention, Floats hidden) {
     for (const HeldSublayer& sublayer : sublayers_) {
-      const Floats projected = matrix(projected_, hidden.rows, sublayer.input->out_features());
+      const Floats projected = workspace_.matrix(projected_, hidden.rows, sublayer.input->out_features());
       sublayer.input->queue(normed(hidden, sublayer.norm), projected, false);
 
       Source inner = sublayer.attention != nullptr ? queue_attention(sublayer, projected, attention)
@@ -208,7 +204,7 @@ class GpuStack final : public Stack {
       if (sublayer.output_norm.weights.data() == nullptr) {
         sublayer.output->queue(inner, hidden, true);
       } else {
-        const Floats update = matrix(normed_, hidden.rows, hidden.columns);
+        const Floats update = workspace_.matrix(normed_, hidden.rows, hidden.columns);
         sublayer.output->queue(inner, update, false);
         queue_norm(sublayer.output_norm, update, hidden, true);
       }
@@ -222,7 +218,7 @@ class GpuStack final : public Stack {
               .norm_weights = norm.weights.data(),
               .epsilon = norm.epsilon};
     }
-    const Floats outputs = matrix(normed_, hidden.rows, hidden.columns);
+    const Floats outputs = workspace_.matrix(normed_, hidden.rows, hidden.columns);
     queue_norm(norm, hidden, outputs, false);
     return {outputs.data, outputs.stride};
   }
@@ -236,7 +232,7 @@ class GpuStack final : public Stack {
   /// Moves `attention` on to the next layer's part of the pages.
   Source queue_attention(const HeldSublayer& sublayer, Floats qkv, Attention& attention) {
     const AttentionSpec& spec = *sublayer.attention;
-    const Floats attended = matrix(attended_, qkv.rows, sublayer.output->in_features());
+    const Floats attended = workspace_.matrix(attended_, qkv.rows, sublayer.output->in_features());
     attention.window = static_cast<int>(std::min<size_t>(spec.window, std::numeric_limits<int>::max()));
     attention.score_scale = spec.score_scale;
     attention.query_weights = sublayer.query_norm.weights.data();

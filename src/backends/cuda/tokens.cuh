@@ -68,11 +68,53 @@ __device__ inline Quad<float> load_quad(const float* values, int first, int coun
   return quad;
 }
 
-__device__ inline float activate(Activation activation, float value) {
-  if (activation == Activation::Identity) return value;
-  if (activation == Activation::SquaredRelu) return value < 0 ? 0 : value * value;
-  const float slope = activation == Activation::Silu ? 1 : kGeluLinear + kGeluCubic * value * value;
-  return __fdividef(value, 1 + __expf(-value * slope));
+__device__ inline void activate(Activation activation, Quad<float>& quad) {
+  if (activation == Activation::Identity) return;
+  const float linear = activation == Activation::Silu ? 1 : kGeluLinear;
+  const float cubic = activation == Activation::Silu ? 0 : kGeluCubic;
+#pragma unroll
+  for (float& value : quad.at) {
+    const float smooth = __fdividef(value, 1 + __expf(-value * (linear + cubic * value * value)));
+    value = activation != Activation::SquaredRelu ? smooth : value < 0 ? 0 : value * value;
+  }
+}
+
+/// For a token that `is_plain`. A thread keeps its own quads in `work`, and returns its own totals.
+__device__ inline Totals read_plain_token(const Source& source, const Preparation& preparation, int token,
+                                          float* work) {
+  constexpr int kQuadsAtOnce = 4;
+  const int features = preparation.features;
+  const float* row = source.values + token * source.stride;
+  const float* factors = source.is_gated ? row + features : source.norm_weights;
+  const int stride = 4 * thread_count();
+  Totals totals{};
+#pragma unroll 1
+  for (int first = 4 * thread_index(); first < features; first += kQuadsAtOnce * stride) {
+    Quad<float> values[kQuadsAtOnce];
+    Quad<float> others[kQuadsAtOnce];
+#pragma unroll
+    for (int i = 0; i < kQuadsAtOnce; ++i) {
+      if (first + i * stride >= features) break;
+      values[i] = load<Quad<float>>(row + first + i * stride);
+      others[i] =
+          factors != nullptr ? load<Quad<float>>(factors + first + i * stride) : Quad<float>{{1, 1, 1, 1}};
+    }
+#pragma unroll
+    for (int i = 0; i < kQuadsAtOnce; ++i) {
+      if (first + i * stride >= features) break;
+      activate(source.activation, values[i]);
+#pragma unroll
+      for (int j = 0; j < 4; ++j) {
+        float& value = values[i].at[j];
+        totals.squares += value * value;
+        value *= others[i].at[j];
+        totals.weighted_squares += value * value;
+        totals.peak = fmaxf(totals.peak, fabsf(value));
+      }
+      store(work + first + i * stride, values[i]);
+    }
+  }
+  return totals;
 }
 
 __device__ inline Totals read_token(const Source& source, const Preparation& preparation, int token,
@@ -82,15 +124,16 @@ __device__ inline Totals read_token(const Source& source, const Preparation& pre
   const float* second_half = source.is_gated ? row + features : nullptr;
   Totals totals{};
   for (int first = 4 * thread_index(); first < features; first += 4 * thread_count()) {
-    const Quad<float> values = load_quad(row, first, features, 0);
+    Quad<float> values = load_quad(row, first, features, 0);
     const Quad<float> ups = load_quad(second_half, first, features, 1);
     const Quad<float> weights = load_quad(source.norm_weights, first, features, 1);
     const Quad<float> offsets = load_quad(preparation.offsets, first, features, 0);
     Quad<Route> routes = {{{first, 1}, {first + 1, 1}, {first + 2, 1}, {first + 3, 1}}};
     if (preparation.routes != nullptr) routes = load<Quad<Route>>(preparation.routes + first);
+    activate(source.activation, values);
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      float value = activate(source.activation, values.at[i]) * ups.at[i];
+      float value = values.at[i] * ups.at[i];
       totals.squares += value * value;
       value *= weights.at[i];
       totals.weighted_squares += value * value;
@@ -143,27 +186,53 @@ __device__ inline float peak_of(const float* work, int columns) {
   return totals_of_block(totals).peak;
 }
 
-__device__ inline void round_quad(const Preparation& preparation, const float* codebook, Quad<float>& quad) {
-  if (preparation.rounding == device::Rounding::Direction) {
-    const float* boundaries = codebook + preparation.levels;
-    int indices[4] = {};
-    for (int step = preparation.levels / 2; step > 0; step /= 2) {
-#pragma unroll
-      for (int i = 0; i < 4; ++i) indices[i] += quad.at[i] > boundaries[indices[i] + step - 1] ? step : 0;
-    }
-#pragma unroll
-    for (int i = 0; i < 4; ++i) quad.at[i] = codebook[indices[i]];
-  } else if (preparation.rounding != device::Rounding::None) {
-#pragma unroll
-    for (float& value : quad.at) value = round_to(preparation.grid, value);
-  }
+/// The levels, and then their boundaries.
+__device__ inline float* block_codebook() {
+  __shared__ float codebook[2 * kMaxLevels];
+  return codebook;
 }
 
-__device__ inline void write_quad(const Operands& operands, std::byte* operand, int column,
-                                  const Quad<float>& quad) {
+/// They are in place after the block's next barrier.
+__device__ inline void stage_levels(const Preparation& preparation) {
+  for (int i = thread_index(); i < 2 * preparation.levels - 1; i += thread_count())
+    block_codebook()[i] = preparation.codebook[i];
+}
+
+__device__ inline void round_to_levels(int levels, Quad<float>& quad) {
+  const float* boundaries = block_codebook() + levels;
+  int indices[4] = {};
+  for (int step = levels / 2; step > 0; step /= 2) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) indices[i] += quad.at[i] > boundaries[indices[i] + step - 1] ? step : 0;
+  }
+#pragma unroll
+  for (int i = 0; i < 4; ++i) quad.at[i] = block_codebook()[indices[i]];
+}
+
+/// Where a token's `word` of four bytes goes.
+__device__ inline std::byte* place_of(const Operands& operands, int token, uint32_t word) {
+  const uint32_t lane_words = operands.type == OperandType::Halves ? 2 * kLaneQuads : kLaneQuads;
+  const uint32_t first = word & ~(4 * lane_words - 1);
+  const uint32_t quarter =
+      (operands.type == OperandType::Halves ? word / (2 * kLaneQuads) : word / kLaneQuads) % 4;
+  const uint32_t own = word & (lane_words - 1);
+  if (operands.order == Order::Panels) {
+    const uint32_t byte = 4 * (first + 4 * own + quarter);
+    const int line = token % kPanelTokens;
+    return operands.data + (token - line) * operands.stride +
+           ((byte / kPanelLineBytes * kPanelTokens + line) * kPanelLineBytes +
+            (byte % kPanelLineBytes ^ line % 8 * 16));
+  }
+  if (operands.order == Order::Lanes) word = first + own / 4 * 16 + 4 * quarter + own % 4;
+  return operands.data + token * operands.stride + 4 * word;
+}
+
+__device__ inline void write_quad(const Operands& operands, int token, int column, const Quad<float>& quad) {
   if (operands.type == OperandType::Halves) {
-    return store(operand + 2 * column,
-                 uint2{to_halves(quad.at[0], quad.at[1]), to_halves(quad.at[2], quad.at[3])});
+    const uint2 halves = {to_halves(quad.at[0], quad.at[1]), to_halves(quad.at[2], quad.at[3])};
+    if (operands.order != Order::Panels) return store(place_of(operands, token, column / 2), halves);
+    store(place_of(operands, token, column / 2), halves.x);
+    return store(place_of(operands, token, column / 2 + 1), halves.y);
   }
   // Floats near 1.5 * 2^23 are whole numbers. The 128 carries into the high byte what a signed low one lacks.
   uint32_t words[4];
@@ -171,9 +240,10 @@ __device__ inline void write_quad(const Operands& operands, std::byte* operand, 
   for (int i = 0; i < 4; ++i) words[i] = __float_as_uint(quad.at[i] + (0x1.8p23F + 128));
   const uint32_t first_pair = pick_bytes(words[0], words[1], 0x5140);
   const uint32_t second_pair = pick_bytes(words[2], words[3], 0x5140);
-  store(operand + column, pick_bytes(first_pair, second_pair, 0x5410) ^ 0x80808080);
+  std::byte* place = place_of(operands, token, column / 4);
+  store(place, pick_bytes(first_pair, second_pair, 0x5410) ^ 0x80808080);
   if (operands.type == OperandType::Words)
-    store(operand + operands.stride / 2 + column, pick_bytes(first_pair, second_pair, 0x7632));
+    store(place + operands.stride / 2, pick_bytes(first_pair, second_pair, 0x7632));
 }
 
 /// Of the four columns from `column` on, the first one's place in the token. Lifted, they are a window.
@@ -183,43 +253,37 @@ __device__ inline int unlifted(int column, int group) {
   return column / 4 / windows * group + column / 4 % windows * 2;
 }
 
-/// The part of preparing that need not wait for the token. Returns the block's copy of the codebook.
-__device__ inline const float* fetch_constants(const Source& source, const Preparation& preparation) {
+/// The part of preparing that need not wait for the token.
+__device__ inline void fetch_constants(const Source& source, const Preparation& preparation) {
   constexpr int kLineFloats = kCacheLineBytes / sizeof(float);
+#pragma unroll 1
   for (int i = thread_index() * kLineFloats / 2; i < preparation.features;
        i += thread_count() * kLineFloats / 2) {
     if (source.norm_weights != nullptr) prefetch(source.norm_weights + i);
     if (preparation.offsets != nullptr) prefetch(preparation.offsets + i);
     if (preparation.routes != nullptr) prefetch(preparation.routes + i);
   }
-  __shared__ float codebook[2 * kMaxLevels];
-  for (int i = thread_index(); i < 2 * preparation.levels - 1; i += thread_count())
-    codebook[i] = preparation.codebook[i];
-  return codebook;
 }
 
-/// The whole block calls this. `operand` is complete after its next barrier.
-__device__ inline TokenTerms prepare_token(const Source& source, const Preparation& preparation,
-                                           const Operands& operands, const float* codebook, int token,
-                                           float* work, std::byte* operand) {
+/// The pass out, with the whole block's `totals`.
+template <bool kIsPlain>
+__device__ inline TokenTerms write_token(const Source& source, const Preparation& preparation,
+                                         const Totals& totals, const float* work, const Operands& operands,
+                                         int token) {
   using device::Rounding;
-  Totals totals = read_token(source, preparation, token, work);
-  if (preparation.hadamard_block > 1) {
-    hadamard(work, preparation.columns, preparation.hadamard_block);
-    if (preparation.rounding != Rounding::Direction) totals.peak = peak_of(work, preparation.columns);
-  }
-
+  const bool has_levels = !kIsPlain && preparation.rounding == Rounding::Direction;
   const float norm = source.norm_weights == nullptr
                          ? 1
                          : rsqrtf(totals.squares / static_cast<float>(preparation.features) + source.epsilon);
   // A value is divided by `step` and rounded to a level, which is then worth `unit` times itself.
-  float factor =
-      preparation.hadamard_block > 1 ? norm * rsqrtf(static_cast<float>(preparation.hadamard_block)) : norm;
+  float factor = !kIsPlain && preparation.hadamard_block > 1
+                     ? norm * rsqrtf(static_cast<float>(preparation.hadamard_block))
+                     : norm;
   float step = preparation.scale;
   if (preparation.rounding == Rounding::ByPeak)
     step = fmaxf(totals.peak * factor, 1e-5F) / preparation.grid.highest;
   float unit = step;
-  if (preparation.rounding == Rounding::Direction) {
+  if (has_levels) {
     const float length = sqrtf(totals.weighted_squares) * norm;
     step = length + preparation.epsilon;
     unit *= length;
@@ -227,26 +291,46 @@ __device__ inline TokenTerms prepare_token(const Source& source, const Preparati
   factor /= step;
 
   const float largest = preparation.rounding == Rounding::None ? totals.peak * factor
-                        : preparation.rounding == Rounding::Direction
-                            ? preparation.largest_level
-                            : round_to(preparation.grid, totals.peak * factor);
+                        : has_levels                           ? preparation.largest_level
+                                     : round_to(preparation.grid, totals.peak * factor);
   const float spread = preparation.gives_bytes                ? 1
                        : operands.type == OperandType::Halves ? exact_spread_for(largest)
                                                               : spread_for(largest);
 
+#pragma unroll 2
   for (int column = 4 * thread_index(); column < operands.columns; column += 4 * thread_count()) {
-    const int first = unlifted(column, operands.lifted_group);
+    const int first = kIsPlain ? column : unlifted(column, operands.lifted_group);
+    const auto is_inside = [&](int i) { return first + (kIsPlain ? 0 : i) < preparation.columns; };
     Quad<float> quad{};
+    if (kIsPlain && is_inside(0)) quad = load<Quad<float>>(work + first);
 #pragma unroll
-    for (int i = 0; i < 4; ++i)
-      quad.at[i] = first + i < preparation.columns ? work[work_index(first + i)] * factor : 0;
-    round_quad(preparation, codebook, quad);
+    for (int i = 0; i < 4; ++i) {
+      if (!kIsPlain && is_inside(i)) quad.at[i] = work[work_index(first + i)];
+      quad.at[i] *= factor;
+    }
+    if (has_levels) {
+      round_to_levels(preparation.levels, quad);
+    } else if (preparation.rounding != Rounding::None) {
 #pragma unroll
-    for (int i = 0; i < 4; ++i) quad.at[i] = first + i < preparation.columns ? quad.at[i] * spread : 0;
-    write_quad(operands, operand, column, quad);
+      for (float& value : quad.at) value = round_to(preparation.grid, value);
+    }
+#pragma unroll
+    for (int i = 0; i < 4; ++i) quad.at[i] = kIsPlain || is_inside(i) ? quad.at[i] * spread : 0;
+    write_quad(operands, token, column, quad);
   }
   // Integers cannot hold a NaN or an infinity, so the scale carries it.
   return {unit / spread + 0 * totals.weighted_squares, totals.offset * norm};
+}
+
+/// Both passes, for any token. The whole block calls this.
+__device__ inline TokenTerms prepare_token(const Source& source, const Preparation& preparation,
+                                           const Operands& operands, int token, float* work) {
+  Totals totals = read_token(source, preparation, token, work);
+  if (preparation.hadamard_block > 1) {
+    hadamard(work, preparation.columns, preparation.hadamard_block);
+    if (preparation.rounding != device::Rounding::Direction) totals.peak = peak_of(work, preparation.columns);
+  }
+  return write_token<false>(source, preparation, totals, work, operands, token);
 }
 
 }  // namespace bitfold::cuda

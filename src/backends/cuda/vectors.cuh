@@ -1,65 +1,52 @@
-// Vector codebooks. A tile is one slice of one row of vectors, and a chunk is 32 columns: one for each lane.
+// The fields of vector codebooks. tiles.h has the layout.
 #pragma once
 
-#include "backends/cuda/product_kernels.h"
-#include "backends/cuda/warp.cuh"
-#include "base/arithmetic.h"
+#include "backends/cuda/codings.cuh"
 
 namespace bitfold::cuda {
 
-struct Rows {
-  int first;
-  int count;
-};
-
 inline size_t vector_tiles(const Weights& weights) {
-  return ceil_div(weights.rows, weights.vectors.length) * weights.vectors.slices;
+  return ceil_div(weights.rows, size_t{1} * weights.vectors.length * kTileVectors);
 }
 
-/// Past the end of the matrix, the count may be negative.
-__device__ inline Rows rows_of_vector_tile(const Weights& weights, int tile) {
-  const Vectors& vectors = weights.vectors;
-  const int within = tile % vectors.slices * kSliceRows;
-  const int first = tile / vectors.slices * vectors.length + within;
-  return {first, min(min(kSliceRows, vectors.length - within), weights.rows - first)};
+/// The output row of a place in a slice of a vector, or -1 if it is padding.
+__device__ inline int row_of_vector(const Weights& weights, int vector_row, int slice, int place) {
+  const int within = slice * weights.vectors.slice_rows + place;
+  const int row = vector_row * weights.vectors.length + within;
+  return within < weights.vectors.length && row < weights.rows ? row : -1;
 }
 
-/// One lane's view of a tile. A chunk's fields fill whole words, so the lane's is at the same place in each.
-class VectorColumns {
- public:
-  /// The codebooks may be copies of those of `weights`.
-  __device__ VectorColumns(const Weights& weights, const std::byte* centroids, const std::byte* residuals,
-                           int tile)
-      : vectors_(weights.vectors),
-        words_(reinterpret_cast<const uint32_t*>(weights.codes + tile / vectors_.slices * weights.row_bytes) +
-               lane_index() * vectors_.field_bits / 32),
-        centroids_(reinterpret_cast<const uint4*>(centroids) +
-                   (tile % vectors_.slices << vectors_.centroid_bits)),
-        residuals_(reinterpret_cast<const uint4*>(residuals) +
-                   tile % vectors_.slices * vectors_.residual_count) {}
+/// A lane's share of a chunk.
+template <int kWords>
+struct FieldChunk : LaneWords<kWords> {
+  static constexpr int kBytes = 4 * kWords * kWarpLanes;
 
-  /// It has bits of the next field above it.
-  __device__ uint32_t field(int chunk) const {
-    const uint32_t* words = words_ + chunk * vectors_.field_bits;
-    return __funnelshift_r(__ldg(words), __ldg(words + 1), lane_index() * vectors_.field_bits);
+  /// `index` must be known when the code is compiled. The result has bits of the next field above it.
+  __device__ uint32_t field(int index) const {
+    const int bit = index * 4 * kWords;
+    const uint32_t low = this->at[bit / 32];
+    return bit % 32 + 4 * kWords <= 32 ? low >> bit % 32
+                                       : __funnelshift_r(low, this->at[min(bit / 32 + 1, kWords - 1)], bit);
   }
-
-  __device__ uint4 centroid(uint32_t field) const {
-    return centroids_[field & ((1U << vectors_.centroid_bits) - 1)];
-  }
-
-  __device__ uint4 with_residual(const uint4& centroid, uint32_t field) const {
-    if (vectors_.residual_count == 0) return centroid;
-    const uint4 residual = residuals_[field >> vectors_.centroid_bits & (vectors_.residual_count - 1)];
-    return {add_halves(centroid.x, residual.x), add_halves(centroid.y, residual.y),
-            add_halves(centroid.z, residual.z), add_halves(centroid.w, residual.w)};
-  }
-
- private:
-  const Vectors& vectors_;
-  const uint32_t* words_;
-  const uint4* centroids_;
-  const uint4* residuals_;
 };
+
+__device__ inline uint32_t centroid_of(const Vectors& vectors, uint32_t field) {
+  return field & ((1U << vectors.centroid_bits) - 1);
+}
+
+__device__ inline uint32_t residual_of(const Vectors& vectors, uint32_t field) {
+  return field >> vectors.centroid_bits & (vectors.residual_count - 1);
+}
+
+/// Calls `body` with the constants of a lane's words and of a slice's rows.
+template <int kWords = kFewestFieldWords, class Body>
+void with_fields(const Vectors& vectors, const Body& body) {
+  if constexpr (kWords <= kMostFieldWords) {
+    if (vectors.lane_words != kWords) return with_fields<kWords + 1>(vectors, body);
+    constexpr std::integral_constant<int, kWords> kConstant;
+    vectors.slice_rows == 4 ? body(kConstant, std::integral_constant<int, 4>{})
+                            : body(kConstant, std::integral_constant<int, 8>{});
+  }
+}
 
 }  // namespace bitfold::cuda

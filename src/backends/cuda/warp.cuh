@@ -1,12 +1,12 @@
 // Small things that every kernel uses.
 #pragma once
 
+#include "backends/cuda/tiles.h"
 #include "base/arithmetic.h"
 #include BITFOLD_CUDA_PLATFORM
 
 namespace bitfold::cuda {
 
-constexpr int kWarpLanes = 32;
 constexpr uint32_t kAllLanes = 0xFFFFFFFF;
 constexpr int kCacheLineBytes = 128;
 

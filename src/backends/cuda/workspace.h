@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backends/cuda/ferry.h"
 #include "backends/cuda/product_kernels.h"
 
 namespace bitfold::cuda {
@@ -7,7 +8,7 @@ namespace bitfold::cuda {
 /// Scratch memory that all the products on a GPU share, since they run one after another.
 class Workspace {
  public:
-  explicit Workspace(Gpu& gpu) : gpu_(gpu) {}
+  explicit Workspace(Gpu& gpu) : ferry(gpu), gpu_(gpu) {}
 
   Gpu& gpu() const { return gpu_; }
 
@@ -21,9 +22,13 @@ class Workspace {
     }
     return buffer.data();
   }
+  Floats matrix(Buffer<float>& buffer, size_t rows, size_t columns) {
+    return {fit(buffer, rows * columns), rows, columns};
+  }
   /// It changes whenever a buffer moves, which outdates every recorded graph.
   size_t version() const { return version_; }
 
+  Ferry ferry;
   Buffer<float> inputs;
   Buffer<float> work;
   Buffer<std::byte> operands;
@@ -31,6 +36,7 @@ class Workspace {
   Buffer<std::byte> decoded;
   Buffer<uint32_t> sums;
   Buffer<float> outputs;
+  Buffer<int32_t> tokens;
 
  private:
   Gpu& gpu_;

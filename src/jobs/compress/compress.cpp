@@ -53,7 +53,7 @@ class Compression {
         runtime_(runtime),
         reporter_(reporter),
         source_(request.source),
-        saved_(source_, runtime.isa, reporter) {
+        saved_(source_, runtime, reporter) {
     lay_out(request.recipe);
     if (!request.method.takes_quantized(source_)) require_complete(source_);
     if (plan().budget) {
@@ -356,8 +356,6 @@ std::unique_ptr<Encoder> make_encoder(const Checkpoint& source, const Method& me
 
 CompressResult compress(const CompressRequest& request, Runtime& runtime, Reporter& reporter,
                         Communicator& ranks) {
-  if (runtime.backend)
-    throw UsageError("--device cuda", "compression runs only on the CPU", "use --device cpu");
   const Stopwatch stopwatch;
   Compression job(request, runtime, reporter);
   if (request.dry_run) {

@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 
+#include "backends/cuda/host/device_backend.h"
 #include "base/files/digest.h"
 #include "base/files/sha256.h"
 #include "base/json/json.h"
@@ -45,7 +46,8 @@ std::string SavedWork::key_of(Json work) {
   if (weight_digests_.empty())
     std::ranges::transform(source_.weight_files(), std::back_inserter(weight_digests_),
                            [](const fs::path& file) { return sha256_of_file(file); });
-  work["program"] = {version(), isa_name(isa_)};
+  work["program"] = {version(), isa_name(runtime_.isa)};
+  if (runtime_.backend) work["gpu"] = runtime_.backend->properties().name;
   work["config"] = source_.config() ? source_.config()->value() : Json();
   work["weights"] = weight_digests_;
   return digest_of(work);

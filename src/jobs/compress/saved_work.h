@@ -11,8 +11,8 @@ namespace bitfold {
 class SavedWork {
  public:
   /// It borrows its arguments, and reads the weights only when it is first used.
-  SavedWork(const Checkpoint& source, Isa isa, Reporter& reporter)
-      : source_(source), isa_(isa), reporter_(reporter) {}
+  SavedWork(const Checkpoint& source, const Runtime& runtime, Reporter& reporter)
+      : source_(source), runtime_(runtime), reporter_(reporter) {}
 
   /// A digest of `work`, and of the source and the program.
   std::string key_of(Json work);
@@ -28,7 +28,7 @@ class SavedWork {
   void keep(const std::string& key, const Json& work) const;
 
   const Checkpoint& source_;
-  Isa isa_;
+  const Runtime& runtime_;
   Reporter& reporter_;
   std::vector<std::string> weight_digests_;
 };

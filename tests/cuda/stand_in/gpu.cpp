@@ -3,6 +3,7 @@
 #include "backends/cuda/gpu.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <cstring>
 #include <new>
 #include <numeric>
@@ -16,6 +17,12 @@ namespace {
 using stand_in::require;
 
 constexpr size_t kAlignment = 256;
+
+void require_aligned(std::initializer_list<const void*> matrices) {
+  for (const void* matrix : matrices) {
+    require(reinterpret_cast<uintptr_t>(matrix) % kAlignment == 0, "cuBLASLt is promised aligned matrices");
+  }
+}
 
 template <class Element, class Sum>
 void multiply_as(const Gemm& gemm) {
@@ -52,7 +59,9 @@ Gpu::Gpu(const device::Host& host)
               .capability = 0,
               .memory_bytes = size_t{1} << 30,
               .processors = 3,
-              .shared_bytes = size_t{91} << 10},
+              .shared_bytes = size_t{123} << 10,
+              .prefers_tiles = std::getenv(kTilesVariable) != nullptr,
+              .has_warpgroups = std::getenv(kWarpgroupsVariable) != nullptr},
       platform_(std::make_unique<Platform>()) {}
 
 Gpu::~Gpu() = default;
@@ -64,6 +73,8 @@ std::shared_ptr<std::byte> Gpu::allocate_bytes(size_t bytes) {
   std::memset(memory, 0, bytes);
   return {memory, [](std::byte* data) { operator delete(data, std::align_val_t{kAlignment}); }};
 }
+
+Buffer<float> Gpu::allocate_on_host(size_t size) { return allocate<float>(size); }
 
 void Gpu::copy_bytes(MatrixView<const std::byte> from, std::byte* to, size_t to_stride) {
   require(platform_->recording == nullptr, "a graph must not copy");
@@ -87,11 +98,20 @@ void Gpu::multiply(const Gemm& gemm) {
   require(gemm.rows % Gemm::kRowMultiple == 0 && gemm.columns % Gemm::kColumnMultiple == 0 &&
               (!gemm.is_integer || gemm.token_count % Gemm::kTokenMultiple == 0),
           "the libraries need padded sizes");
-  for (const void* matrix : std::initializer_list<const void*>{gemm.weights, gemm.tokens, gemm.sums}) {
-    require(reinterpret_cast<uintptr_t>(matrix) % kAlignment == 0, "cuBLASLt is promised aligned matrices");
-  }
+  require_aligned({gemm.weights, gemm.tokens, gemm.sums});
   platform_->queue(
       [gemm] { gemm.is_integer ? multiply_as<int8_t, int32_t>(gemm) : multiply_as<Float16, float>(gemm); });
+}
+
+void Gpu::multiply(ConstFloats a, ConstFloats b, Floats c) {
+  require_aligned({a.data, b.data, c.data});
+  for (size_t row = 0; row < c.rows; ++row) {
+    std::ranges::fill(c.row(row), 0);
+    for (size_t k = 0; k < b.rows; ++k) {
+      for (size_t column = 0; column < c.columns; ++column)
+        c.row(row)[column] += a.row(row)[k] * b.row(k)[column];
+    }
+  }
 }
 
 bool Gpu::has_sparse_product() { return true; }

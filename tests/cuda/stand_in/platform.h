@@ -52,6 +52,9 @@ T __ldg(const T* address) {
   return *address;
 }
 
+inline int __popc(int bits) { return std::popcount(static_cast<uint32_t>(bits)); }
+
+inline void __syncwarp() { stand_in::exchange(0, 0); }
 inline void __syncthreads() { stand_in::meet_block(); }
 inline float __shfl_xor_sync(uint32_t /*all_lanes*/, float value, int lane_mask) {
   return stand_in::exchange(value, lane_mask);
@@ -74,7 +77,19 @@ inline int uniform(int value) { return value; }
 inline void prefetch(const void* address) {
   [[maybe_unused]] const char byte = *static_cast<const volatile char*>(address);
 }
-inline uint4 load_once(const std::byte* address) { return *reinterpret_cast<const uint4*>(address); }
+inline void prefetch_run(const std::byte* address, int bytes) {
+  stand_in::require_whole_copy(address, bytes);
+  prefetch(address + bytes - 1);
+}
+
+template <class T>
+void load_once(const std::byte* address, T& bits) {
+  bits = *reinterpret_cast<const T*>(address);
+}
+
+inline void write_if(bool wanted, bool adds, float* address, float value) {
+  if (wanted) *address = adds ? *address + value : value;
+}
 
 inline uint32_t pick_bytes(uint32_t low, uint32_t high, uint32_t selector) {
   uint32_t picked = 0;
@@ -97,14 +112,69 @@ inline float2 from_halves(uint32_t halves) {
           static_cast<float>(Float16{static_cast<uint16_t>(halves >> 16)})};
 }
 
-inline uint32_t add_halves(uint32_t a, uint32_t b) {
-  return to_halves(from_halves(a).x + from_halves(b).x, from_halves(a).y + from_halves(b).y);
+inline uint32_t multiply_add_halves(uint32_t a, uint32_t b, uint32_t c) {
+  const auto at = [&](float float2::* half) {
+    return uint32_t{Float16::from(from_halves(a).*half * from_halves(b).*half + from_halves(c).*half).bits};
+  };
+  return at(&float2::x) | at(&float2::y) << 16;
+}
+inline uint32_t add_halves(uint32_t a, uint32_t b) { return multiply_add_halves(a, to_halves(1, 1), b); }
+inline uint32_t multiply_halves(uint32_t a, uint32_t b) { return multiply_add_halves(a, b, 0); }
+inline uint32_t repeat_half(uint32_t halves, int which) {
+  return (halves >> 16 * which & 0xFFFF) * 0x00010001;
 }
 
 template <class Sum>
 void mma(Sum (&sums)[4], uint2 upper, uint2 lower, uint2 column) {
   stand_in::multiply(sums, {{std::bit_cast<uint64_t>(upper), std::bit_cast<uint64_t>(lower)},
                             std::bit_cast<uint64_t>(column)});
+}
+
+// Copies and products end as soon as they start.
+
+constexpr bool kBuiltForWarpgroups = true;
+
+struct Barrier {
+  int arrivals;
+  int missing;
+  int bytes;
+  int phase;
+
+  void update(int arrived, int more_bytes) {
+    missing -= arrived;
+    bytes += more_bytes;
+    stand_in::require(missing >= 0, "too many threads arrive at a barrier");
+    stand_in::note_progress();
+    if (missing == 0 && bytes == 0) *this = {arrivals, arrivals, 0, phase ^ 1};
+  }
+};
+
+inline void start_barrier(Barrier& barrier, int arrivals) { barrier = {arrivals, arrivals, 0, 0}; }
+inline void arrive(Barrier& barrier) { barrier.update(1, 0); }
+inline void arrive_expecting(Barrier& barrier, int bytes) { barrier.update(1, bytes); }
+inline void await_phase(Barrier& barrier, int phase) {
+  while (barrier.phase == phase) stand_in::let_others_run();
+}
+
+inline void copy_in_background(const std::byte* from, int bytes, std::byte* to, Barrier& barrier) {
+  stand_in::require_whole_copy(from, bytes);
+  stand_in::require_whole_copy(to, bytes);
+  std::copy_n(from, bytes, to);
+  barrier.update(0, -bytes);
+}
+
+inline void begin_products() {}
+inline void end_products() {}
+template <int kUnfinished>
+void await_products() {}
+inline uint2 settled(uint2 words) { return words; }
+template <class Sums>
+void settle(Sums& /*sums*/) {}
+
+template <class Sum>
+void multiply_panel(Sum (&sums)[64], uint2 upper, uint2 lower, const std::byte* panel) {
+  stand_in::multiply(
+      sums, {.rows = {std::bit_cast<uint64_t>(upper), std::bit_cast<uint64_t>(lower)}, .panel = panel});
 }
 
 }  // namespace bitfold::cuda

@@ -6,6 +6,7 @@
 #include <array>
 #include <bit>
 #include <cstdio>
+#include <cstring>
 #include <deque>
 #include <numeric>
 
@@ -28,7 +29,7 @@ constexpr size_t kStackBytes = size_t{64} << 10;
 using Shares = std::array<void*, kLanes>;
 using WarpInstruction = void (*)(const Shares&);
 
-enum class State { Running, AtWarp, AtBlock, Done };
+enum class State { Running, AtWarp, AtBlock, Waiting, Done };
 
 struct Fiber {
   void* registers[5]{};
@@ -47,6 +48,7 @@ std::deque<Fiber> fibers;
 Fiber* current = nullptr;
 const std::function<void()>* current_kernel = nullptr;
 std::byte* block_memory = nullptr;
+bool has_progressed = false;
 
 [[gnu::noinline]] void jump(Fiber& to, void (*start)()) {
   if (start == nullptr) __builtin_longjmp(to.registers, 1);
@@ -90,22 +92,21 @@ void resume(size_t thread) {
   switch_fiber(scheduler, *current, run_fiber);
 }
 
-/// Returns whether the warp has stopped at a barrier, and not at its end.
-bool run_warp(size_t first_thread) {
+/// Returns where the warp has stopped.
+State run_warp(size_t first_thread) {
   while (true) {
     Shares shares{};
     size_t at_warp = 0;
-    bool at_block = false;
     for (size_t lane = 0; lane < kLanes; ++lane) {
       const Fiber& fiber = fibers[first_thread + lane];
       if (fiber.state != State::Done) resume(first_thread + lane);
-      at_block |= fiber.state == State::AtBlock;
+      require(fiber.state == fibers[first_thread].state, "a warp's lanes must stop at the same place");
       if (fiber.state != State::AtWarp) continue;
       require(at_warp++ == lane && fiber.instruction == fibers[first_thread].instruction,
               "a warp's lanes must not diverge");
       shares[lane] = fiber.share;
     }
-    if (at_warp == 0) return at_block;
+    if (at_warp == 0) return fibers[first_thread].state;
     require(at_warp == kLanes, "a shuffle or a tensor-core product needs every lane");
     fibers[first_thread].instruction(shares);
   }
@@ -116,10 +117,21 @@ void run_block(const Launch& shape, bool backwards) {
   block_memory = memory.data();
   for (size_t thread = 0; thread < shape.threads; ++thread) fibers[thread].state = State::Running;
   const size_t warps = shape.threads / kLanes;
-  for (size_t waiting = warps; waiting > 0;) {
-    waiting = 0;
-    for (size_t i = 0; i < warps; ++i) waiting += run_warp((backwards ? warps - 1 - i : i) * kLanes) ? 1 : 0;
-    require(waiting == 0 || waiting == warps, "every warp of a block must reach a barrier");
+  const auto count = [&](State state) {
+    size_t found = 0;
+    for (size_t warp = 0; warp < warps; ++warp) found += fibers[warp * kLanes].state == state ? 1 : 0;
+    return found;
+  };
+  while (count(State::Done) < warps) {
+    has_progressed = count(State::Waiting) == 0;
+    require(!has_progressed || count(State::Done) == 0, "every warp of a block must reach a barrier");
+    const bool opens_barrier = has_progressed;
+    for (size_t i = 0; i < warps; ++i) {
+      const size_t first_thread = (backwards ? warps - 1 - i : i) * kLanes;
+      if (!opens_barrier && fibers[first_thread].state != State::Waiting) continue;
+      if (run_warp(first_thread) != State::Waiting) has_progressed = true;
+    }
+    require(has_progressed, "a block's warps must not all wait for one another");
   }
   block_memory = nullptr;
 }
@@ -149,6 +161,19 @@ struct Multiplication {
   Fragments fragments;
 };
 
+/// Words t and 4 + t of 32 bytes of a line. The swizzle turns on the bits of their addresses.
+uint64_t panel_fragment(const std::byte* panel, size_t line, size_t quarter) {
+  const auto word = [&](size_t index) {
+    const std::byte* plain = panel + 128 * line + 4 * index;
+    const auto address = reinterpret_cast<uintptr_t>(plain);
+    uint32_t bits = 0;
+    std::memcpy(&bits, plain + static_cast<ptrdiff_t>((address ^ address / 128 % 8 * 16) - address),
+                sizeof bits);
+    return uint64_t{bits};
+  };
+  return word(quarter) | word(4 + quarter) << 32;
+}
+
 template <class Element, class Sum>
 void run_multiplication(const Shares& shares) {
   constexpr size_t kQuarter = sizeof(uint64_t) / sizeof(Element);
@@ -158,20 +183,27 @@ void run_multiplication(const Shares& shares) {
   };
   std::array<Line, 16> rows;
   std::array<Line, 8> columns;
+  const auto spread = [](uint64_t bits, size_t lane, Line& line) {
+    std::ranges::transform(std::bit_cast<std::array<Element, kQuarter>>(bits), &line[lane % 4 * kQuarter],
+                           [](Element element) { return static_cast<Sum>(element); });
+  };
   for (size_t lane = 0; lane < kLanes; ++lane) {
-    const auto spread = [&](uint64_t bits, Line& line) {
-      std::ranges::transform(std::bit_cast<std::array<Element, kQuarter>>(bits), &line[lane % 4 * kQuarter],
-                             [](Element element) { return static_cast<Sum>(element); });
-    };
-    spread(share_of(lane).fragments.rows[0], rows[lane / 4]);
-    spread(share_of(lane).fragments.rows[1], rows[lane / 4 + 8]);
-    spread(share_of(lane).fragments.column, columns[lane / 4]);
+    spread(share_of(lane).fragments.rows[0], lane, rows[lane / 4]);
+    spread(share_of(lane).fragments.rows[1], lane, rows[lane / 4 + 8]);
   }
-  for (size_t lane = 0; lane < kLanes; ++lane) {
-    for (size_t i = 0; i < 4; ++i) {
-      const Line& row = rows[lane / 4 + i / 2 * 8];
-      share_of(lane).sums[i] +=
-          std::inner_product(row.begin(), row.end(), columns[lane % 4 * 2 + i % 2].begin(), Sum{});
+  const std::byte* panel = share_of(0).fragments.panel;
+  for (size_t eight = 0; eight < (panel != nullptr ? 16 : 1); ++eight) {
+    for (size_t lane = 0; lane < kLanes; ++lane) {
+      spread(panel != nullptr ? panel_fragment(panel, 8 * eight + lane / 4, lane % 4)
+                              : share_of(lane).fragments.column,
+             lane, columns[lane / 4]);
+    }
+    for (size_t lane = 0; lane < kLanes; ++lane) {
+      for (size_t i = 0; i < 4; ++i) {
+        const Line& row = rows[lane / 4 + i / 2 * 8];
+        share_of(lane).sums[4 * eight + i] +=
+            std::inner_product(row.begin(), row.end(), columns[lane % 4 * 2 + i % 2].begin(), Sum{});
+      }
     }
   }
 }
@@ -198,18 +230,26 @@ std::byte* shared_memory() { return block_memory; }
 void note_awaited() { current->awaited = true; }
 void meet_block() { stop_at(State::AtBlock); }
 
+void let_others_run() { stop_at(State::Waiting); }
+void note_progress() { has_progressed = true; }
+
+void require_whole_copy(const std::byte* address, int bytes) {
+  require(bytes > 0 && (reinterpret_cast<uintptr_t>(address) | bytes) % 16 == 0,
+          "the copy engine takes multiples of 16 bytes");
+}
+
 float exchange(float value, int lane_mask) {
   Exchange share{value, lane_mask};
   meet_warp(run_exchange, &share);
   return share.taken;
 }
 
-void multiply(int (&sums)[4], const Fragments& fragments) {
+void multiply(int* sums, const Fragments& fragments) {
   Multiplication<int> share{sums, fragments};
   meet_warp(run_multiplication<int8_t, int>, &share);
 }
 
-void multiply(float (&sums)[4], const Fragments& fragments) {
+void multiply(float* sums, const Fragments& fragments) {
   Multiplication<float> share{sums, fragments};
   meet_warp(run_multiplication<Float16, float>, &share);
 }

@@ -32,11 +32,18 @@ void note_awaited();
 void meet_block();
 float exchange(float value, int lane_mask);
 
+/// For a whole warp that waits for another. If none makes progress, the program ends.
+void let_others_run();
+void note_progress();
+void require_whole_copy(const std::byte* address, int bytes);
+
 struct Fragments {
   uint64_t rows[2];
-  uint64_t column;
+  uint64_t column = 0;
+  /// If not null, it has 128 columns in place of the lanes' eight.
+  const std::byte* panel = nullptr;
 };
-void multiply(int (&sums)[4], const Fragments& fragments);
-void multiply(float (&sums)[4], const Fragments& fragments);
+void multiply(int* sums, const Fragments& fragments);
+void multiply(float* sums, const Fragments& fragments);
 
 }  // namespace bitfold::cuda::stand_in

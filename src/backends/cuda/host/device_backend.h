@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "backends/cuda/host/device_matrix.h"
+#include "backends/draw.h"
 #include "backends/linear.h"
 #include "base/function_ref.h"
 
@@ -36,6 +37,18 @@ struct Properties {
   size_t memory_bytes;
 };
 
+/// c += factor * a b, in float32, for matrices in host memory.
+struct Accumulation {
+  /// With `Upper`, what lies below the diagonal is left unspecified.
+  enum class Part { Whole, Upper };
+
+  Part part;
+  ConstFloats a;
+  ConstFloats b;
+  float factor;
+  Floats c;
+};
+
 /// It outlives everything made with it, and serves one caller at a time.
 class Backend {
  public:
@@ -48,9 +61,14 @@ class Backend {
   virtual LinearPtr linear(std::span<const Matrix> matrices) = 0;
   /// `model` outlives the stack, and `weights` gives this back end's own Linears.
   virtual std::unique_ptr<Stack> stack(const ModelSpec& model, const LayerWeights& weights) = 0;
+  /// Makes a draw for each row of `states`, among the first `vocabulary` outputs of this back end's `head`.
+  virtual std::vector<int32_t> draw(const Linear& head, ConstFloats states, size_t vocabulary,
+                                    std::span<const Draw> draws) = 0;
+  /// This one may be called from several threads at once.
+  virtual void accumulate(const Accumulation& accumulation) = 0;
 };
 
 }  // namespace bitfold::device
 
 /// The library's one symbol. Raise its number with any change to this header, or to the types that it names.
-extern "C" bitfold::device::Backend* bitfold_open_cuda_2(const bitfold::device::Host& host);
+extern "C" bitfold::device::Backend* bitfold_open_cuda_3(const bitfold::device::Host& host);

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "base/dtype.h"
+#include "weights/blocks.h"
 
 namespace bitfold::device {
 
@@ -43,40 +44,28 @@ struct Input {
   float epsilon = 0;
 
   size_t columns() const { return sources.empty() ? features : sources.size(); }
+  /// The rounded values are whole numbers that fit int8.
+  bool gives_bytes() const { return rounding != Rounding::None && codes == DType::I8; }
   bool operator==(const Input&) const = default;
 };
 
-/// What `Matrix::read_row` gives.
+/// How a `Matrix` gives its rows.
 enum class Coding {
-  Plain,    ///< elements of `dtype`: I8, a float8 or a dense float
-  Table,    ///< a byte for each code of `bits`, which stands for `table[code]`
-  Affine,   ///< a byte for each code of `bits`, which stands for its group's `scale * code - shift`
-  Vectors,  ///< for `vector_len` rows at once, the bit stream of `Codebooks`, in whole 32-bit words
-  Blocks,   ///< a row as `Blocks` lays it out
+  Plain,    ///< `read_row`: elements of `dtype`, which is I8, a float8 or a dense float
+  Table,    ///< `read_row`: a byte for each code of `bits`, which stands for `table[code]`
+  Blocks,   ///< `read_blocks`: codes of `bits`, and their factors
+  Vectors,  ///< `read_fields`: a field for each column of `vector_len` rows
 };
 
-/// A row is a bit stream of codes; then a signed byte for each group's multiplier; then each block's 16-bit
-/// scale. If there are mins, each multiplier and each scale is followed by that of its min.
+/// As a `BlockLayout`, but a row's last block may be short.
 struct Blocks {
-  int bits = 0;
-  int group_columns = 0;
-  int block_columns = 0;
-  bool has_multipliers = false;
+  size_t group_columns = 0;
+  size_t block_columns = 0;
+  size_t multiplier_bits = 0;
   bool has_mins = false;
-  bool has_bfloat16 = false;  ///< or else halves
   /// A code stands for `Scheme::table[code]`, or else for itself plus `lowest`.
   bool has_table = false;
   int lowest = 0;
-
-  constexpr int fields() const { return has_mins ? 2 : 1; }
-  constexpr int multiplier_offset(int columns) const { return columns / 8 * bits; }
-  constexpr int scale_offset(int columns) const {
-    return multiplier_offset(columns) +
-           (has_multipliers ? columns / group_columns * fields() + 1 : 0) / 2 * 2;
-  }
-  constexpr int row_bytes(int columns) const {
-    return scale_offset(columns) + columns / block_columns * fields() * 2;
-  }
 
   bool operator==(const Blocks&) const = default;
 };
@@ -86,9 +75,8 @@ struct Scheme {
   Input input;
   Coding coding = Coding::Plain;
   DType dtype = DType::I8;
-  size_t bits = 0;  ///< 2 or 4
+  size_t bits = 0;
   std::array<int8_t, 16> table{};
-  size_t group_columns = 0;  ///< a multiple of 32, or a whole row
   Blocks blocks{};
   /// If not 0, the weights are I8 and also have a 2:4 form, slid from groups of this many columns.
   size_t slid_group = 0;
@@ -107,13 +95,13 @@ struct Codebooks {
   std::vector<float> residuals{};  ///< may be empty
 };
 
-/// It is called from several threads at once.
+/// Every reader is called from several threads at once.
 using RowReader = std::function<void(size_t row, std::span<std::byte> stored)>;
 
 struct Matrix {
   Scheme scheme;
   size_t rows = 0;
-  RowReader read_row;
+  RowReader read_row{};
   /// One a row. Empty: ones, zeros and zeros.
   std::vector<float> scales{};
   std::vector<float> offsets{};
@@ -122,9 +110,8 @@ struct Matrix {
   /// Its outputs are added to those of the matrix before it, and do not lie beside them.
   bool continues = false;
 
-  /// Of each group of each row.
-  std::vector<float> group_scales{};
-  std::vector<float> group_shifts{};
+  std::function<BlockRow(size_t row)> read_blocks{};
+  std::function<void(size_t vector_row, std::span<uint32_t> fields)> read_fields{};
   Codebooks codebooks{};
   /// Is handed zeros, at least as many as the slid row has weights.
   RowReader read_slid_row{};

@@ -1,14 +1,13 @@
 #include "backends/cuda/host/lowering.h"
 
 #include <algorithm>
-#include <cstring>
 #include <numeric>
 
 #include <fmt/core.h>
 
 #include "backends/integer_levels.h"
+#include "base/arithmetic.h"
 #include "bitfold/error.h"
-#include "weights/bit_fields.h"
 #include "weights/sliding.h"
 
 namespace bitfold {
@@ -47,26 +46,6 @@ void lower_rounding(const RoundDirection& rounding, device::Input& input) {
   const IntegerLevels& levels = int8_levels(codebook).back();
   input.levels.assign(levels.codes.begin(), levels.codes.end());
   input.scale = levels.scale;
-}
-
-void pack_blocks(const BlockRow& row, const device::Blocks& blocks, std::span<std::byte> stored) {
-  const auto columns = static_cast<int>(row.codes.size());
-  std::byte* next = stored.data();
-  for (size_t first = 0; first < row.codes.size(); first += 8, next += blocks.bits) {
-    uint64_t eight = 0;
-    for (size_t i = 0; i < 8; ++i) eight |= uint64_t{row.codes[first + i]} << i * blocks.bits;
-    std::memcpy(next, &eight, blocks.bits);
-  }
-  for (size_t group = 0; blocks.has_multipliers && group < row.multipliers.size(); ++group) {
-    *next++ = static_cast<std::byte>(row.multipliers[group]);
-    if (blocks.has_mins) *next++ = static_cast<std::byte>(row.min_multipliers[group]);
-  }
-  std::vector<float> scales;
-  for (size_t block = 0; block < row.scales.size(); ++block) {
-    scales.push_back(row.scales[block]);
-    if (blocks.has_mins) scales.push_back(row.mins[block]);
-  }
-  narrow(blocks.has_bfloat16 ? DType::BF16 : DType::F16, scales, &stored[blocks.scale_offset(columns)]);
 }
 
 class Lowering {
@@ -163,81 +142,42 @@ class Lowering {
     };
   }
 
-  /// Three bits are held as four. More are the sum of a plane of four, and one of two or four.
   void add(const AffineTerm& term) {
     if (term.group_columns % 32 != 0 && term.group_columns < columns_)
       refuse(fmt::format("has groups of {}", term.group_columns));
-    const size_t groups = ceil_div(columns_, term.group_columns);
-    std::vector<float> scales(matrix_.rows * groups);
-    std::vector<float> shifts(scales.size());
-    for (size_t row = 0; row < matrix_.rows; ++row) {
-      term.read_factors(row, {&scales[row * groups], groups}, {&shifts[row * groups], groups});
-    }
-    add_plane(term, 0, term.bits <= 2 ? 2 : 4, scales, std::move(shifts));
-    if (term.bits <= 4) return;
-    for (float& scale : scales) scale *= 16;
-    add_plane(term, 4, term.bits <= 6 ? 2 : 4, scales, std::vector<float>(scales.size()));
-  }
-
-  void add_plane(const AffineTerm& term, size_t lowest, size_t bits, std::vector<float> scales,
-                 std::vector<float> shifts) {
-    device::Matrix& part = add_part(device::Coding::Affine);
-    part.scheme.bits = bits;
-    part.scheme.group_columns = term.group_columns;
-    part.group_scales = std::move(scales);
-    part.group_shifts = std::move(shifts);
-    part.read_row = [&term, lowest, bits](size_t row, std::span<std::byte> stored) {
-      term.read_codes(row, as_codes(stored));
-      if (term.bits <= bits) return;
-      for (uint8_t& code : as_codes(stored)) code = static_cast<uint8_t>(code >> lowest & low_bits(bits));
+    device::Matrix& part = add_part(device::Coding::Blocks);
+    part.scheme.bits = term.bits;
+    part.scheme.blocks = {
+        .group_columns = term.group_columns, .block_columns = term.group_columns, .has_mins = true};
+    part.read_blocks = [&term, columns = columns_](size_t row) {
+      BlockRow blocks({.group_columns = term.group_columns, .block_columns = term.group_columns},
+                      round_up(columns, term.group_columns));
+      blocks.codes.resize(columns);
+      term.read_codes(row, blocks.codes);
+      term.read_factors(row, blocks.scales, blocks.mins);
+      return blocks;
     };
   }
 
   void add(const BlockTerm& term) {
     const BlockLayout& layout = term.layout;
-    const bool is_affine =
-        layout.is_consecutive() && layout.bits() <= 4 && layout.group_columns % 32 == 0 && !term.expand_row;
-    if (is_affine) return add_as_affine(term);
     device::Matrix& part = add_part(device::Coding::Blocks);
     part.scales.resize(part.rows, 1);
     for (float& scale : part.scales) scale *= layout.unit;
     if (layout.has_mins && layout.unit != 1) refuse("has both mins and a unit");
-    if (!layout.is_consecutive()) std::ranges::copy(layout.levels, part.scheme.table.begin());
-    part.scheme.blocks = {static_cast<int>(layout.bits()),
-                          static_cast<int>(layout.group_columns),
-                          static_cast<int>(layout.block_columns),
-                          layout.multiplier_bits > 0,
+    const bool has_table = !layout.is_consecutive();
+    if (has_table) std::ranges::copy(layout.levels, part.scheme.table.begin());
+    part.scheme.bits = layout.bits();
+    part.scheme.blocks = {layout.group_columns,
+                          layout.block_columns,
+                          layout.multiplier_bits,
                           layout.has_mins,
-                          layout.scale_type == DType::BF16,
-                          !layout.is_consecutive(),
-                          layout.levels.front()};
-    part.read_row = [&term, blocks = part.scheme.blocks, columns = columns_](size_t row,
-                                                                             std::span<std::byte> stored) {
-      BlockRow source(term.layout, columns);
-      term.read_row(row, source);
-      pack_blocks(source, blocks, stored);
-    };
-  }
-
-  /// That layout is a little larger, but runs on the tensor cores.
-  void add_as_affine(const BlockTerm& term) {
-    const BlockLayout& layout = term.layout;
-    device::Matrix& part = add_part(device::Coding::Affine);
-    part.scheme.bits = layout.bits() <= 2 ? 2 : 4;
-    part.scheme.group_columns = layout.group_columns;
-    BlockRow source(layout, columns_);
-    for (size_t row = 0; row < matrix_.rows; ++row) {
-      term.read_row(row, source);
-      for (size_t group = 0; group < source.multipliers.size(); ++group) {
-        const float scale = part.group_scales.emplace_back(source.group_scale(layout, group));
-        part.group_shifts.push_back(source.group_min(layout, group) -
-                                    scale * static_cast<float>(layout.levels.front()));
-      }
-    }
-    part.read_row = [&term](size_t row, std::span<std::byte> stored) {
-      BlockRow codes(term.layout, stored.size());
-      term.read_row(row, codes);
-      std::ranges::copy(codes.codes, as_codes(stored).begin());
+                          has_table,
+                          has_table ? 0 : layout.levels.front()};
+    part.read_blocks = [&term, columns = columns_](size_t row) {
+      BlockRow blocks(term.layout, columns);
+      term.read_row(row, blocks);
+      return blocks;
     };
   }
 
@@ -245,13 +185,7 @@ class Lowering {
     device::Matrix& part = add_part(device::Coding::Vectors);
     part.codebooks = {term.vector_len, term.centroid_bits, term.residual_bits, term.centroids,
                       term.residuals};
-    part.read_row = [&term, columns = columns_](size_t vector_row, std::span<std::byte> stored) {
-      std::vector<uint32_t> fields(columns);
-      term.read_fields(vector_row, fields);
-      std::vector<uint32_t> words(stored.size() / sizeof(uint32_t) + 1);  // fields may have no bits
-      for (size_t i = 0; i < columns; ++i) write_field(words.data(), i, term.field_bits(), fields[i]);
-      std::ranges::copy(std::as_bytes(std::span(words)).first(stored.size()), stored.begin());
-    };
+    part.read_fields = std::cref(term.read_fields);
   }
 
   const CodedMatrix& matrix_;

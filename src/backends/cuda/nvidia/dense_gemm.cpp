@@ -24,11 +24,29 @@ void DenseGemm::multiply(const Gemm& gemm) {
 
   constexpr int32_t kIntegerOne = 1;
   constexpr float kFloatOne = 1;
-  constexpr int32_t kZero = 0;  // of either type
   const void* one = gemm.is_integer ? static_cast<const void*>(&kIntegerOne) : &kFloatOne;
-  check(cublasLtMatmul(handle_.get(), &plan.product, one, gemm.weights, &plan.weights, gemm.tokens,
-                       &plan.tokens, &kZero, gemm.sums, &plan.sums, gemm.sums, &plan.sums, &plan.choice.algo,
-                       workspace_.data(), workspace_.size(), stream_));
+  run(plan, one, gemm.weights, gemm.tokens, gemm.sums);
+}
+
+void DenseGemm::multiply(ConstFloats a, ConstFloats b, Floats c) {
+  const auto layout_of = [&](ConstFloats matrix) {
+    cublasLtMatrixLayoutOpaque_t layout{};
+    check(cublasLtMatrixLayoutInit(&layout, CUDA_R_32F, matrix.columns, matrix.rows,
+                                   static_cast<int64_t>(matrix.stride)));
+    return layout;
+  };
+  Plan plan{.weights = layout_of(b), .tokens = layout_of(a), .sums = layout_of(c)};
+  check(cublasLtMatmulDescInit(&plan.product, CUBLAS_COMPUTE_32F, CUDA_R_32F));
+  choose_algorithm(plan);
+  constexpr float kOne = 1;
+  run(plan, &kOne, b.data, a.data, c.data);
+}
+
+void DenseGemm::run(Plan& plan, const void* one, const void* weights, const void* tokens, void* sums) {
+  constexpr int32_t kZero = 0;  // of either type
+  check(cublasLtMatmul(handle_.get(), &plan.product, one, weights, &plan.weights, tokens, &plan.tokens,
+                       &kZero, sums, &plan.sums, sums, &plan.sums, &plan.choice.algo, workspace_.data(),
+                       workspace_.size(), stream_));
 }
 
 DenseGemm::Plan DenseGemm::make_plan(const Gemm& gemm) const {
@@ -46,7 +64,11 @@ DenseGemm::Plan DenseGemm::make_plan(const Gemm& gemm) const {
   check(cublasLtMatrixLayoutInit(&plan.tokens, operand, gemm.columns, gemm.token_count, columns));
   check(cublasLtMatrixLayoutInit(&plan.sums, sum, gemm.rows, gemm.token_count,
                                  static_cast<int64_t>(gemm.rows)));
+  choose_algorithm(plan);
+  return plan;
+}
 
+void DenseGemm::choose_algorithm(Plan& plan) const {
   cublasLtMatmulPreferenceOpaque_t preference{};
   check(cublasLtMatmulPreferenceInit(&preference));
   check(cublasLtMatmulPreferenceSetAttribute(&preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
@@ -55,7 +77,6 @@ DenseGemm::Plan DenseGemm::make_plan(const Gemm& gemm) const {
   check(cublasLtMatmulAlgoGetHeuristic(handle_.get(), &plan.product, &plan.weights, &plan.tokens, &plan.sums,
                                        &plan.sums, &preference, 1, &plan.choice, &choices));
   if (choices == 0) check(CUBLAS_STATUS_NOT_SUPPORTED);
-  return plan;
 }
 
 void DenseGemm::check(cublasStatus_t status) const {

@@ -16,6 +16,7 @@ class DenseGemm {
   DenseGemm(Gpu& gpu, cudaStream_t stream);
 
   void multiply(const Gemm& gemm);
+  void multiply(ConstFloats a, ConstFloats b, Floats c);
 
  private:
   struct Plan {
@@ -27,6 +28,8 @@ class DenseGemm {
   };
 
   Plan make_plan(const Gemm& gemm) const;
+  void choose_algorithm(Plan& plan) const;
+  void run(Plan& plan, const void* one, const void* weights, const void* tokens, void* sums);
   void check(cublasStatus_t status) const;
 
   Gpu& gpu_;

@@ -1,5 +1,6 @@
 #include "backends/cuda/gpu.h"
 
+#include <cstdlib>
 #include <limits>
 #include <optional>
 #include <unordered_set>
@@ -54,6 +55,8 @@ Gpu::Traits read_traits(const device::Host& host) {
   Gpu::Traits traits{properties.name, 10 * properties.major + properties.minor, properties.totalGlobalMem,
                      static_cast<size_t>(properties.multiProcessorCount),
                      properties.sharedMemPerBlockOptin - kDeclaredSharedBytes};
+  traits.prefers_tiles = std::getenv(kTilesVariable) != nullptr;
+  traits.has_warpgroups = traits.capability == 90 && std::getenv(kWarpgroupsVariable) != nullptr;
   if (traits.capability < kOldestCapability) {
     host.fail("the " + traits.name + " is sm_" + std::to_string(traits.capability) +
                   ", and the back end needs sm_80 or later",
@@ -65,6 +68,8 @@ Gpu::Traits read_traits(const device::Host& host) {
 }  // namespace
 
 struct Gpu::Platform {
+  DenseGemm& dense_gemm(Gpu& gpu) { return dense ? *dense : dense.emplace(gpu, stream.get()); }
+
   std::unique_ptr<CUstream_st, decltype(&cudaStreamDestroy)> stream{nullptr, cudaStreamDestroy};
   std::unordered_set<const void*> known_kernels;
   /// The libraries take time and memory to start, so each waits for its first use.
@@ -105,6 +110,12 @@ std::shared_ptr<std::byte> Gpu::allocate_bytes(size_t bytes) {
   return owner;
 }
 
+Buffer<float> Gpu::allocate_on_host(size_t size) {
+  void* memory = nullptr;
+  check(host_, cudaMallocHost(&memory, size * sizeof(float)));
+  return {std::shared_ptr<std::byte>(static_cast<std::byte*>(memory), cudaFreeHost), size, Device::Cpu};
+}
+
 void Gpu::copy_bytes(MatrixView<const std::byte> from, std::byte* to, size_t to_stride) {
   cudaStream_t stream = platform_->stream.get();
   const bool gapless = from.rows == 1 || (from.stride == from.columns && to_stride == from.columns);
@@ -135,10 +146,9 @@ std::function<void()> Gpu::record(FunctionRef<void()> work) {
   };
 }
 
-void Gpu::multiply(const Gemm& gemm) {
-  if (!platform_->dense) platform_->dense.emplace(*this, platform_->stream.get());
-  platform_->dense->multiply(gemm);
-}
+void Gpu::multiply(const Gemm& gemm) { platform_->dense_gemm(*this).multiply(gemm); }
+
+void Gpu::multiply(ConstFloats a, ConstFloats b, Floats c) { platform_->dense_gemm(*this).multiply(a, b, c); }
 
 bool Gpu::has_sparse_product() {
   if (!platform_->sparse) platform_->sparse = load_sparse_gemm(*this, platform_->stream.get());
@@ -156,15 +166,22 @@ void launch_kernel(Gpu& gpu, const void* kernel, const Launch& shape, const void
     check(gpu.host(), cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                            static_cast<int>(gpu.traits().shared_bytes)));
   }
-  cudaLaunchAttribute overlap{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
-  overlap.val.programmaticStreamSerializationAllowed = 1;
+  // Kernels run side by side only if they divide the cache from shared memory alike.
+  constexpr int kSharedPercent = 57;
+  cudaLaunchAttribute attributes[] = {{.id = cudaLaunchAttributeProgrammaticStreamSerialization},
+                                      {.id = cudaLaunchAttributePreferredSharedMemoryCarveout}};
+  attributes[0].val.programmaticStreamSerializationAllowed = 1;
+  attributes[1].val.sharedMemCarveout = kSharedPercent;
+  const unsigned attribute_count = gpu.traits().capability < kFirstCapabilityThatOverlaps ? 0
+                                   : gpu.traits().prefers_tiles                           ? 2
+                                                                                          : 1;
   const cudaLaunchConfig_t config{
       .gridDim = {static_cast<unsigned>(shape.blocks), static_cast<unsigned>(shape.block_rows)},
       .blockDim = {static_cast<unsigned>(shape.threads)},
       .dynamicSmemBytes = shape.shared_bytes,
       .stream = gpu.platform().stream.get(),
-      .attrs = &overlap,
-      .numAttrs = gpu.traits().capability >= kFirstCapabilityThatOverlaps ? 1U : 0U};
+      .attrs = attributes,
+      .numAttrs = attribute_count};
   void* arguments[] = {const_cast<void*>(task)};
   check(gpu.host(), cudaLaunchKernelExC(&config, kernel, arguments));
 }

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "backends/cuda/nvidia/launch.h"
+#include "backends/cuda/nvidia/warpgroups.cuh"
 
 namespace bitfold::cuda {
 
@@ -40,13 +41,39 @@ __device__ inline void prefetch(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
+/// The same for a run of bytes, in multiples of 16. The whole warp calls it.
+__device__ inline void prefetch_run(const std::byte* address, int bytes) {
+#if __CUDA_ARCH__ >= 900
+  if (threadIdx.x % 32 == 0)
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes));
+#else
+#pragma unroll 1
+  for (int i = threadIdx.x % 32 * 64; i < bytes; i += 32 * 64) prefetch(address + i);
+#endif
+}
+
 /// For weights, which are read once: it keeps them from displacing anything in the L1 cache.
-__device__ inline uint4 load_once(const std::byte* address) {
-  uint4 bits;
+__device__ inline void load_once(const std::byte* address, uint4& bits) {
   asm volatile("ld.global.nc.L1::no_allocate.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"
                : "=r"(bits.x), "=r"(bits.y), "=r"(bits.z), "=r"(bits.w)
                : "l"(address));
-  return bits;
+}
+__device__ inline void load_once(const std::byte* address, uint2& bits) {
+  asm volatile("ld.global.nc.L1::no_allocate.v2.u32 {%0, %1}, [%2];"
+               : "=r"(bits.x), "=r"(bits.y)
+               : "l"(address));
+}
+__device__ inline void load_once(const std::byte* address, uint32_t& bits) {
+  asm volatile("ld.global.nc.L1::no_allocate.u32 %0, [%1];" : "=r"(bits) : "l"(address));
+}
+
+/// Stores `value`, or `adds` it, without a branch and without waiting for what was there.
+__device__ inline void write_if(bool wanted, bool adds, float* address, float value) {
+  asm volatile(
+      "{ .reg .pred wanted, adds, stores; setp.ne.b32 wanted, %0, 0; setp.ne.and.b32 adds|stores, %1, 0, "
+      "wanted; "
+      "@adds red.global.add.f32 [%2], %3; @stores st.global.f32 [%2], %3; }" ::"r"(int{wanted}),
+      "r"(int{adds}), "l"(address), "f"(value));
 }
 
 /// Each of the selector's four low nibbles picks one of eight bytes. With its top bit, that byte's sign.
@@ -75,6 +102,26 @@ __device__ inline uint32_t add_halves(uint32_t a, uint32_t b) {
   uint32_t sums;
   asm("add.rn.f16x2 %0, %1, %2;" : "=r"(sums) : "r"(a), "r"(b));
   return sums;
+}
+
+__device__ inline uint32_t multiply_halves(uint32_t a, uint32_t b) {
+  uint32_t products;
+  asm("mul.rn.f16x2 %0, %1, %2;" : "=r"(products) : "r"(a), "r"(b));
+  return products;
+}
+
+__device__ inline uint32_t multiply_add_halves(uint32_t a, uint32_t b, uint32_t c) {
+  uint32_t sums;
+  asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(sums) : "r"(a), "r"(b), "r"(c));
+  return sums;
+}
+
+/// The low half (0) or the high (1), twice. It costs nothing as an operand of the three above.
+__device__ inline uint32_t repeat_half(uint32_t halves, int which) {
+  uint16_t parts[2];
+  asm("mov.b32 {%0, %1}, %2;" : "=h"(parts[0]), "=h"(parts[1]) : "r"(halves));
+  asm("mov.b32 %0, {%1, %1};" : "=r"(halves) : "h"(parts[which]));
+  return halves;
 }
 
 /// A warp's tensor-core product of 16 rows and 8 columns, each of 32 bytes: int8 here, and halves below.

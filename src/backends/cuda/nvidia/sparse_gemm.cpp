@@ -73,8 +73,8 @@ class Library final : public SparseGemm {
     Plan& plan = plan_for(gemm);
     constexpr float kOne = 1;
     constexpr float kZero = 0;
-    run("cusparseLtMatmul", &plan.plan, &kOne, gemm.weights, gemm.tokens, &kZero, gemm.sums, gemm.sums,
-        workspace_.data(), &stream_, int32_t{1});
+    run(gemm.searches ? "cusparseLtMatmulSearch" : "cusparseLtMatmul", &plan.plan, &kOne, gemm.weights,
+        gemm.tokens, &kZero, gemm.sums, gemm.sums, workspace_.data(), &stream_, int32_t{1});
   }
 
  private:

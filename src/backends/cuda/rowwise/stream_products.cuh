@@ -6,11 +6,10 @@
 
 #include <type_traits>
 
-#include "backends/cuda/blocks.cuh"
-#include "backends/cuda/codings.cuh"
-#include "backends/cuda/vectors.cuh"
+#include "backends/cuda/rowwise/codings.cuh"
+#include "backends/cuda/rowwise/vectors.cuh"
 
-namespace bitfold::cuda {
+namespace bitfold::cuda::rowwise {
 
 constexpr int kMaxPassTokens = 4;
 using TileSums = float[kMaxPassTokens][kTileRows];
@@ -51,7 +50,7 @@ class TileProduct {
 
   __device__ void fetch(int tile, Chunks chunks) const {
     const std::byte* row =
-        weights_.codes + (tile * kTileRows + lane_index() % kTileRows) * weights_.row_bytes;
+        weights_.codes + (tile * kTileRows + lane_index() % kTileRows) * weights_.rowwise.row_bytes;
 #pragma unroll 1
     for (int chunk = chunks.first + lane_index() / kTileRows; chunk < chunks.end; chunk += 2) {
       prefetch(row + chunk * kChunkBytes);
@@ -69,7 +68,7 @@ class TileProduct {
   __device__ void multiply(int tile, Chunks chunks, const Pass& pass, TileSums& tile_sums) const {
     const int row = lane_index() / 4;
     const int quarter = lane_index() % 4;
-    const std::byte* codes = weights_.codes + (tile * kTileRows + row) * weights_.row_bytes +
+    const std::byte* codes = weights_.codes + (tile * kTileRows + row) * weights_.rowwise.row_bytes +
                              chunks.first * kChunkBytes + 16 * quarter;
     const uint32_t* groups =
         groups_of<Coding>(weights_, tile * kTileRows + row) + chunks.first * kChunkGroupWords;
@@ -122,7 +121,9 @@ class TileProduct {
   }
 
   __device__ Chunk load_chunk(const std::byte* codes, const uint32_t* groups) const {
-    Chunk chunk{load_once(codes), load_once(codes + 8 * weights_.row_bytes)};
+    Chunk chunk{};
+    load_once(codes, chunk.upper);
+    load_once(codes + 8 * weights_.rowwise.row_bytes, chunk.lower);
     if constexpr (Coding::kGroups > 0) {
 #pragma unroll
       for (int i = 0; i < Coding::kGroups; ++i)
@@ -168,52 +169,6 @@ class TileProduct {
   const Weights& weights_;
 };
 
-/// A chunk is eight columns for each lane. The last may be short.
-class BlockProduct {
- public:
-  static constexpr int kPassTokens = 1;
-  static constexpr int kChunkColumns = kWarpLanes * kLaneColumns;
-  static constexpr int kDepth = 1;
-
-  static size_t tiles(const Weights& weights) { return ceil_div(weights.rows, kTileRows); }
-
-  __device__ BlockProduct(const Weights& weights, const Staging& /*staging*/) : weights_(weights) {}
-
-  __device__ Rows rows(int tile) const {
-    return {tile * kTileRows, min(kTileRows, weights_.rows - tile * kTileRows)};
-  }
-
-  __device__ void fetch(int tile, Chunks chunks) const {
-    if (chunks.first >= chunks.end) return;
-    prefetch(weights_.codes + (tile * kTileRows + lane_index() % kTileRows) * weights_.row_bytes +
-             chunks.first * kWarpLanes * weights_.blocks.bits);
-  }
-
-  __device__ void multiply(int tile, Chunks chunks, const Pass& pass, TileSums& tile_sums) const {
-    const int end = min(chunks.end * kChunkColumns, weights_.columns);
-#pragma unroll 2
-    for (int row = 0; row < kTileRows; ++row) {
-      float sum = 0;
-      for (int column = chunks.first * kChunkColumns + lane_index() * kLaneColumns; column < end;
-           column += kChunkColumns) {
-        float values[kLaneColumns];
-        decode_eight(weights_, tile * kTileRows + row, column, values);
-        const uint4 operand = load<uint4>(pass.data + 2 * column);
-#pragma unroll
-        for (int pair = 0; pair < kLaneColumns / 2; ++pair) {
-          const float2 two = from_halves(word_of(operand, pair));
-          sum += values[2 * pair] * two.x + values[2 * pair + 1] * two.y;
-        }
-      }
-      sum = sum_of_lanes(sum);
-      if (lane_index() == 0) tile_sums[0][row] = sum;
-    }
-  }
-
- private:
-  const Weights& weights_;
-};
-
 /// Looking up is all the work here, so tokens do not share it, and sums stay on the float units.
 class VectorProduct {
  public:
@@ -221,7 +176,7 @@ class VectorProduct {
   static constexpr int kChunkColumns = kWarpLanes;
   static constexpr int kDepth = 8;
 
-  static size_t tiles(const Weights& weights) { return vector_tiles(weights); }
+  static size_t tiles(const Weights& weights) { return slice_tiles(weights); }
 
   /// The copies are complete after the block's next barrier.
   __device__ VectorProduct(const Weights& weights, const Staging& staging)
@@ -233,8 +188,8 @@ class VectorProduct {
   __device__ Rows rows(int tile) const { return rows_of_vector_tile(weights_, tile); }
 
   __device__ void fetch(int tile, Chunks chunks) const {
-    const std::byte* row = weights_.codes + tile / weights_.vectors.slices * weights_.row_bytes;
-    const int chunk_bytes = 4 * weights_.vectors.field_bits;
+    const std::byte* row = weights_.codes + tile / weights_.vectors.slices * weights_.rowwise.row_bytes;
+    const int chunk_bytes = 4 * weights_.rowwise.field_bits;
     const int byte = chunks.first * chunk_bytes + lane_index() * 64;
     if (byte < chunks.end * chunk_bytes) prefetch(row + byte);
   }
@@ -288,4 +243,4 @@ class VectorProduct {
   const std::byte* centroids_;
 };
 
-}  // namespace bitfold::cuda
+}  // namespace bitfold::cuda::rowwise

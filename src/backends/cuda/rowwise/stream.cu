@@ -5,20 +5,15 @@
 // are on their way: that costs less than another kernel would.
 #include <algorithm>
 
-#include "backends/cuda/stream_products.cuh"
+#include "backends/cuda/rowwise/stream_products.cuh"
 #include "backends/cuda/tokens.cuh"
 
-namespace bitfold::cuda {
+namespace bitfold::cuda::rowwise {
 namespace {
 
 constexpr int kWarps = 16;
 
-struct StreamTask {
-  Source source;
-  Preparation preparation;
-  Operands operands;
-  Weights weights;
-  Outputs outputs;
+struct StreamTask : Multiplication {
   Staging staging;
   int tiles;
   int chunks;
@@ -40,7 +35,8 @@ __global__ void __launch_bounds__(kWarps* kWarpLanes, 1)
   const bool prepares = task.operands.data == nullptr;
 
   const Product product(task.weights, task.staging);
-  const float* codebook = prepares ? fetch_constants(task.source, task.preparation) : nullptr;
+  if (prepares) fetch_constants(task.source, task.preparation);
+  if (prepares) stage_levels(task.preparation);
   if (const int tile = block_index() + team_offset; tile < task.tiles) {
     product.fetch(tile, {chunks.first, min(chunks.first + 2 * Product::kDepth, chunks.end)});
   }
@@ -52,8 +48,10 @@ __global__ void __launch_bounds__(kWarps* kWarpLanes, 1)
   if (prepares) {
     std::byte* operand = shared_memory() + task.staging.centroid_bytes + task.staging.residual_bytes;
     auto* work = reinterpret_cast<float*>(operand + task.operands.stride);
-    const TokenTerms terms =
-        prepare_token(task.source, task.preparation, task.operands, codebook, 0, work, operand);
+    Operands own = task.operands;
+    own.order = Order::Natural;
+    own.data = operand;
+    const TokenTerms terms = prepare_token(task.source, task.preparation, own, 0, work);
     if (thread_index() == 0) token_terms[0] = terms;
     pass.data = operand;
   } else {
@@ -121,7 +119,7 @@ void launch_stream(Gpu& gpu, StreamTask task) {
   const size_t token_bytes = task.operands.data != nullptr
                                  ? 0
                                  : task.operands.stride + work_floats(task.preparation) * sizeof(float);
-  if (task.weights.layout == Layout::Vectors)
+  if (task.weights.rowwise.codes == Codes::Vectors)
     task.staging = choose_staging(task.weights.vectors, gpu.traits().shared_bytes - token_bytes);
   launch(gpu, stream_kernel<Product>,
          {blocks, ceil_div(task.operands.tokens, Product::kPassTokens), size_t{kWarps} * kWarpLanes,
@@ -131,12 +129,10 @@ void launch_stream(Gpu& gpu, StreamTask task) {
 
 }  // namespace
 
-void stream(Gpu& gpu, const Source& source, const Preparation& preparation, const Operands& operands,
-            const Weights& weights, const Outputs& outputs) {
-  const StreamTask task{source, preparation, operands, weights, outputs};
-  if (weights.layout == Layout::Vectors) return launch_stream<VectorProduct>(gpu, task);
-  if (weights.layout == Layout::Blocks) return launch_stream<BlockProduct>(gpu, task);
-  with_coding(weights.layout, [&]<class Coding>(Coding) { launch_stream<TileProduct<Coding>>(gpu, task); });
+void stream(Gpu& gpu, const Multiplication& product) {
+  if (product.weights.rowwise.codes == Codes::Vectors) return launch_stream<VectorProduct>(gpu, {product});
+  with_coding(product.weights,
+              [&]<class Coding>(Coding) { launch_stream<TileProduct<Coding>>(gpu, {product}); });
 }
 
-}  // namespace bitfold::cuda
+}  // namespace bitfold::cuda::rowwise

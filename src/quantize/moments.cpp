@@ -1,0 +1,41 @@
+#include "quantize/moments.h"
+
+#include <algorithm>
+
+#include "backends/cpu/linear_algebra.h"
+
+namespace bitfold {
+
+void Moments::add(ConstFloats x, ConstFloats y) {
+  constexpr size_t kMostWaiting = 4096;
+  if (!runtime_.backend || x.rows > kMostWaiting) return add_now(x, y);
+  if (waiting_tokens_ + x.rows > kMostWaiting) flush();
+  waiting_.reshape(kMostWaiting, x.columns + cross_.rows());
+  for_each_row(x.rows, runtime_.pool, [&](size_t token) {
+    const auto rest = std::ranges::copy(x.row(token), waiting_.row(waiting_tokens_ + token).begin()).out;
+    if (cross_.rows() > 0) std::ranges::copy(y.row(token), rest);
+  });
+  waiting_tokens_ += x.rows;
+}
+
+void Moments::add_now(ConstFloats x, ConstFloats y) {
+  add_gram(x, 1, gram_, runtime_);
+  if (cross_.rows() > 0) add_product(transposed(y, runtime_.pool), x, 1, cross_, runtime_);
+}
+
+void Moments::flush() {
+  if (waiting_tokens_ == 0) return;
+  const Matrix waiting = std::exchange(waiting_, {});
+  const ConstFloats tokens = waiting.view().slice_rows(0, std::exchange(waiting_tokens_, 0));
+  add_now(tokens.slice_columns(0, gram_.rows()), tokens.slice_columns(gram_.rows(), cross_.rows()));
+}
+
+Matrix hessian_of(Matrix gram, size_t tokens, ThreadPool& pool) {
+  mirror_upper(gram, pool);
+  for_each_row(gram.rows(), pool, [&](size_t row) {
+    for (float& value : gram.row(row)) value /= static_cast<float>(tokens);
+  });
+  return gram;
+}
+
+}  // namespace bitfold
