@@ -21,6 +21,7 @@ target_sources(bitfold PRIVATE
   cpu/stack.cpp
   cpu/sublayers/attention.cpp
   cpu/sublayers/mlp.cpp
+  cpu/word_matrix.cpp
   cuda/host/cuda_loader.cpp
   cuda/host/lowering.cpp)
 bitfold_kernel_sources(
@@ -30,6 +31,7 @@ bitfold_kernel_sources(
   cpu/kernels/grouped_kernels.cpp
   cpu/kernels/integer_kernels.cpp
   cpu/kernels/two_of_four_kernels.cpp
-  cpu/kernels/vector_kernels.cpp)
+  cpu/kernels/vector_kernels.cpp
+  cpu/kernels/word_kernels.cpp)
 
 add_subdirectory(cuda)

@@ -11,6 +11,7 @@
 #include "backends/cpu/products/dense_linear.h"
 #include "backends/cpu/products/grouped_linear.h"
 #include "backends/cpu/products/integer_linear.h"
+#include "backends/cpu/word_matrix.h"
 #include "quantize/hessian.h"
 #include "support/alphabets.h"
 #include "support/errors.h"
@@ -65,6 +66,34 @@ Matrix apply_guarded(const Linear& linear, ConstFloats x) {
 
 std::vector<float> values_of(const Matrix& matrix) {
   return {matrix.values().begin(), matrix.values().end()};
+}
+
+TEST_P(Kernels, WordsMultiplyRowsAndColumnsOfAnySize) {
+  for (int trial = 0; trial < 8; ++trial) {
+    const size_t depth = up_to(700);
+    Matrix x = random_matrix(up_to(150), depth, random);
+    const Matrix weights = random_matrix(up_to(150), depth, random);
+    std::ranges::fill(x.row(0), trial % 2 == 0 ? 0 : 3);  // its dot with itself is the largest that can be
+    const WordMatrix tokens = WordMatrix::of_columns(transposed(x), runtime);
+    Matrix y(x.rows(), weights.rows());
+    tokens.multiply(WordMatrix::of_rows(weights, runtime), y, y);
+    EXPECT_LT(relative_l2(y, plain_product(x, weights)), 4e-4);
+    Matrix gram(x.rows(), x.rows());
+    tokens.add_gram(gram);
+    mirror_upper(gram);
+    EXPECT_LT(relative_l2(gram, plain_product(x, x)), 4e-4);
+  }
+}
+
+TEST_P(Kernels, WordsKeepWhatIsNotFiniteInSight) {
+  for (const float fault : {NAN, INFINITY}) {
+    Matrix x = random_matrix(2, 300, random);
+    x.row(1)[280] = fault;
+    Matrix gram(2, 2);
+    WordMatrix::of_rows(x, runtime).add_gram(gram);
+    EXPECT_TRUE(std::isfinite(gram.row(0)[0]));
+    EXPECT_FALSE(std::isfinite(gram.row(0)[1]));
+  }
 }
 
 TEST_P(Kernels, DenseProductOfEachTypeFromUnalignedMemory) {
