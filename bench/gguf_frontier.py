@@ -16,6 +16,7 @@ from gguf_types import PROGRAM, log_probabilities, run, seconds_of
 from peer.perplexity import logits_of
 
 ROWS = ["--token-embedding-type q5_1 IQ4_NL", "IQ4_NL", "Q4_K_M", "Q5_K_M"]
+STAGES = ["none", "quick", "normal --no-folding", "normal"]
 WINDOW = 1024
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 QUESTIONS = [
@@ -59,7 +60,8 @@ def main() -> None:
     parser.add_argument("--importance", type=Path, required=True, help="other prose, for llama-imatrix")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--row", action="append", help="the options and the type for llama-quantize")
-    parser.add_argument("--options", default="", help="for bitfold compress")
+    parser.add_argument("--effort", default="normal")
+    parser.add_argument("--stages", action="store_true", help="add one stage at a time to each row's own types")
     options = parser.parse_args()
     programs = options.peer / "build/bin"
     work = options.peer / "frontier" / options.model.replace("/", "--")
@@ -82,16 +84,21 @@ def main() -> None:
             torch.cat([(p.exp() * (p - torch.tensor(q).log_softmax(-1))).sum(-1) for p, q in pairs]).mean()
         )
 
-    print(f"| llama.cpp's | MB | {' | '.join(scored)} | Seconds |\n" + "|---" * (len(scored) + 3) + "|")
+    print(f"| llama.cpp's | bitfold's | MB | {' | '.join(scored)} | Seconds |")
+    print("|---" * (len(scored) + 4) + "|")
     for row in options.row or ROWS:
         *flags, name = row.split()
         run(programs / "llama-quantize", "--imatrix", matrix, *flags, dense, theirs, name)
-        size = theirs.stat().st_size
-        budget = ["--size", f"{size}B", "--force", *options.options.split()]
-        seconds = seconds_of(PROGRAM, "compress", options.model, ours, *budget)
-        pairs = [(kl_of(ours, text), kl_of(theirs, text)) for text in scored]
-        cells = " | ".join(f"{our:.4f} / {their:.4f} = {our / their:.2f}" for our, their in pairs)
-        print(f"| `{row}` | {size / 1e6:.1f} | {cells} | {seconds:.0f} |", flush=True)
+        to_beat = [kl_of(theirs, text) for text in scored]
+        recipes = [f"--size {theirs.stat().st_size}B --effort {options.effort}"]
+        if options.stages:
+            recipes = [f"--method gguf:{name} --effort {stage}" for stage in STAGES] + recipes
+        for recipe in recipes:
+            seconds = seconds_of(PROGRAM, "compress", options.model, ours, "--force", *recipe.split())
+            pairs = zip((kl_of(ours, text) for text in scored), to_beat, strict=True)
+            cells = " | ".join(f"{our:.4f} / {their:.4f} = {our / their:.2f}" for our, their in pairs)
+            megabytes = ours.stat().st_size / 1e6
+            print(f"| `{row}` | `{recipe}` | {megabytes:.1f} | {cells} | {seconds:.0f} |", flush=True)
     for file in (dense, ours, theirs):
         file.unlink()
 

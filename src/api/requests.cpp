@@ -76,13 +76,15 @@ std::vector<OptionSpec> calibration_options() {
       {"--calibration-tokens", "N",
        "Tokens to calibrate on (default 32768; a quarter at quick, and twice at best)"},
       {"--calibration-share", "S",
-       "With --effort: how much of the text is the file's, up to 1 (default 0.5)"}};
+       "With --effort: how much of the text is the file's, up to 1 (default 0.5)"},
+      {"--no-folding", "", "Keep each weight at the source's scale, for adapters that were trained on it"}};
 }
 
 CalibrationRequest calibration_request(const Options& options) {
   CalibrationRequest request{.file = options.text("--calibration")};
   request.tokens = options.integer("--calibration-tokens", 2, int64_t{1} << 30);
   request.file_share = options.number("--calibration-share", 0.01, 1).value_or(request.file_share);
+  request.folds = !options.has("--no-folding");
   return request;
 }
 

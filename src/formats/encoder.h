@@ -17,6 +17,7 @@
 #include "formats/effort.h"
 #include "formats/widths.h"
 #include "quantize/allocate.h"
+#include "quantize/folding.h"
 #include "quantize/statistics.h"
 
 namespace bitfold {
@@ -31,8 +32,8 @@ enum class Sharding {
 struct SingleFile {
   std::vector<TensorSpec> tensors;
   std::function<FileLayout(const Credits&)> lay_out;
-  /// Writes every tensor that is not a module's.
-  std::function<void(const TensorWriter&)> write_rest;
+  /// Writes every tensor that is not a module's. Some norms may have other `gains` than the source's.
+  std::function<void(const TensorWriter&, const Folds::Factors& gains)> write_rest;
 };
 
 /// How to load an output without bitfold's program.
@@ -58,6 +59,8 @@ struct Plan {
   Calibration calibration = Calibration::None;
   /// None also where a method calibrates as its own tool does.
   Effort effort = Effort::None;
+  /// It helps wherever different columns share a scale.
+  Folding folding = Folding::None;
   /// If set, the job plans again with its own choice among `widths`, which has a list for each module.
   std::optional<Budget> budget;
   std::vector<std::vector<Width>> widths;

@@ -29,6 +29,7 @@ target_sources(bitfold PRIVATE
   output/model_card.cpp
   output/output_file.cpp
   output/output_folder.cpp
+  verify/find_folds.cpp
   verify/verify.cpp
   verify/verify_files.cpp
   verify/verify_inventory.cpp

@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include "backends/backend.h"
 #include "bitfold/error.h"
 #include "formats/registry.h"
 
@@ -48,10 +47,7 @@ CodedMatrix StoredWeights::projection(const LinearSpec::Part& part, const Linear
 }
 
 LinearPtr StoredWeights::linear(const LinearSpec& spec) const {
-  std::vector<CodedMatrix> matrices;
-  matrices.reserve(spec.parts.size());
-  for (const LinearSpec::Part& part : spec.parts) matrices.push_back(projection(part, spec));
-  LinearPtr linear = make_linear(matrices, runtime_);
+  LinearPtr linear = linear_of_projections(spec);
 
   // The back end has made whatever copy it needs, and the file's pages need not stay beside that.
   for (const LinearSpec::Part& part : spec.parts) {

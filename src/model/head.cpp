@@ -1,7 +1,5 @@
 #include "model/head.h"
 
-#include "backends/backend.h"
-
 namespace bitfold {
 namespace {
 
@@ -16,7 +14,7 @@ bool has_head(const ModelSpec& spec, const Weights& weights) {
 }
 
 LinearPtr load_head(const ModelSpec& spec, const Weights& weights, const Embedding& embedding) {
-  if (borrows_embedding(spec, weights)) return make_linear({&embedding.table(), 1}, weights.runtime());
+  if (borrows_embedding(spec, weights)) return weights.linear_of({&embedding.table(), 1});
   return weights.linear({spec.hidden, {{HeadSpec::kModule, embedding.vocabulary_size()}}});
 }
 

@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "backends/backend.h"
 #include "backends/runtime.h"
 #include "backends/stack.h"
 #include "containers/checkpoint.h"
@@ -21,6 +22,11 @@ class Weights : public LayerWeights {
   /// A module whose rows are looked up, compressed or not. It throws unless it has `columns`.
   virtual CodedMatrix table(const std::string& module, size_t columns) const = 0;
 
+  /// How it multiplies by matrices that share an input.
+  virtual LinearPtr linear_of(std::span<const CodedMatrix> matrices) const {
+    return make_linear(matrices, runtime());
+  }
+
   /// No format touches a norm.
   NormWeights norm(const NormSpec& spec) const override {
     const auto read = [&](const char* suffix) {
@@ -29,6 +35,14 @@ class Weights : public LayerWeights {
     NormWeights weights{read(".weight"), spec.kind == NormKind::Layer ? read(".bias") : std::vector<float>{}};
     for (float& weight : weights.weight) weight += spec.weight_offset;
     return weights;
+  }
+
+ protected:
+  LinearPtr linear_of_projections(const LinearSpec& spec) const {
+    std::vector<CodedMatrix> matrices;
+    matrices.reserve(spec.parts.size());
+    for (const LinearSpec::Part& part : spec.parts) matrices.push_back(projection(part, spec));
+    return linear_of(matrices);
   }
 };
 

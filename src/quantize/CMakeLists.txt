@@ -3,6 +3,7 @@ target_sources(bitfold PRIVATE
   block_grid.cpp
   calibrate.cpp
   error_feedback.cpp
+  folding.cpp
   guessed_costs.cpp
   hessian.cpp
   moments.cpp
@@ -14,6 +15,7 @@ target_sources(bitfold PRIVATE
   saved_streams.cpp
   sensitivity.cpp
   sequential.cpp
+  splitting.cpp
   streams.cpp
   tuning.cpp)
 bitfold_kernel_sources(block_kernels.cpp)

@@ -18,12 +18,13 @@ constexpr size_t kDeviceBandWeights = size_t{1} << 26;
 }  // namespace
 
 ErrorFeedback::ErrorFeedback(ConstFloats hessian, size_t tokens, float damping, CellShape cell,
-                             Runtime& runtime)
+                             Runtime& runtime, ConstFloats held_out_hessian)
     : runtime_(runtime),
       strip_rows_(round_up(kStripRows, cell.rows)),
       order_(order_by_energy(hessian, cell.columns)),
       variances_(order_.size()),
-      column_costs_(order_.size()) {
+      column_costs_(order_.size()),
+      held_out_hessian_(held_out_hessian) {
   auto [upper, notes] = factor_with_relative_damping(hessian, tokens, damping, order_, runtime);
   for_each_row(order_.size(), runtime.pool, [&, &factor = upper](size_t position) {
     const float pivot = factor.row(position)[position];
@@ -34,6 +35,7 @@ ErrorFeedback::ErrorFeedback(ConstFloats hessian, size_t tokens, float damping, 
   shares_ = transposed(upper, runtime.pool);
   notes_ = std::move(notes);
   list_cells(cell.columns);
+  if (held_out_hessian.rows > 0) splitting_.emplace(hessian, tokens, cell.columns, runtime);
 }
 
 void ErrorFeedback::list_cells(size_t cell_columns) {
@@ -60,14 +62,16 @@ class ErrorFeedback::Band {
         strips_(ceil_div(rows.rows, feedback.strip_rows_)),
         // The gap keeps a strip's rows out of one another's places in the cache.
         storage_(rows.columns, rows.rows + (strips_.size() > 1 ? kCacheLine / sizeof(float) : 0)),
-        errors_(storage_.view().slice_columns(0, rows.rows)) {
+        errors_(storage_.view().slice_columns(0, rows.rows)),
+        kept_errors_(feedback.splitting_ ? rows.columns : 0, rows.rows) {
     for_each_strip([&](Strip& strip) {
-      const size_t first = (&strip - strips_.data()) * feedback.strip_rows_;
+      const size_t first = strip.first = (&strip - strips_.data()) * feedback.strip_rows_;
       strip.rows = rows.slice_rows(first, std::min(feedback.strip_rows_, rows.rows - first));
       strip.errors = errors_.slice_columns(first, strip.rows.rows);
       strip.grid = grid.fit(first_row + first, strip.rows, feedback.column_costs_);
       strip.columns = transposed(strip.rows);
       strip.least.resize(strip.rows.rows);
+      strip.kept_trials.resize(strip.rows.rows);
     });
   }
 
@@ -86,24 +90,73 @@ class ErrorFeedback::Band {
     for_each_strip([&](Strip& strip) { keep_best(trial, strip); });
   }
 
+  /// A strip's rows all take the ranges of the trial that most of them kept.
+  void try_splitting() {
+    const auto usual_trial = [](const Strip& strip) {
+      return std::ranges::max(strip.kept_trials, {},
+                              [&](size_t trial) { return std::ranges::count(strip.kept_trials, trial); });
+    };
+    const Splitting& splitting = feedback_.splitting_.value();
+    Matrix weights(errors_.rows, errors_.columns);
+    for_each_strip([&](const Strip& strip) {
+      add_rows(strip.columns, 1, weights.view().slice_columns(strip.first, strip.rows.rows));
+    });
+    const std::vector<double> losses = held_out_losses(splitting.run(weights, errors_, [&] {
+      for_each_strip([&](const Strip& strip) {
+        const size_t trial = usual_trial(strip);
+        for (const Cell& cell : splitting.cells())
+          strip.grid->round(trial, cell, strip.errors.slice_rows(cell.position, cell.columns));
+      });
+    }));
+    const std::vector<double> to_beat = held_out_losses(swept_errors());
+    for_each_strip([&](const Strip& strip) {
+      for (size_t row = 0; row < strip.rows.rows; ++row) {
+        if (losses[strip.first + row] < to_beat[strip.first + row]) strip.grid->keep(usual_trial(strip), row);
+      }
+    });
+  }
+
   void store() {
     for_each_strip([](const Strip& strip) { strip.grid->store(strip.rows); });
   }
 
  private:
   struct Strip {
+    size_t first;
     ConstFloats rows;
     Floats errors;
     std::unique_ptr<Grid::Strip> grid;
     Matrix columns;
     std::vector<double> least;
+    std::vector<size_t> kept_trials;
   };
 
   void for_each_strip(FunctionRef<void(Strip&)> work) {
     feedback_.runtime_.pool.for_each(strips_.size(), [&](size_t index) { work(strips_[index]); });
   }
 
-  void keep_best(size_t trial, Strip& strip) const {
+  /// The weights less what was kept, with a row for each input.
+  Matrix swept_errors() const {
+    Matrix by_position(errors_.rows, errors_.columns);
+    add_product(feedback_.shares_, kept_errors_, 1, by_position, feedback_.runtime_);
+    Matrix errors(errors_.rows, errors_.columns);
+    for (size_t position = 0; position < errors.rows(); ++position)
+      std::ranges::copy(by_position.row(position), errors.row(feedback_.order_[position]).begin());
+    return errors;
+  }
+
+  std::vector<double> held_out_losses(ConstFloats errors) const {
+    Matrix weighted(errors.rows, errors.columns);
+    add_product(feedback_.held_out_hessian_, errors, 1, weighted, feedback_.runtime_);
+    std::vector<double> losses(errors.columns);
+    for (size_t input = 0; input < errors.rows; ++input) {
+      for (size_t row = 0; row < errors.columns; ++row)
+        losses[row] += double{weighted.row(input)[row]} * errors.row(input)[row];
+    }
+    return losses;
+  }
+
+  void keep_best(size_t trial, Strip& strip) {
     std::vector<double> losses(strip.rows.rows);
     for (size_t position = 0; position < errors_.rows; ++position) {
       const float* error = strip.errors.row(position).data();
@@ -115,6 +168,9 @@ class ErrorFeedback::Band {
       if (trial > 0 && !(losses[row] < strip.least[row])) continue;
       strip.least[row] = losses[row];
       strip.grid->keep(trial, row);
+      strip.kept_trials[row] = trial;
+      for (size_t position = 0; feedback_.splitting_ && position < errors_.rows; ++position)
+        kept_errors_.row(position)[strip.first + row] = strip.errors.row(position)[row];
     }
   }
 
@@ -122,6 +178,8 @@ class ErrorFeedback::Band {
   std::vector<Strip> strips_;
   Matrix storage_;
   Floats errors_;
+  /// Only for splitting: those of each row's best trial.
+  Matrix kept_errors_;
 };
 
 void ErrorFeedback::for_each_band(size_t rows, FunctionRef<void(size_t, size_t)> work) const {
@@ -149,6 +207,7 @@ void ErrorFeedback::sweep(ConstFloats weights, Grid& grid) const {
 void ErrorFeedback::sweep_band(size_t first_row, ConstFloats rows, Grid& grid) const {
   Band band(*this, first_row, rows, grid);
   for (size_t trial = 0; trial < grid.trials(); ++trial) band.run_trial(trial);
+  if (splitting_) band.try_splitting();
   band.store();
 }
 

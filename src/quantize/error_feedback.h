@@ -3,12 +3,14 @@
 // makes up for the errors before it.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "backends/runtime.h"
 #include "base/function_ref.h"
 #include "quantize/grid.h"
+#include "quantize/splitting.h"
 
 namespace bitfold {
 
@@ -18,8 +20,10 @@ class ErrorFeedback {
   /// vector length divides it.
   static constexpr size_t kStripRows = 48;
 
-  /// The first arguments are those of `factor_with_relative_damping`.
-  ErrorFeedback(ConstFloats hessian, size_t tokens, float damping, CellShape cell, Runtime& runtime);
+  /// The first arguments are those of `factor_with_relative_damping`. Given the Hessian of other text, which
+  /// it borrows, it also tries `Splitting`, and each row keeps whichever does better there.
+  ErrorFeedback(ConstFloats hessian, size_t tokens, float damping, CellShape cell, Runtime& runtime,
+                ConstFloats held_out_hessian = {});
 
   ErrorFeedback(const ErrorFeedback&) = delete;
   ErrorFeedback& operator=(const ErrorFeedback&) = delete;
@@ -59,6 +63,8 @@ class ErrorFeedback {
   std::vector<Cell> cells_;
   std::vector<double> covariances_;
   std::vector<std::string> notes_;
+  ConstFloats held_out_hessian_;
+  std::optional<Splitting> splitting_;
 };
 
 }  // namespace bitfold

@@ -5,8 +5,8 @@
 
 namespace bitfold {
 
-/// Adds up xᵀx and yᵀx over tokens. On a GPU each addition brings whole sums back, so there tokens wait until
-/// they are many.
+/// Adds up xᵀx and yᵀx over tokens. Each addition passes over the whole sums, so tokens wait until they are
+/// many.
 class Moments {
  public:
   Moments(size_t inputs, size_t outputs, Runtime& runtime)
@@ -21,6 +21,7 @@ class Moments {
 
  private:
   void add_now(ConstFloats x, ConstFloats y);
+  void add_waiting();
   void flush();
 
   Runtime& runtime_;

@@ -2,32 +2,24 @@
 
 #include <algorithm>
 
-#include "backends/backend.h"
-
 namespace bitfold {
 
 CodedMatrix PatchedWeights::projection(const LinearSpec::Part& part, const LinearSpec& spec) const {
-  if (!patches_.contains(part.module)) return original_.projection(part, spec);
+  if (!patches_.contains(part.module)) return BorrowedWeights::projection(part, spec);
   CodedMatrix matrix = dense_matrix(patches_.at(part.module));
   if (const Tensor* bias = checkpoint().find(part.module + ".bias")) matrix.bias = bias->floats();
   return matrix;
 }
 
 CodedMatrix PatchedWeights::table(const std::string& module, size_t columns) const {
-  return patches_.contains(module) ? dense_matrix(patches_.at(module)) : original_.table(module, columns);
+  return patches_.contains(module) ? dense_matrix(patches_.at(module))
+                                   : BorrowedWeights::table(module, columns);
 }
 
 LinearPtr PatchedWeights::linear(const LinearSpec& spec) const {
   const auto is_patched = [&](const LinearSpec::Part& part) { return patches_.contains(part.module); };
-  LinearPtr linear;
-  if (std::ranges::any_of(spec.parts, is_patched)) {
-    std::vector<CodedMatrix> matrices;
-    matrices.reserve(spec.parts.size());
-    for (const LinearSpec::Part& part : spec.parts) matrices.push_back(projection(part, spec));
-    linear = make_linear(matrices, runtime());
-  } else {
-    linear = original_.linear(spec);
-  }
+  LinearPtr linear = std::ranges::any_of(spec.parts, is_patched) ? linear_of_projections(spec)
+                                                                 : BorrowedWeights::linear(spec);
   return wrap_ ? wrap_(spec, std::move(linear)) : std::move(linear);
 }
 

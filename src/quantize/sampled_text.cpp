@@ -4,15 +4,14 @@
 #include <deque>
 #include <random>
 
-#include "backends/backend.h"
 #include "backends/cpu/kernels/vector_kernels.h"
 #include "base/arithmetic.h"
 #include "containers/container.h"
 #include "engine/engine.h"
 #include "engine/sampler.h"
 #include "model/describe.h"
+#include "quantize/borrowed_weights.h"
 #include "quantize/openings.h"
-#include "quantize/patched_weights.h"
 #include "quantize/streams.h"
 #include "text/tokenizer.h"
 #include "weights/codes.h"
@@ -37,6 +36,7 @@ size_t window_length(const Checkpoint& model, size_t tokens) {
 
 /// Rows of int8 write text several times as fast as floats, and it is as good to calibrate on.
 CodedMatrix in_eight_bits(const CodedMatrix& dense, Runtime& runtime) {
+  if (dense.only_term<FloatTerm>() == nullptr) return dense;
   const size_t columns = dense.columns();
   const auto codes = std::make_shared<std::vector<uint8_t>>(dense.rows * columns);
   std::vector<float> scales(dense.rows);
@@ -63,16 +63,22 @@ CodedMatrix in_eight_bits(const CodedMatrix& dense, Runtime& runtime) {
           .bias = dense.bias};
 }
 
-LinearPtr hastened(const Weights& weights, const LinearSpec& spec, LinearPtr linear) {
-  std::vector<CodedMatrix> matrices;
-  for (const LinearSpec::Part& part : spec.parts) {
-    const CodedMatrix matrix = weights.projection(part, spec);
-    if (matrix.only_term<FloatTerm>() == nullptr) return linear;
-    matrices.push_back(in_eight_bits(matrix, weights.runtime()));
+class HastenedWeights final : public BorrowedWeights {
+ public:
+  using BorrowedWeights::BorrowedWeights;
+
+  CodedMatrix projection(const LinearSpec::Part& part, const LinearSpec& spec) const override {
+    return in_eight_bits(BorrowedWeights::projection(part, spec), runtime());
   }
-  release_pages(weights);
-  return make_linear(matrices, weights.runtime());
-}
+  CodedMatrix table(const std::string& module, size_t columns) const override {
+    return in_eight_bits(BorrowedWeights::table(module, columns), runtime());
+  }
+  LinearPtr linear(const LinearSpec& spec) const override {
+    LinearPtr linear = linear_of_projections(spec);
+    release_pages(*this);
+    return linear;
+  }
+};
 
 /// Extends a window to `length` tokens, past any end token.
 class WindowTask final : public Task {
@@ -124,7 +130,7 @@ std::vector<Window> openings_of(const Checkpoint& model, size_t tokens) {
 
 std::vector<Window> sample_text(const Weights& weights, size_t tokens, uint64_t seed, Reporter& reporter,
                                 Communicator& ranks) {
-  Decoder decoder(PatchedWeights(weights, std::bind_front(hastened, std::cref(weights))));
+  Decoder decoder{HastenedWeights(weights)};
   const std::optional<Tokenizer> tokenizer = find_tokenizer(weights.checkpoint());
   const size_t vocabulary =
       std::min(decoder.vocabulary_size(), tokenizer ? tokenizer->vocabulary_size() : SIZE_MAX);

@@ -64,12 +64,12 @@ class Survey {
 
   Sensitivities run() {
     std::set<std::string> pending = modules_;
-    if (const std::string embedding = Embedding::stored_module(spec_, weights_.checkpoint());
-        pending.erase(embedding) > 0)
-      probe_embedding(embedding);
+    const bool has_embedding = pending.erase(embedding_) > 0;
+    if (has_embedding && is_tied(weights_)) pending.insert(HeadSpec::kModule);
     calibrate(weights_, sample_of(text_, kHessianTokens), Calibration::Hessian, pending, progress_,
               std::bind_front(&Survey::take, this));
     while (layer_ < spec_.layers.size()) finish_layer();
+    if (has_embedding) probe_embedding();
     return share_out();
   }
 
@@ -93,13 +93,17 @@ class Survey {
     return as_tensor(std::move(result), module, weights_.checkpoint());
   }
 
-  void probe_embedding(const std::string& module) {
-    const std::optional<InputStatistics> statistics = tied_statistics(weights_, text_, progress_);
+  void probe_embedding() {
     PatchedWeights& patched = tables_.emplace_back(weights_);
-    patched.patch(module,
-                  rounded(module, weights_.table(module, spec_.hidden), statistics ? &*statistics : nullptr));
-    probes_[{Set::Table, 0, 0}] = {embed(spec_, patched, probed_text_), {module}, &patched};
-    shares_[module] = 1;
+    patched.patch(embedding_,
+                  rounded(embedding_, weights_.table(embedding_, spec_.hidden), tied_ ? &*tied_ : nullptr));
+    Streams streams = embed(spec_, patched, probed_text_);
+    for (const LayerSpec& layer : spec_.layers) {
+      advance(spec_, layer, weights_, streams);
+      release_pages(weights_);
+    }
+    probes_[{Set::Table, 0, 0}] = {std::move(streams), {embedding_}, &patched};
+    shares_[embedding_] = 1;
   }
 
   void probe_head(const InputStatistics& statistics) {
@@ -123,7 +127,8 @@ class Survey {
         }
       }
     }
-    probe_head(statistics);
+    if (is_tied(weights_)) tied_ = tied_statistics(statistics);
+    if (modules_.contains(module) && module != embedding_) probe_head(statistics);
   }
 
   size_t band() const {
@@ -193,6 +198,7 @@ class Survey {
 
   const Weights& weights_;
   ModelSpec spec_;
+  std::string embedding_ = Embedding::stored_module(spec_, weights_.checkpoint());
   std::span<const Window> text_;
   const std::set<std::string>& modules_;
   Progress progress_;
@@ -203,6 +209,7 @@ class Survey {
   std::map<Key, Probe> probes_;
   /// That layer's modules.
   std::map<std::string, Tensor> rounded_;
+  std::optional<InputStatistics> tied_;
   std::list<PatchedWeights> tables_;
   Sensitivities shares_;
 };

@@ -98,7 +98,15 @@ class SequentialPass {
     const CodedMatrix table = weights_.table(embedding_, spec_.hidden);
     Matrix result(table.rows, table.columns());
     if (ranks_.leads()) {
-      const std::optional<InputStatistics> statistics = tied_statistics(weights_, job_.text, progress_);
+      constexpr size_t kTokensPerColumn = 6;
+      std::optional<InputStatistics> statistics;
+      if (is_tied(weights_)) {
+        calibrate(weights_, sample_of(job_.text, kTokensPerColumn * spec_.hidden), Calibration::Hessian,
+                  {HeadSpec::kModule}, progress_,
+                  [&](const std::string& /*module*/, const InputStatistics& head) {
+                    statistics = tied_statistics(head);
+                  });
+      }
       round(embedding_, decode_all(table, runtime_.pool), statistics ? &*statistics : nullptr, result);
     }
     PatchedWeights rounded(weights_);
@@ -299,22 +307,18 @@ void round_in_sequence(const Weights& weights, const Sequencing& job, Progress& 
   SequentialPass(weights, job, progress, round).run();
 }
 
-std::optional<InputStatistics> tied_statistics(const Weights& weights, std::span<const Window> text,
-                                               Progress& progress) {
-  constexpr size_t kTokensPerColumn = 6;
+bool is_tied(const Weights& weights) {
+  const ModelSpec spec = describe_model(weights.checkpoint());
+  return has_head(spec, weights) && (spec.head.is_tied || !weights.has_module(HeadSpec::kModule));
+}
+
+InputStatistics tied_statistics(const InputStatistics& head) {
   // As an embedding, every direction costs the same. This is their share, against the head's typical column.
   constexpr float kShareOfLookUp = 0.2F;
-  const ModelSpec spec = describe_model(weights.checkpoint());
-  const bool has_own_head = weights.has_module(HeadSpec::kModule) && !spec.head.is_tied;
-  if (!has_head(spec, weights) || has_own_head) return std::nullopt;
-  InputStatistics tied;
-  calibrate(weights, sample_of(text, kTokensPerColumn * spec.hidden), Calibration::Hessian,
-            {HeadSpec::kModule}, progress, [&](const std::string& /*module*/, const InputStatistics& head) {
-              tied = {head.tokens, head.mean_squares, copy_of(head.hessian.view())};
-            });
+  InputStatistics tied{head.tokens, head.mean_squares, copy_of(head.hessian.view())};
   const auto typical =
       static_cast<float>(median(std::vector<double>(tied.mean_squares.begin(), tied.mean_squares.end())));
-  for (size_t i = 0; i < spec.hidden; ++i) tied.hessian.row(i)[i] += kShareOfLookUp * typical;
+  for (size_t i = 0; i < tied.hessian.rows(); ++i) tied.hessian.row(i)[i] += kShareOfLookUp * typical;
   return tied;
 }
 

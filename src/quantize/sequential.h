@@ -32,8 +32,8 @@ struct Sequencing {
 /// Memory holds one sublayer, and for each token both streams and that sublayer's inner vector.
 void round_in_sequence(const Weights& weights, const Sequencing& job, Progress& progress, RoundModule round);
 
-/// For an embedding that is the head too. Nothing for any other, whose columns all cost the same.
-std::optional<InputStatistics> tied_statistics(const Weights& weights, std::span<const Window> text,
-                                               Progress& progress);
+/// Whether the embedding is the head too. Any other's columns all cost the same.
+bool is_tied(const Weights& weights);
+InputStatistics tied_statistics(const InputStatistics& head);
 
 }  // namespace bitfold

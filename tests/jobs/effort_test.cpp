@@ -6,6 +6,7 @@
 #include "jobs/evaluate.h"
 #include "jobs/stored_weights.h"
 #include "jobs/verify/verify.h"
+#include "quantize/folding.h"
 #include "quantize/patched_weights.h"
 #include "quantize/sampled_text.h"
 #include "quantize/sensitivity.h"
@@ -232,6 +233,59 @@ TEST_F(Efforts, AModuleThatAddsLittleIsFoundToCostLittle) {
     if (module.starts_with("model.layers.1")) continue;
     EXPECT_GT(sensitivity, 50 * measured.at("model.layers.1.mlp.up_proj")) << module;
   }
+}
+
+class UnevenColumns : public Efforts {
+ protected:
+  UnevenColumns() {
+    const auto unevenness = [](size_t column) { return column % 8 == 0 ? 8.0F : 1.0F; };
+    for (const std::string layer : {"model.layers.0.", "model.layers.1.", "model.layers.2."}) {
+      scale_tensor(source, layer + "post_attention_layernorm.weight",
+                   [&](size_t /*row*/, size_t column) { return 1 / unevenness(column); });
+      scale_tensor(source, layer + "mlp.gate_proj.weight",
+                   [&](size_t /*row*/, size_t column) { return unevenness(column); });
+      scale_tensor(source, layer + "mlp.up_proj.weight",
+                   [&](size_t row, size_t column) { return unevenness(column) / unevenness(row); });
+      scale_tensor(source, layer + "mlp.down_proj.weight",
+                   [&](size_t /*row*/, size_t column) { return unevenness(column); });
+    }
+  }
+};
+
+TEST_F(UnevenColumns, FoldingLeavesTheModelAsItWas) {
+  Runtime exact({.threads = 2, .exact = true});
+  const StoredWeights weights(source, exact);
+  const std::vector<Window> text = sample_text(weights, 512, 0, *this);
+  std::set<std::string> modules;
+  for (const Tensor& tensor : weights.checkpoint().tensors())
+    modules.insert(module_of_weight(tensor.name).value());
+  modules.erase("model.layers.0.mlp.gate_proj");
+  const Folds folds = choose_folds(weights, text, modules, Folding::ForWeights, *this);
+  EXPECT_THAT(folds.rows, testing::SizeIs(2));
+  EXPECT_FALSE(folds.gains.contains("model.layers.0.post_attention_layernorm"));
+
+  const auto states_of = [&](const Weights& model) {
+    Decoder decoder(model);
+    Sequence sequence = decoder.new_sequence();
+    return copy_of(decoder.advance(sequence, text.front()));
+  };
+  EXPECT_LT(relative_l2(states_of(FoldedWeights(weights, folds)), states_of(weights)), 1e-4);
+}
+
+TEST_F(UnevenColumns, FoldingLosesLessAndVerifies) {
+  for (const char* method : {"gguf:Q4_0", "compressed-tensors:w4a16", "quanto:qint4"}) {
+    SCOPED_TRACE(method);
+    const Options options = {{"--effort", "normal"}};
+    const double unfolded = run(method, options, {.tokens = 1024, .folds = false}).quality->kl;
+    const CompressResult folded = run(method, options, {.tokens = 1024});
+    EXPECT_LT(folded.quality->kl, 0.8 * unfolded);
+    EXPECT_THAT(folded.summary.compressed.notes, Contains(HasSubstr("--no-folding")));
+    EXPECT_THAT(verify(output, source, runtime, *this).problems, testing::IsEmpty());
+  }
+  scale_tensor(output, "model.layers.1.post_attention_layernorm.weight",
+               [](size_t /*row*/, size_t column) { return column == 3 ? 1.1F : 1.0F; });
+  EXPECT_THAT(verify(output, source, runtime, *this).problems,
+              Contains(HasSubstr("layers.1.post_attention_layernorm")));
 }
 
 TEST_F(Efforts, AFileIsMixedWithTheModelsOwnText) {

@@ -25,17 +25,22 @@ class IntegerGrid final : public Grid {
 
  private:
   struct IntegerStrip final : Strip {
-    explicit IntegerStrip(Floats rows) : points(rows) {}
+    explicit IntegerStrip(Floats rows) : kept(rows), points(rows.rows, rows.columns) {}
 
     void round(size_t /*trial*/, const Cell& cell, Floats values) override {
       for (size_t i = 0; i < cell.columns; ++i) {
-        for (size_t row = 0; row < points.rows; ++row) {
+        for (size_t row = 0; row < kept.rows; ++row) {
           values.row(i)[row] -= points.row(row)[cell.first_column + i] = std::round(values.row(i)[row]);
         }
       }
     }
 
-    Floats points;
+    void keep(size_t /*trial*/, size_t row) override {
+      std::ranges::copy(points.row(row), kept.row(row).begin());
+    }
+
+    Floats kept;
+    Matrix points;
   };
 };
 
@@ -86,6 +91,14 @@ TEST_P(Sweep, KeepsCellsWholeAndBeatsPlainRounding) {
   IntegerGrid again(kRows, kColumns);
   ErrorFeedback(hessian, 400, 0.01F, {.columns = GetParam()}, one_thread).sweep(weights, again);
   EXPECT_EQ(relative_l2(again.points, grid.points), 0);
+}
+
+TEST_P(Sweep, SplittingGainsOnTheTextThatChooses) {
+  IntegerGrid swept(kRows, kColumns);
+  IntegerGrid split(kRows, kColumns);
+  ErrorFeedback(hessian, 400, 0.04F, {.columns = GetParam()}, runtime).sweep(weights, swept);
+  ErrorFeedback(hessian, 400, 0.04F, {.columns = GetParam()}, runtime, hessian).sweep(weights, split);
+  EXPECT_LT(loss_of(split.points), 0.99 * loss_of(swept.points));
 }
 
 TEST(Damping, AFaintInputIsNotAskedToMakeUpForALoudOne) {

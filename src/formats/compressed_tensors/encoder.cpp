@@ -117,6 +117,7 @@ class CompressedTensorsEncoder final : public Encoder {
       plan_.effort =
           choose_effort(choices.effort, scheme_.bits < 8 || plan_.budget, source, recipe, plan_.description);
     if (plan_.effort != Effort::None) plan_.calibration = Calibration::Hessian;
+    plan_.folding = Folding::ForWeights;
     advise();
   }
 

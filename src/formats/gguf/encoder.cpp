@@ -48,6 +48,7 @@ class GgufEncoder final : public ModelWriter {
     Plan& plan = mutable_plan();
     plan.effort = choose_effort(choices.effort, (info_of(usual).bits() < 8 || choices.budget) && !is_exact,
                                 source, recipe, plan.description);
+    plan.folding = Folding::ForWeights;
     const bool calibrates = plan.effort != Effort::None;
     const bool names_types = choices.mix != nullptr || recipe.like;
     if (choices.budget || (!names_types && plan.effort >= Effort::Normal))

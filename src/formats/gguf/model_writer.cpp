@@ -207,10 +207,11 @@ Metadata ModelWriter::with_credits(const Credits& credits, const Mix& mix) const
   return metadata;
 }
 
-void ModelWriter::write_vectors(const TensorWriter& writer) const {
+void ModelWriter::write_vectors(const TensorWriter& writer, const Folds::Factors& gains) const {
   for (const auto& [info, names, tensor] : vectors_) {
     expect_finite(*tensor);
-    const std::vector<float> values = tensor->floats();
+    const std::vector<float> values =
+        gains.contains(names.module) ? gains.at(names.module) : tensor->floats();
     std::vector<float> stored(values.size());
     for (size_t i = 0; i < values.size(); ++i) stored[names.stored_row(i)] = values[i] + names.weight_offset;
     writer.write_floats(info.name, 0, stored);

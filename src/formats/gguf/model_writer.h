@@ -44,7 +44,7 @@ class ModelWriter : public Encoder {
   void add_vector(const NamedModule& names, const std::string& suffix, const Shape& shape);
   void require_nothing_left() const;
   Metadata with_credits(const Credits& credits, const Mix& mix) const;
-  void write_vectors(const TensorWriter& writer) const;
+  void write_vectors(const TensorWriter& writer, const Folds::Factors& gains) const;
 
   const Checkpoint& source_;
   std::unique_ptr<Reader> reader_;

@@ -155,6 +155,8 @@ class OrbitEncoder final : public Encoder {
     }
     if (choices.rounding == Rounding::Gptq || plan_.effort != Effort::None)
       plan_.calibration = Calibration::Hessian;
+    plan_.folding = manifest_.config.activation_bits <= manifest_.config.weight_bits ? Folding::ForInputs
+                                                                                     : Folding::ForWeights;
     add_notes(source, manifest_.config, plan_);
     if (plan_.calibration == Calibration::None && !choices.effort && manifest_.config.weight_bits <= 4)
       suggest_effort(source, plan_.description);

@@ -12,7 +12,7 @@ namespace {
 
 /// Rotation spreads the outliers' energy over all inputs, so each input is damped by its own before that, and
 /// afterwards only as much as float32 needs.
-constexpr float kDamping = 0.01F;
+constexpr float kDamping = 0.04F;
 constexpr float kRotatedDamping = 1e-4F;
 
 /// What each trial multiplies a row's norm by. Feedback widens the spread that the codebook was made for.
@@ -121,7 +121,7 @@ GptqEncoder::GptqEncoder(const PackedModule& module, const Bases& bases, const I
       quantizer_(codebook_, runtime.isa),
       hessian_(rotated_hessian(statistics.hessian)),
       held_out_hessian_(rotated_hessian(statistics.held_out_hessian)),
-      feedback_(hessian_, statistics.tokens, kRotatedDamping, {}, runtime) {}
+      feedback_(hessian_, statistics.tokens, kRotatedDamping, {}, runtime, held_out_hessian_) {}
 
 Matrix GptqEncoder::rotate(ConstFloats rows) const {
   Matrix rotated(rows.rows, rows.columns);

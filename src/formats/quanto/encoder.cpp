@@ -94,6 +94,10 @@ class QuantoEncoder final : public Encoder {
       if (plan_.budget) offer_widths(module);
     }
     if (choices_.rounding == Rounding::Gptq) plan_.calibration = Calibration::Hessian;
+    // The ranges of activations are measured before any folding.
+    if (std::ranges::all_of(selection_,
+                            [](const Selected& module) { return module.setting.activations == nullptr; }))
+      plan_.folding = Folding::ForWeights;
     add_notes(source);
   }
 

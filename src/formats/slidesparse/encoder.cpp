@@ -47,6 +47,7 @@ class SlideSparseEncoder final : public Encoder {
     plan_.description = {.method = std::string(kMethod), .notes = notes(recipe)};
     plan_.sharding = Sharding::LikeSource;
     plan_.calibration = calibration_for(settings_);
+    if (!settings_.ternary && !quantized_ && is_scaled(*settings_.dtype)) plan_.folding = Folding::ForInputs;
     const std::optional<std::set<std::string>> earlier = converted_before(source, recipe);
     const auto takes = [&](const Module& module) {
       if (earlier && !earlier->contains(module.name)) return false;

@@ -63,12 +63,13 @@ class GroupPruner {
 
 class SparseStrip final : public Grid::Strip {
  public:
-  SparseStrip(const Settings& settings, Floats codes) : settings_(settings), codes_(codes) {}
+  SparseStrip(const Settings& settings, Floats codes)
+      : settings_(settings), codes_(codes), tried_(codes.rows, codes.columns) {}
 
   void round(size_t /*trial*/, const Cell& cell, Floats values) override {
     const GroupPruner pruner(cell, kZeros - std::min(kZeros, settings_.pattern.group_size - cell.columns));
     for (size_t row = 0; row < codes_.rows; ++row) {
-      const std::span<float> group = codes_.row(row).subspan(cell.first_column, cell.columns);
+      const std::span<float> group = tried_.row(row).subspan(cell.first_column, cell.columns);
       for (size_t i = 0; i < group.size(); ++i) group[i] = values.row(i)[row];
       pruner.prune(group);
       settings_.ternary ? bitnet::ternarize(group, 1) : round_to_codes(*settings_.dtype, group);
@@ -76,9 +77,14 @@ class SparseStrip final : public Grid::Strip {
     }
   }
 
+  void keep(size_t /*trial*/, size_t row) override {
+    std::ranges::copy(tried_.row(row), codes_.row(row).begin());
+  }
+
  private:
   const Settings& settings_;
   Floats codes_;
+  Matrix tried_;
 };
 
 /// Groups of codes with two zeros each. The rows have been scaled already.
@@ -100,7 +106,7 @@ class SparseGrid final : public Grid {
 SparseGpt::SparseGpt(const Settings& settings, const InputStatistics& statistics, Runtime& runtime)
     : settings_(settings),
       feedback_(statistics.hessian, statistics.tokens, kDamping, {.columns = settings.pattern.group_size},
-                runtime) {}
+                runtime, statistics.held_out_hessian) {}
 
 void SparseGpt::prune(Floats rows) const {
   SparseGrid grid(settings_, rows);

@@ -18,6 +18,7 @@ struct CalibrationRequest {
   std::optional<size_t> tokens;
   /// For `varied_text`: how much of it comes from the file, if the model can write the rest.
   double file_share = 0.5;
+  bool folds = true;
 };
 
 /// At most `request.tokens` tokens: windows spread evenly over the file, or sampled with `seed`. A model that

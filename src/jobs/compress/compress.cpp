@@ -24,6 +24,7 @@
 #include "model/describe.h"
 #include "model/head.h"
 #include "quantize/calibrate.h"
+#include "quantize/rough_weights.h"
 #include "quantize/saved_statistics.h"
 #include "quantize/sequential.h"
 #include "quantize/streams.h"
@@ -37,6 +38,7 @@ Json encoding_of(const CompressRequest& request, const Plan& plan) {
   Json work = {{"recipe", {request.method.spelling, recipe.seed, recipe.include, recipe.exclude}},
                {"dtype", recipe.dtype ? dtype_name(*recipe.dtype) : ""},
                {"like", recipe.like ? recipe.like->value() : Json()}};
+  work["folds"] = request.calibration.folds;
   for (size_t module = 0; module < plan.sources.size(); ++module) {
     work["modules"].push_back(
         {plan.description.modules[module].scheme,
@@ -115,7 +117,8 @@ class Compression {
   /// Until this has run, a budget's widths are a guess.
   void measure_widths(Communicator& ranks) {
     gather_calibration_text(ranks);
-    allot(saved_.sensitivities(*dense_model_, text_->windows, allotment_->open_modules(), ranks));
+    allot(
+        saved_.sensitivities(RoughWeights(*dense_model_), text_->windows, allotment_->open_modules(), ranks));
   }
 
   void begin_output() { output_->begin(); }
@@ -131,6 +134,9 @@ class Compression {
     }
     ranks.barrier();
     if (!store_->exists()) fail_unshared(ranks);
+    if (folds_weights())
+      folds_ = choose_folds(RoughWeights(*dense_model_), text_->windows, calibrated(all_modules()),
+                            plan().folding, reporter_);
     Modules missing = all_modules();
     std::erase_if(missing, [&](size_t module) { return store_->has(module); });
     if (ranks.leads() && missing.size() < plan().sources.size()) {
@@ -153,7 +159,7 @@ class Compression {
       encode(all_modules(), Communicator::alone(),
              [&](size_t module, const Aim& aim) { return encode(module, writer, aim); });
     }
-    output_->write_rest(writer, runtime_.pool, reporter_);
+    output_->write_rest(writer, folds_.gains, runtime_.pool, reporter_);
   }
 
   void commit() {
@@ -182,6 +188,9 @@ class Compression {
   const Plan& plan() const { return encoder_->plan(); }
   Effort effort() const { return request_.method.effort_for(plan()); }
   bool is_sequential() const { return dense_model_ && effort() >= Effort::Normal; }
+  bool folds_weights() const {
+    return is_sequential() && plan().folding != Folding::None && request_.calibration.folds;
+  }
 
   [[noreturn]] void fail_unshared(const Communicator& ranks) const {
     request_.destination.fail(
@@ -235,6 +244,10 @@ class Compression {
                                               *asked, *description.bits_per_weight()));
     }
     if (plan().calibration != Calibration::None) description.notes.push_back(calibration_note());
+    if (!folds_.gains.empty())
+      description.notes.emplace_back(
+          "Scales were folded between norms and matrices. To use the source's LoRA adapters with it, add "
+          "--no-folding.");
     add_outcomes(outcomes_, description);
     if (quality_) std::ranges::copy(notes_on(*quality_), std::back_inserter(description.notes));
     return description;
@@ -309,7 +322,7 @@ class Compression {
     };
     if (is_sequential()) {
       return round_in_sequence(
-          *dense_model_,
+          FoldedWeights(RoughWeights(*dense_model_), folds_),
           {text_->windows, calibrated(all_modules()), effort() == Effort::Best, ranks, store_->folder()},
           progress,
           [&](const std::string& name, const Tensor& target, const InputStatistics* statistics,
@@ -321,7 +334,10 @@ class Compression {
     if (request_.statistics != nullptr) {
       return request_.statistics->replay(plan().calibration, calibrated(modules), consume);
     }
-    calibrate(*dense_model_, text_->windows, plan().calibration, calibrated(modules), progress, consume);
+    const RoughWeights rough(*dense_model_);
+    const Weights& exact = *dense_model_;  // as a method's own tool calibrates
+    calibrate(effort() == Effort::None ? exact : rough, text_->windows, plan().calibration,
+              calibrated(modules), progress, consume);
   }
 
   const CompressRequest& request_;
@@ -334,6 +350,7 @@ class Compression {
   std::optional<StoredWeights> dense_model_;
   std::optional<Allotment> allotment_;
   std::optional<CalibrationText> text_;
+  Folds folds_;
   std::optional<Quality> quality_;
   /// A quick method has none.
   std::optional<ModuleStore> store_;

@@ -39,6 +39,7 @@ std::string recipe_of(const CompressRequest& request, const Plan& plan) {
   if (request.calibration.file) add("--calibration", "FILE");
   if (const double share = request.calibration.file_share; share != CalibrationRequest{}.file_share)
     add("--calibration-share", fmt::format("{}", share));
+  if (!request.calibration.folds) add("--no-folding", "");
   add("--calibration-tokens", std::to_string(request.calibration.tokens_at(request.method.effort_for(plan))));
   return join(words, " ");
 }
@@ -58,8 +59,11 @@ class FolderOutput final : public Output {
   void require_same_source() const override { folder_.require_same_source(); }
   void begin() override { draft_ = folder_.begin(); }
   TensorWriter create_tensors() const override { return {draft_, layout_.shards, layout_.stem}; }
-  void write_rest(const TensorWriter& writer, ThreadPool& pool, Reporter& reporter) const override {
+  void write_rest(const TensorWriter& writer, const Folds::Factors& gains, ThreadPool& pool,
+                  Reporter& reporter) const override {
     copy_tensors(layout_.kept, writer, pool, reporter);
+    for (const auto& [norm, values] : gains)
+      writer.write_floats(encoder_.plan().output_name(norm + ".weight"), 0, values);
   }
 
   fs::path complete() override {
@@ -117,8 +121,9 @@ class FileOutput final : public Output {
   void require_same_source() const override { watch_.require_in_place(); }
   void begin() override { file_.begin(); }
   TensorWriter create_tensors() const override { return {file_.draft(), contents_.tensors, layout_}; }
-  void write_rest(const TensorWriter& writer, ThreadPool& /*pool*/, Reporter& /*reporter*/) const override {
-    contents_.write_rest(writer);
+  void write_rest(const TensorWriter& writer, const Folds::Factors& gains, ThreadPool& /*pool*/,
+                  Reporter& /*reporter*/) const override {
+    contents_.write_rest(writer, gains);
   }
 
   fs::path complete() override { return file_.draft(); }

@@ -22,8 +22,9 @@ class Output {
   /// Locks the destination.
   virtual void begin() = 0;
   virtual TensorWriter create_tensors() const = 0;
-  /// Writes every tensor that is not a module's.
-  virtual void write_rest(const TensorWriter& writer, ThreadPool& pool, Reporter& reporter) const = 0;
+  /// Writes every tensor that is not a module's. Some norms may have other `gains` than the source's.
+  virtual void write_rest(const TensorWriter& writer, const Folds::Factors& gains, ThreadPool& pool,
+                          Reporter& reporter) const = 0;
   /// Returns the draft, which can then be opened.
   virtual fs::path complete() = 0;
   virtual void commit(const Description& description, const std::optional<Quality>& quality,

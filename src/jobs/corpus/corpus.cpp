@@ -14,12 +14,6 @@
 namespace bitfold {
 namespace {
 
-std::string shell_quoted(const fs::path& path) {
-  std::string quoted = "'";
-  for (const char c : path.string()) quoted += c == '\'' ? R"('\'')" : std::string(1, c);
-  return quoted + "'";
-}
-
 /// The forms in which the Hub's data sets come, and which would otherwise be called badly encoded text.
 void refuse_packed_data(std::string_view bytes, const fs::path& path) {
   refuse_lfs_pointer(bytes, path.string());
@@ -30,7 +24,7 @@ void refuse_packed_data(std::string_view bytes, const fs::path& path) {
             "convert it to JSON Lines, with pandas and pyarrow installed: `python3 -c \"import pandas, sys; "
             "pandas.read_parquet(sys.argv[1]).to_json(sys.stdout, orient='records', lines=True)\" "
             "{} > records.jsonl`",
-            fs::is_regular_file(path) ? shell_quoted(path) : "FILE"));
+            fs::is_regular_file(path) ? shell_word(path) : "FILE"));
   }
   for (const auto& [start, program] : {std::pair{"\x1F\x8B", "gzip"}, {"\x28\xB5\x2F\xFD", "zstd"}}) {
     if (!bytes.starts_with(start)) continue;

@@ -133,7 +133,7 @@ Verification verify(const fs::path& path, const std::optional<fs::path>& source_
                 runtime.pool, reporter);
     if (source) {
       problems.check([&] { verify_side_files_against(verified, *source, result.notes); });
-      result.errors = verify_against(verified, *source, runtime.pool, reporter);
+      result.errors = verify_against(verified, spec, *source, runtime.pool, reporter);
     }
   } else {
     result.notes.emplace_back("It does not open, so its tensors were not checked.");

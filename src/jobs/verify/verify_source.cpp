@@ -1,5 +1,5 @@
 // A checkpoint's tensors against its source's. A compressed module may be as far off as its scheme can take
-// it. All else must be a copy.
+// it. All else must be a copy, but for scales that were folded between the two.
 #include <algorithm>
 #include <cmath>
 #include <map>
@@ -38,6 +38,17 @@ class SourceCheck {
     }
   }
 
+  void unfold(const ModelSpec& spec) {
+    const auto original = [&](const std::string& module) -> std::optional<Rows> {
+      const std::optional<std::string> name = original_name(module);
+      const Tensor* weight = source_.find(name.value_or(module) + ".weight");
+      if (weight != nullptr && weight->shape.size() == 1 && is_dense_float(weight->dtype))
+        return Rows(*weight, {1, weight->elements()});
+      return name ? std::optional(original_rows(*name)) : std::nullopt;
+    };
+    folds_ = find_folds(verified_, spec, original, pool_);
+  }
+
   void check_compressed(const CompressedModule& module) {
     for (const TensorSpec& tensor : module.tensors) explained_.insert(tensor.name);
     const std::optional<std::string> name = original_name(module.name);
@@ -51,7 +62,7 @@ class SourceCheck {
                            weight->elements() == module.weight_count() &&
                            weight->columns() % actual.shape[1] == 0;
     const WeightDistance distance =
-        measure(module.name, actual, regrouped ? Rows(*weight, actual.shape) : original);
+        measure(module.name, actual, regrouped ? Rows(*weight, actual.shape) : folded(module.name, original));
     for (const TensorSpec& tensor : module.tensors) verified_.checkpoint.at(tensor.name).release();
     if (weight != nullptr) weight->release();
 
@@ -76,6 +87,7 @@ class SourceCheck {
     const Tensor& copy = checkpoint.at(name);
     explained_.insert(name);
     if (copy.shape != original.shape) fail_shape(name, copy.shape, original.shape);
+    if (folds_.gains.contains(module_of_weight(name).value_or(""))) return;
     if (copy.dtype != original.dtype || !std::ranges::equal(copy.bytes(), original.bytes())) {
       if (!is_dense_float(copy.dtype) || !is_dense_float(original.dtype))
         fail(name, "differs from the source's");
@@ -120,6 +132,14 @@ class SourceCheck {
     const CompressedModule* quantized = find_quantized(module);
     return quantized != nullptr ? Rows(source_reader_->matrix(*quantized, pool_))
                                 : Rows(originals_.at(module));
+  }
+
+  Rows folded(const std::string& module, Rows rows) const {
+    rows.read = [this, module, read = rows.read](size_t first, Floats weights) {
+      read(first, weights);
+      folds_.apply(module, first, weights);
+    };
+    return rows;
   }
 
   /// A format may store a tensor under the name that transformers gives it in memory.
@@ -195,14 +215,16 @@ class SourceCheck {
   std::map<std::string, Module> originals_;
   std::set<std::string_view> quantized_in_source_;
   std::set<std::string> explained_;
+  Folds folds_;
   std::vector<WeightError> errors_;
 };
 
 }  // namespace
 
-std::vector<WeightError> verify_against(const Verified& verified, const Checkpoint& source, ThreadPool& pool,
-                                        Reporter& reporter) {
+std::vector<WeightError> verify_against(const Verified& verified, const std::optional<ModelSpec>& spec,
+                                        const Checkpoint& source, ThreadPool& pool, Reporter& reporter) {
   SourceCheck comparison(verified, source, pool);
+  if (spec) verified.problems.check([&] { comparison.unfold(*spec); });
   const std::vector<Tensor>& tensors = verified.checkpoint.tensors();
   Progress progress(reporter, "comparing with the source",
                     verified.modules().size() + source.tensors().size() + tensors.size());

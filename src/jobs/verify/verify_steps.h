@@ -7,6 +7,7 @@
 #include "formats/reader.h"
 #include "jobs/verify/verify.h"
 #include "jobs/verify/weight_distance.h"
+#include "quantize/folding.h"
 
 namespace bitfold {
 
@@ -52,8 +53,12 @@ std::optional<ModelSpec> verify_inventory(const Verified& verified, std::vector<
 /// of custom code, or of an architecture that bitfold does not run.
 void require_complete(const Checkpoint& dense);
 
+/// The source's weight for one of the checkpoint's modules, if it has one. A norm's is one row.
+using Original = std::function<std::optional<Rows>(const std::string& module)>;
+Folds find_folds(const Verified& verified, const ModelSpec& spec, const Original& original, ThreadPool& pool);
+
 /// Finds each difference in the tensors that compression does not explain, and measures their distance.
-std::vector<WeightError> verify_against(const Verified& verified, const Checkpoint& source, ThreadPool& pool,
-                                        Reporter& reporter);
+std::vector<WeightError> verify_against(const Verified& verified, const std::optional<ModelSpec>& spec,
+                                        const Checkpoint& source, ThreadPool& pool, Reporter& reporter);
 
 }  // namespace bitfold

@@ -23,12 +23,6 @@ struct Sums {
   }
 };
 
-bool is_rounding_of(float actual, float expected) {
-  return actual == expected || actual == round_to_dtype(DType::BF16, expected) ||
-         actual == round_to_dtype(DType::F16, expected) ||
-         actual == (expected + 1) - 1;  // a GGUF stores Gemma's norms plus one
-}
-
 Sums sum_up(std::span<const float> actual, std::span<const float> expected) {
   Sums sums{.is_copy = std::ranges::equal(actual, expected, is_rounding_of)};
   for (size_t i = 0; i < actual.size(); ++i) {
@@ -60,6 +54,12 @@ std::optional<size_t> find_lost_row(std::span<const Sums> rows, const Sums& tota
 }
 
 }  // namespace
+
+bool is_rounding_of(float actual, float expected) {
+  return actual == expected || actual == round_to_dtype(DType::BF16, expected) ||
+         actual == round_to_dtype(DType::F16, expected) ||
+         actual == (expected + 1) - 1;  // a GGUF stores Gemma's norms plus one
+}
 
 Rows::Rows(CodedMatrix matrix)
     : shape{matrix.rows, matrix.columns()}, read(std::bind_front(decode_rows, std::move(matrix))) {}

@@ -31,6 +31,8 @@ struct WeightDistance {
   std::optional<size_t> lost_row;
 };
 
+bool is_rounding_of(float actual, float expected);
+
 /// The shapes must be equal.
 WeightDistance distance_between(const Rows& actual, const Rows& expected, ThreadPool& pool);
 
