@@ -61,7 +61,9 @@ def main() -> None:
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--row", action="append", help="the options and the type for llama-quantize")
     parser.add_argument("--effort", default="normal")
-    parser.add_argument("--stages", action="store_true", help="add one stage at a time to each row's own types")
+    parser.add_argument(
+        "--stages", action="store_true", help="add one stage at a time to each row's own types"
+    )
     options = parser.parse_args()
     programs = options.peer / "build/bin"
     work = options.peer / "frontier" / options.model.replace("/", "--")

@@ -44,6 +44,11 @@ class EveryPreset : public testing::TestWithParam<std::string> {
   static Options options() {
     return GetParam().ends_with("bit") ? Options{{"--effort", "quick"}} : Options{};
   }
+  CompressRequest request() const {
+    return {.source = source,
+            .destination = {output},
+            .method = Method(format_named(method()), GetParam().substr(method().size() + 1), options())};
+  }
 
   const TempFolder folder;
   const fs::path source = folder / "source";
@@ -58,12 +63,9 @@ INSTANTIATE_TEST_SUITE_P(Formats, EveryPreset, testing::ValuesIn(all_presets()),
 });
 
 TEST_P(EveryPreset, TheDryRunPredictsWhatIsWritten) {
-  const CompressRequest request{
-      .source = source,
-      .destination = {output},
-      .method = Method(format_named(method()), GetParam().substr(method().size() + 1), options()),
-      .dry_run = true};
-  const Summary planned = compress(request, runtime, Reporter::silent()).summary;
+  CompressRequest dry = request();
+  dry.dry_run = true;
+  const Summary planned = compress(dry, runtime, Reporter::silent()).summary;
   EXPECT_FALSE(fs::exists(output));
 
   compress_to(source, output, GetParam(), {}, options());
@@ -84,7 +86,7 @@ TEST_P(EveryPreset, LikeAndOtherThreadCountsGiveTheSameBytes) {
   Runtime three_threads({.threads = 3});
   compress({.source = source,
             .destination = {folder / "again"},
-            .method = Method(format_named(method())),
+            .method = Method(format_named(method()), "", options()),
             .recipe = {.like = manifest},
             .calibration = {.tokens = 256}},
            three_threads, Reporter::silent());
@@ -120,7 +122,9 @@ TEST_P(EveryPreset, TunedLayersFollowExactOnesOnEveryInstructionSet) {
 }
 
 TEST_P(EveryPreset, ExportGivesADenseModelNearTheSource) {
-  compress_to(source, output, GetParam(), {}, options());
+  CompressRequest unfolded = request();
+  unfolded.calibration = {.tokens = 256, .folds = false};
+  compress(unfolded, runtime, Reporter::silent());
   export_dense(output, {folder / "dense"}, DType::F32, runtime, Reporter::silent());
   EXPECT_EQ(inspect(folder / "dense").compressed.method, "dense");
 

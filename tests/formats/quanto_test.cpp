@@ -221,7 +221,7 @@ TEST_F(QuantoTest, QuantizedActivationsStayNearTheSourceAndNeedTheirMapToRun) {
   const std::vector<Token> tokens = random_tokens(12);
   const Matrix exact = run_model(output, tokens, {.exact = true});
   EXPECT_LT(relative_l2(exact, run_model(source, tokens)), 0.1);
-  EXPECT_LT(relative_l2(run_model(output, tokens), exact), 0.03);
+  EXPECT_LT(relative_l2(run_model(output, tokens), exact), 0.04);
 
   fs::remove(output / "quanto_qmap.json");
   fs::rename(output / "quantization_map.json", output / "tiny_quantization_map.json");

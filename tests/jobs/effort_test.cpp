@@ -10,6 +10,7 @@
 #include "quantize/patched_weights.h"
 #include "quantize/sampled_text.h"
 #include "quantize/sensitivity.h"
+#include "quantize/streams.h"
 #include "support/asked.h"
 #include "support/edited_weights.h"
 #include "support/environment.h"

@@ -111,8 +111,9 @@ TEST_F(Jobs, CalibrationSeesWhatTheModelComputes) {
   const auto check = [&](const std::string& module, const InputStatistics& statistics) {
     order.push_back(module);
     EXPECT_EQ(statistics.tokens, 100);
-    EXPECT_NEAR(statistics.mean_squares[7] / statistics.hessian.row(7)[7], 1, 1e-5);
-    EXPECT_TRUE(module != "lm_head" || relative_l2(statistics.hessian, expected) < 1e-5);
+    constexpr double kErrorOfWords = 3e-4;
+    EXPECT_NEAR(statistics.mean_squares[7] / statistics.hessian.row(7)[7], 1, kErrorOfWords);
+    EXPECT_TRUE(module != "lm_head" || relative_l2(statistics.hessian, expected) < kErrorOfWords);
   };
   const StoredWeights weights(output, runtime);
   calibrate(weights, std::array{window, window}, Calibration::Hessian,

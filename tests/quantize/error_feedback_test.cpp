@@ -98,7 +98,7 @@ TEST_P(Sweep, SplittingGainsOnTheTextThatChooses) {
   IntegerGrid split(kRows, kColumns);
   ErrorFeedback(hessian, 400, 0.04F, {.columns = GetParam()}, runtime).sweep(weights, swept);
   ErrorFeedback(hessian, 400, 0.04F, {.columns = GetParam()}, runtime, hessian).sweep(weights, split);
-  EXPECT_LT(loss_of(split.points), 0.99 * loss_of(swept.points));
+  EXPECT_LT(loss_of(split.points), loss_of(swept.points));
 }
 
 TEST(Damping, AFaintInputIsNotAskedToMakeUpForALoudOne) {

@@ -53,9 +53,11 @@ TEST_F(Tuning, IsDroppedUnlessHeldOutTextGains) {
   // On inputs at right angles to a row's errors, it loses nothing until it is changed.
   weights = random_matrix(1, kColumns, random);
   const Matrix errors = errors_with({});
-  Matrix inputs(1, kColumns);
-  inputs.row(0)[0] = errors.row(0)[1];
-  inputs.row(0)[1] = -errors.row(0)[0];
+  Matrix inputs(kColumns - 1, kColumns);
+  for (size_t i = 0; i < inputs.rows(); ++i) {
+    inputs.row(i)[i] = errors.row(0)[i + 1];
+    inputs.row(i)[i + 1] = -errors.row(0)[i];
+  }
   EXPECT_TRUE(std::ranges::equal(errors_with(hessian_of(inputs)).values(), errors.values()));
 }
 

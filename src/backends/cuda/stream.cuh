@@ -88,7 +88,7 @@ __device__ inline void multiply_run(Product& product, typename Product::Cursor& 
 }
 
 template <class Product>
-__global__ void __launch_bounds__(kStreamWarps* kWarpLanes, 2)
+__global__ void __launch_bounds__(kStreamWarps* kWarpLanes, kKernelsAtOnce)
     stream_kernel(const __grid_constant__ StreamTask task) {
   constexpr int kRows = Product::kRows;
   const int first_tile = block_index() * task.tiles + min(block_index(), task.longer_blocks);

@@ -68,6 +68,7 @@ void launch(Gpu& gpu, void (*kernel)(Task), const Launch& shape, const Task& tas
 
 using stand_in::shared_memory;
 
+constexpr int kKernelsAtOnce = 1;
 inline void admit_next_kernel() {}
 inline void await_earlier_kernels() { stand_in::note_awaited(); }
 

@@ -20,6 +20,12 @@ __device__ inline std::byte* shared_memory() {
   return reinterpret_cast<std::byte*>(memory);
 }
 
+#if __CUDA_ARCH__ >= 900
+constexpr int kKernelsAtOnce = 2;
+#else
+constexpr int kKernelsAtOnce = 1;
+#endif
+
 /// From sm_90 on, a kernel starts while the one before it still runs, and may fetch weights meanwhile. Every
 /// thread calls `await_earlier_kernels` before it touches what a kernel writes, or returns.
 __device__ inline void admit_next_kernel() {
