@@ -1,4 +1,4 @@
-"""Times whole models on a GPU: bitfold and llama.cpp's CUDA build, on the same GGUF files of random weights."""
+"""Times whole models on a GPU: bitfold and llama.cpp's CUDA build, on the same GGUFs of random weights."""
 
 import argparse
 import json
@@ -29,7 +29,7 @@ def time_ours(model: Path, **environment: object) -> tuple[float, float]:
 
 
 def time_theirs(peer: Path, model: Path) -> tuple[float, float]:
-    """The better of flash attention on and off, for each. It decodes from an empty context, and samples nothing."""
+    """The better of flash attention on and off. It decodes from an empty context, and samples nothing."""
     settings = ("--n-gpu-layers", 999, "--flash-attn", "on,off", "--repetitions", 5, "--output", "json")
     counts = ("--n-prompt", PROMPT, "--n-gen", GENERATED)
     tests = json.loads(run(peer / "build" / "bin" / "llama-bench", "--model", model, *settings, *counts))

@@ -84,6 +84,8 @@ CalibrationRequest calibration_request(const Options& options) {
   CalibrationRequest request{.file = options.text("--calibration")};
   request.tokens = options.integer("--calibration-tokens", 2, int64_t{1} << 30);
   request.file_share = options.number("--calibration-share", 0.01, 1).value_or(request.file_share);
+  if (options.has("--calibration-share") && !request.file)
+    options.fail("--calibration-share", "there is no file to take a share from", "add --calibration FILE");
   request.folds = !options.has("--no-folding");
   return request;
 }

@@ -6,7 +6,7 @@ namespace bitfold::cli {
 
 OptionSpec model_argument(std::string name) {
   return {.name = std::move(name),
-          .help = "A folder, a .safetensors file, or a Hub name (org/name[@revision])",
+          .help = "A folder, a .safetensors or .gguf file, or a Hub name (org/name[@revision])",
           .required = true};
 }
 

@@ -258,7 +258,7 @@ class SequentialPass {
         unrounded->apply(input, scratch);
         add_rows(scratch, -1, missing, runtime_.pool);
         sums.observe(relative(original[window], input), relative(original[window], missing));
-        inputs[shard].push_back(std::move(input));
+        inputs[shard].push_back(std::exchange(input, {}));
         progress_.advance(0);
       }
     });

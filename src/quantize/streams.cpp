@@ -16,11 +16,9 @@ namespace {
 /// From the last layer's states to what is compared.
 class Finisher {
  public:
-  Finisher(const ModelSpec& spec, const Weights& weights)
+  Finisher(const ModelSpec& spec, const Weights& weights, bool gives_logits)
       : norm_(spec.final_norm, weights, weights.runtime().isa),
-        head_(has_head(spec, weights) ? load_head(spec, weights, Embedding(spec, weights)) : nullptr) {}
-
-  bool gives_logits() const { return head_ != nullptr; }
+        head_(gives_logits ? load_head(spec, weights, Embedding(spec, weights)) : nullptr) {}
 
   void apply(ConstFloats states, Matrix& outputs) const {
     Matrix normed = copy_of(states);
@@ -97,9 +95,11 @@ void release_pages(const Weights& weights) {
 std::vector<TokenScore> divergences(const Ending& reference, std::span<const Ending> others) {
   constexpr size_t kTokensOfLogits = 128;
   Runtime& runtime = reference.weights.runtime();
+  // The reference decides: a GGUF has a head even if its source had none.
+  const bool are_logits = has_head(reference.spec, reference.weights);
   std::map<const Weights*, Finisher> finishers;
   const auto finisher_of = [&](const Ending& ending) -> const Finisher& {
-    return finishers.try_emplace(&ending.weights, ending.spec, ending.weights).first->second;
+    return finishers.try_emplace(&ending.weights, ending.spec, ending.weights, are_logits).first->second;
   };
 
   std::vector<TokenScore> totals(others.size());
@@ -113,7 +113,6 @@ std::vector<TokenScore> divergences(const Ending& reference, std::span<const End
         finisher_of(ending).apply(ending.streams[window].view().slice_rows(first, scores.size()), outputs);
       };
       finish(reference, expected);
-      const bool are_logits = finisher_of(reference).gives_logits();
       for (size_t other = 0; other < others.size(); ++other) {
         finish(others[other], actual);
         runtime.pool.for_each(scores.size(), [&](size_t i) {

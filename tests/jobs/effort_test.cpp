@@ -194,6 +194,15 @@ TEST_F(Efforts, AModelWithNoHeadIsCalibratedAndScoredByItsStates) {
   EXPECT_NEAR(scored.states.value().relative_error, wide.relative_error, 0.05 * wide.relative_error);
 }
 
+TEST_F(Efforts, AGgufOfAModelWithNoHeadIsScoredByItsStatesAndVerifies) {
+  fs::remove_all(source);
+  ModelShape shape = {"llama", 2, 64, 96, 4, 2, 16, 258, false, 128};
+  shape.bare = true;
+  write_gguf_source(source, shape);
+  EXPECT_LT(run("gguf:Q8_0", {{"--effort", "normal"}}).quality.value().states.value().relative_error, 0.05);
+  EXPECT_THAT(verify(output, source, runtime, *this).problems, testing::IsEmpty());
+}
+
 TEST_F(Efforts, NormalLosesLessThanQuick) {
   const auto kl_at = [&](const std::string& effort) {
     return run("quanto:qint2", {{"--effort", effort}}, {.tokens = 8192}).quality->kl;

@@ -13,7 +13,7 @@ RECORDED_KL = {
     "quanto:qint4 --effort normal": 0.106,
     "quanto:qint8": 0.00249,
     "quanto:qint4": 0.370,
-    "quanto:qint4 --rounding gptq": 0.127,
+    "quanto:qint4 --rounding gptq": 0.113,
     "orbitquant:w4a4": 0.696,
     "orbitquant:w4a8": 0.340,
     "orbitquant:w4a8 --rounding gptq": 0.102,

@@ -67,6 +67,7 @@ class GgufEncoder final : public ModelWriter {
           pins[i].value_or(allotted != recipe.widths.end() ? find_type(allotted->second)->type : types[i]);
     }
     fit_widths(types);
+    note_unblocked();
     lay_out(types, plan.budget ? nullptr : &mix);
     if (plan.budget && recipe.widths.empty()) offer_widths(pins);
 
@@ -177,6 +178,17 @@ class GgufEncoder final : public ModelWriter {
       const DType own = plan().sources[i].weight->dtype;
       types[i] = type_of(recipe.dtype.value_or(is_dense_float(own) ? own : DType::F16));
     }
+  }
+
+  void note_unblocked() {
+    const auto count = std::ranges::count_if(matrices(), [](const NamedModule& matrix) {
+      return info_of(fitting(Type::Q8_0, matrix.shape.back())).dense.has_value();
+    });
+    if (count == 0) return;
+    mutable_plan().description.notes.push_back(
+        fmt::format("{} of the matrices stay dense, since 32 does not divide their rows. `--method quanto` "
+                    "takes any width.",
+                    count));
   }
 
   void fit_widths(std::vector<Type>& types) {

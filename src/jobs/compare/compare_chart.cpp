@@ -144,7 +144,7 @@ class Drawing {
     add(R"(<path class="axis" d="M{} {}V{}H{}"/>)", kLeft, kTop, bottom_, kRight);
     add(R"(<text class="middle" x="{}" y="{}">{}</text>)", (kLeft + kRight) / 2, bottom_ + 40,
         escape_html(chart_.x_title));
-    add(R"svg(<text class="middle" transform="translate(14 {}) rotate(-90)">{}</text>)svg",
+    add(R"svg(<text class="middle" transform="translate(14 {}) rotate(-90)">{} (log scale)</text>)svg",
         (kTop + bottom_) / 2, escape_html(chart_.y_title));
     if (const auto& landmark = chart_.landmark) {
       add(R"(<path class="landmark" d="M{:.1f} {}V{}"/>)", x_(landmark->x), kTop, bottom_);

@@ -63,8 +63,9 @@ class Compression {
       allot({});
     }
     if (plan().calibration == Calibration::None) {
-      if (request.calibration.file) {
-        reporter.warn("these settings need no calibration, so --calibration has no effect");
+      if (request.calibration.file || request.method.effort > Effort::None) {
+        reporter.warn(fmt::format("these settings need no calibration, so {} has no effect",
+                                  request.calibration.file ? "--calibration" : "--effort"));
       }
       return;
     }
@@ -249,7 +250,10 @@ class Compression {
           "Scales were folded between norms and matrices. To use the source's LoRA adapters with it, add "
           "--no-folding.");
     add_outcomes(outcomes_, description);
-    if (quality_) std::ranges::copy(notes_on(*quality_), std::back_inserter(description.notes));
+    if (quality_) {
+      std::ranges::copy(notes_on(*quality_, description.bits_per_weight().value_or(0)),
+                        std::back_inserter(description.notes));
+    }
     return description;
   }
 

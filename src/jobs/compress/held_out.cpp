@@ -34,14 +34,17 @@ Quality score_held_out(const fs::path& output, const Weights& source, std::span<
   return {count_tokens(text), score.kl, score.agreement};
 }
 
-std::vector<std::string> notes_on(const Quality& quality) {
+std::vector<std::string> notes_on(const Quality& quality, double bits_per_weight) {
   constexpr double kRuinousKl = 0.7;
   constexpr double kRuinousCosine = 0.8;
-  std::vector<std::string> notes = {quality.sentence()};
-  if (quality.states ? quality.states->cosine < kRuinousCosine : quality.kl > kRuinousKl)
-    notes.emplace_back(
-        "That ruins the model. Give it more bits, as `bitfold compress SOURCE OUT.gguf --bits 5` does.");
-  return notes;
+  constexpr double kFewBits = 4.75;
+  if (quality.states ? quality.states->cosine >= kRuinousCosine : quality.kl <= kRuinousKl)
+    return {quality.sentence()};
+  return {
+      quality.sentence(),
+      bits_per_weight < kFewBits
+          ? "That ruins the model. Give it more bits, as `bitfold compress SOURCE OUT.gguf --bits 5` does."
+          : "That ruins the model. Find a method that suits it with `bitfold compare SOURCE`."};
 }
 
 }  // namespace bitfold

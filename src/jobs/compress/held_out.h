@@ -12,6 +12,6 @@ Quality score_held_out(const fs::path& output, const Weights& source, std::span<
                        Reporter& reporter);
 
 /// Sentences for the summary.
-std::vector<std::string> notes_on(const Quality& quality);
+std::vector<std::string> notes_on(const Quality& quality, double bits_per_weight);
 
 }  // namespace bitfold

@@ -41,7 +41,7 @@ class SourceCheck {
   void unfold(const ModelSpec& spec) {
     const auto original = [&](const std::string& module) -> std::optional<Rows> {
       const std::optional<std::string> name = original_name(module);
-      const Tensor* weight = source_.find(name.value_or(module) + ".weight");
+      const Tensor* weight = source_.find(source_names_.find(module).value_or(module) + ".weight");
       if (weight != nullptr && weight->shape.size() == 1 && is_dense_float(weight->dtype))
         return Rows(*weight, {1, weight->elements()});
       return name ? std::optional(original_rows(*name)) : std::nullopt;
