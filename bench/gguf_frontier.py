@@ -16,7 +16,7 @@ from gguf_types import PROGRAM, log_probabilities, run, seconds_of
 from peer.perplexity import logits_of
 
 ROWS = ["--token-embedding-type q5_1 IQ4_NL", "IQ4_NL", "Q4_K_M", "Q5_K_M"]
-STAGES = ["none", "quick", "normal --no-folding", "normal"]
+STAGES = ["none", "quick", "normal --no-folding"]
 WINDOW = 1024
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 QUESTIONS = [
@@ -92,9 +92,11 @@ def main() -> None:
         *flags, name = row.split()
         run(programs / "llama-quantize", "--imatrix", matrix, *flags, dense, theirs, name)
         to_beat = [kl_of(theirs, text) for text in scored]
-        recipes = [f"--size {theirs.stat().st_size}B --effort {options.effort}"]
+        budget = f"--size {theirs.stat().st_size}B --effort {options.effort}"
+        recipes = [budget]
         if options.stages:
-            recipes = [f"--method gguf:{name} --effort {stage}" for stage in STAGES] + recipes
+            recipes = [f"--method gguf:{name} --effort {stage}" for stage in STAGES]
+            recipes += [f"{budget} --no-folding", budget]
         for recipe in recipes:
             seconds = seconds_of(PROGRAM, "compress", options.model, ours, "--force", *recipe.split())
             pairs = zip((kl_of(ours, text) for text in scored), to_beat, strict=True)

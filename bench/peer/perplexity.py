@@ -5,6 +5,7 @@ Usage: perplexity.py MODEL THREADS < WINDOWS.json, with llama-cpp-python's bindi
 """
 
 import json
+import logging
 import math
 import sys
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ from numpy.typing import NDArray
 
 def logits_of(path: str, windows: list[list[int]], threads: int) -> Iterator[NDArray[np.float32]]:
     """Each is valid until the next."""
+    logging.getLogger("llama-cpp-python").setLevel(logging.ERROR)
     llama.llama_backend_init()
     model = llama.llama_model_load_from_file(path.encode(), llama.llama_model_default_params())
     settings = llama.llama_context_default_params()

@@ -166,7 +166,7 @@ bool is_plain(const Source& source, const Preparation& preparation) {
       0;
   return is_aligned && preparation.offsets == nullptr && preparation.routes == nullptr &&
          preparation.hadamard_block == 1 && preparation.rounding != device::Rounding::Direction &&
-         !(source.is_gated && source.norm_weights != nullptr);
+         (!source.is_gated || source.norm_weights == nullptr);
 }
 
 size_t work_floats(const Preparation& preparation) { return work_index(preparation.columns + 4); }

@@ -156,7 +156,8 @@ __device__ inline void write_sums(const PanelTask& task, int tile, int panel,
   for (int i = 0; i < kLaneTokens; ++i) {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const auto sum = static_cast<float>(sums[i / 2 * 4 + 2 * half + i % 2]);
+      const int fragment = i / 2 * 4 + 2 * half + i % 2;
+      const auto sum = static_cast<float>(sums[fragment]);
       write_if(token_of(i) < task.operands.tokens && upper + 8 * half <= last_row, task.outputs.adds,
                outputs + 8 * half, sum * scales[i] * rows[half].scale + rows[half].bias);
     }
