@@ -11,7 +11,7 @@ CXX_FILES = $(shell find bench examples include python src tests -name '*.cpp' -
 
 .PHONY: build mpi module wheel demo test gpu-check conformance interop quality lint format
 .PHONY: check-all check-install check-real-models check-avx512 check-neon check-sanitize check-threads fuzz
-.PHONY: bench bench-frontier bench-gguf bench-quanto bench-orbitquant clean configure sanitized everything python
+.PHONY: bench bench-embeddings bench-frontier bench-gguf bench-quanto bench-orbitquant clean configure sanitized everything python
 .NOTPARALLEL:
 
 ## The program, at build/bitfold, its library, and its CUDA back end where nvcc is found.
@@ -142,6 +142,10 @@ bench: PEER = $(CACHE)/peer$(ISA:%=-%)
 bench: everything python
 	@tools/build-peer.sh $(VENV) $(PEER) $(ISA)
 	$(VENV)/bin/python bench/versus_llama.py $(PEER) $(ISA:%=--isa %) $(if $(TEXT),--text $(TEXT)) $(BENCH_FLAGS)
+
+## Embeddings beside sentence-transformers: `make bench-embeddings TEXT=file`.
+bench-embeddings: build python
+	$(VENV)/bin/python bench/embeddings.py $(TEXT) $(BENCH_FLAGS)
 
 ## The best GGUF in the bytes of each of llama.cpp's: `make bench-frontier TEXT=scored IMPORTANCE=other`.
 bench-frontier: PEER = $(CACHE)/peer

@@ -17,6 +17,13 @@ const std::map<std::string, ModelShape>& published_shapes() {
       // type, layers, hidden, MLP, heads, KV heads, head width, vocabulary, tied, context
       {"smollm2-135m", {"llama", 30, 576, 1536, 9, 3, 64, 49152, true, 8192}},
       {"qwen3-0.6b", {"qwen3", 28, 1024, 3072, 16, 8, 128, 151936, true, 40960}},
+      {"qwen3.5-0.8b",
+       {"qwen3_5_text", 24, 1024, 3584, 8, 2, 256, 248320, true, 262144, DType::BF16, false,
+        R"({"linear_num_value_heads": 16})"}},
+      // A twelfth of Qwen3-30B-A3B's layers, and of its vocabulary.
+      {"qwen3-moe-2.5b",
+       {"qwen3_moe", 4, 2048, 6144, 32, 4, 128, 12672, false, 40960, DType::BF16, false,
+        R"({"norm_topk_prob": true})"}},
       {"bitnet-2b", {"bitnet", 30, 2560, 6912, 20, 5, 128, 128256, true, 4096}},
       {"llama-3.1-8b", {"llama", 32, 4096, 14336, 32, 8, 128, 128256, false, 131072}},
       {"yue2-3b", {"yue2", 28, 2048, 6144, 16, 8, 128, 184704, false, 24576}},

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <map>
 
+#include "architectures/families.h"
 #include "base/json/json.h"
 #include "base/strings.h"
 #include "base/thread_pool.h"
@@ -21,9 +22,10 @@ float bell_value(uint64_t key) {
 }
 
 void fill(const TensorSpec& tensor, uint64_t first_key, const TensorWriter& writer, ThreadPool& pool) {
-  const float mean =
-      contains(tensor.name, "norm") || (contains(tensor.name, "ln_") && tensor.name.ends_with(".weight")) ? 1
-                                                                                                          : 0;
+  const bool is_gain = contains(tensor.name, "norm") || tensor.name.ends_with(".layer_scalar") ||
+                       ((contains(tensor.name, "ln_") || contains(tensor.name, "LayerNorm")) &&
+                        tensor.name.ends_with(".weight"));
+  const float mean = is_gain ? 1 : 0;
   const float deviation =
       tensor.shape.size() < 2 ? 0.1F : 1 / std::sqrt(static_cast<float>(tensor.columns()));
   pool.for_each_run(tensor.elements(), size_t{1} << 18, [&](size_t first, size_t count) {
@@ -33,14 +35,13 @@ void fill(const TensorSpec& tensor, uint64_t first_key, const TensorWriter& writ
   });
 }
 
+/// These have their tensors spelled out below, so that tests do not take them from the spec that they test.
+const std::map<std::string, std::string> kClasses = {{"llama", "Llama"},   {"mistral", "Mistral"},
+                                                     {"qwen2", "Qwen2"},   {"qwen3", "Qwen3"},
+                                                     {"bitnet", "BitNet"}, {"gemma3_text", "Gemma3"}};
+
 Json config_of(const ModelShape& shape) {
-  const std::map<std::string, std::string> families = {{"llama", "Llama"},   {"mistral", "Mistral"},
-                                                       {"qwen2", "Qwen2"},   {"qwen3", "Qwen3"},
-                                                       {"bitnet", "BitNet"}, {"gemma3_text", "Gemma3"}};
-  const std::string class_name = shape.model_type == "gpt2"
-                                     ? "GPT2LMHeadModel"
-                                     : families.at(shape.model_type) + (shape.bare ? "Model" : "ForCausalLM");
-  Json config = {{"architectures", {class_name}},
+  Json config = {{"architectures", nullptr},
                  {"model_type", shape.model_type},
                  {"dtype", torch_dtype_name(shape.dtype)},
                  {"num_hidden_layers", shape.layers},
@@ -52,7 +53,10 @@ Json config_of(const ModelShape& shape) {
                  {"vocab_size", shape.vocabulary},
                  {"max_position_embeddings", shape.context},
                  {"tie_word_embeddings", shape.tied}};
-  if (shape.model_type == "gpt2") config["n_inner"] = shape.intermediate;
+  if (kClasses.contains(shape.model_type))
+    config["architectures"] = {kClasses.at(shape.model_type) + (shape.bare ? "Model" : "ForCausalLM")};
+  if (shape.model_type == "gpt2")
+    config.update({{"architectures", {"GPT2LMHeadModel"}}, {"n_inner", shape.intermediate}});
   config.update(parse_json(shape.more_config, "more_config"));
   return config;
 }
@@ -88,10 +92,36 @@ std::vector<TensorSpec> gpt2_tensors(const ModelShape& shape) {
   return tensors;
 }
 
+std::vector<TensorSpec> described_tensors(const ModelShape& shape) {
+  const ModelSpec spec =
+      describe_config(JsonView::parse(dump_json(config_of(shape)), "the shape"), Naming::Prefixed);
+  std::vector<TensorSpec> tensors;
+  const auto add = [&](const std::string& name, Shape sizes) {
+    tensors.push_back({name, shape.dtype, std::move(sizes)});
+  };
+  add(spec.embedding + ".weight", {shape.vocabulary, spec.hidden});
+  if (spec.head.is_promised && !shape.tied)
+    add(spec.head.module + ".weight", {shape.vocabulary, spec.hidden});
+  if (const auto& own = spec.layer_embeddings)
+    add(own->table + ".weight", {shape.vocabulary, own->columns()});
+  for (const std::optional<TableSpec>& table : {spec.positions, spec.token_types}) {
+    if (table) add(table->module + ".weight", {table->rows, spec.hidden});
+  }
+  for (const LinearSpec* linear : spec.linears()) {
+    for (const LinearSpec::Part& part : linear->parts) {
+      add(part.module + ".weight", linear->stored_shape(part));
+      if (linear->requires_bias) add(part.module + ".bias", {part.out_features});
+    }
+  }
+  for (const ArraySpec& array : spec.arrays()) add(array.tensor, array.shape);
+  return tensors;
+}
+
 }  // namespace
 
 std::vector<TensorSpec> tensors_of(const ModelShape& shape) {
   if (shape.model_type == "gpt2") return gpt2_tensors(shape);
+  if (!kClasses.contains(shape.model_type)) return described_tensors(shape);
   std::vector<TensorSpec> tensors;
   std::string scope = shape.bare ? "" : "model.";
   const auto add = [&](const std::string& name, Shape sizes) {

@@ -4,6 +4,7 @@ Speeds come from random weights in published shapes, and perplexities from a rea
 """
 
 import argparse
+import itertools
 import json
 import statistics
 import tempfile
@@ -39,6 +40,10 @@ MATCHES = [
     Match("qwen3-0.6b", "quanto:qint4", FOUR_BITS, 4.25),
     Match("bitnet-2b", "slidesparse:2:2 --bitnet", ("TQ2_0",), 2),
 ]
+
+# Both programs run the very same file of these.
+SAME_FILE_SHAPES = ("qwen3.5-0.8b", "qwen3-moe-2.5b")
+SAME_FILE_TYPES = ("Q4_0", "Q4_K_M", "Q8_0")
 
 Entrant = tuple[str, str]  # a shape and a recipe
 
@@ -150,6 +155,27 @@ class Contest:
         print_table(title, "Shape|bitfold|Prefill|llama.cpp|Ratio|Decode|llama.cpp|Ratio|Of bandwidth", rows)
         return timings
 
+    def race_on_the_same_file(self, shapes: list[str], types: list[str], repeats: int) -> None:
+        rows = []
+        for shape, kind in itertools.product(shapes, types):
+            model = self.folder / f"{shape}-{kind}.gguf"
+            if not model.exists():
+                bitfold("compress", self.dense(shape), model, "--method", f"gguf:{kind}", "--effort", "none")
+                run("sync")
+            rounds = [(self.ours.time(model, SHORT), self.theirs.time(model, SHORT)) for _ in range(repeats)]
+            cells = [shape, f"`{kind}`"]
+            for phase in ("prefill", "decode"):
+                ours, theirs = (
+                    statistics.median(getattr(pair[side], phase) for pair in rounds) for side in (0, 1)
+                )
+                cells += [f"{ours:.1f}", f"{theirs:.1f}", f"**{ours / theirs:.2f}×**"]
+            rows.append(cells)
+        print_table(
+            "Tokens a second, from the same GGUF",
+            "Shape|Type|Prefill|llama.cpp|Ratio|Decode|llama.cpp|Ratio",
+            rows,
+        )
+
     def report_costs(self, timings: dict[Entrant, Timing], text: Path | None) -> None:
         rows = []
         for (shape, recipe), timing in timings.items():
@@ -202,9 +228,14 @@ def main() -> None:
     parser.add_argument("--text", type=Path, help="text for the perplexities, which are left out without it")
     parser.add_argument("--isa", help="the instruction set that the peer was held to (default: the best)")
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--shapes", nargs="+", default=sorted({match.shape for match in MATCHES}))
+    parser.add_argument(
+        "--shapes", nargs="+", default=sorted({*(match.shape for match in MATCHES), *SAME_FILE_SHAPES})
+    )
+    parser.add_argument(
+        "--types", nargs="+", default=SAME_FILE_TYPES, help="for the shapes that share a GGUF"
+    )
     parser.add_argument("--no-long", action="store_true", help="leave out the context of 4096 tokens")
-    parser.add_argument("--keep", type=Path, help="keep the models (15 GB) in this folder for the next run")
+    parser.add_argument("--keep", type=Path, help="keep the models (30 GB) in this folder for the next run")
     options = parser.parse_args()
 
     with tempfile.TemporaryDirectory(dir=BUILD) as scratch:
@@ -212,6 +243,10 @@ def main() -> None:
         folder.mkdir(exist_ok=True)
         matches = [match for match in MATCHES if match.shape in options.shapes]
         contest = Contest(folder, options.peer, matches, options.isa)
+        if shared := [shape for shape in SAME_FILE_SHAPES if shape in options.shapes]:
+            contest.race_on_the_same_file(shared, options.types, options.repeats)
+        if not matches:
+            return
         contest.report_limits()
         timings = contest.race(
             "Tokens a second: a prompt of 512, and decode from an empty context", SHORT, options.repeats

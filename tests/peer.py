@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import functools
 import os
+import subprocess
 import sys
 from pathlib import Path
 
@@ -41,6 +42,36 @@ def quantize(source, output, file_type, *, pure=False, importance=None):
         ]
         settings.imatrix = (entry * (len(entries) + 1))(*entries)
     assert llama.llama_model_quantize(bytes(source), bytes(output), ctypes.byref(settings)) == 0
+
+
+CONVERT = """
+import sys
+from pathlib import Path
+from conversion import get_model_class
+from conversion.base import ModelBase, ModelType, get_model_architecture, gguf
+
+def no_vocabulary(model):
+    model.gguf_writer.add_tokenizer_model("none")
+    model.gguf_writer.add_vocab_size(model.hparams["vocab_size"])
+
+for source, output in zip(map(Path, sys.argv[1::2]), map(Path, sys.argv[2::2])):
+    name = get_model_architecture(ModelBase.load_hparams(source, False), ModelType.TEXT)
+    model = get_model_class(name)
+    if not (source / "tokenizer_config.json").exists():
+        model.set_vocab, model.no_mtp = no_vocabulary, True
+    model(source, gguf.LlamaFileType.ALL_F32, output).write()
+"""
+
+
+def convert(outputs):
+    """Runs llama.cpp's converter on each folder. It has its own `gguf` package, and so its own process."""
+    root = PEER / "vendor/llama.cpp"
+    paths = [str(path) for pair in outputs.items() for path in pair]
+    environment = os.environ | {"PYTHONPATH": f"{root}:{root / 'gguf-py'}"}
+    result = subprocess.run(
+        [sys.executable, "-c", CONVERT, *paths], env=environment, capture_output=True, text=True
+    )
+    assert result.returncode == 0, result.stderr[-500:]
 
 
 @contextlib.contextmanager

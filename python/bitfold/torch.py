@@ -1,5 +1,6 @@
 """Runs a torch model of any architecture on bitfold's kernels."""
 
+import copy
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -12,9 +13,10 @@ from torch.utils._pytree import tree_map_only
 from . import _linear
 from ._calls import Name, Option
 from ._errors import Error
+from ._measuring import Run, calibrate, call, distance, is_linear
 from ._stored import Stored, stored_for
 
-__all__ = ["Linear", "empty_weights", "load_into"]
+__all__ = ["Linear", "calibrate", "compare", "empty_weights", "load_into"]
 
 _Model = TypeVar("_Model", bound=nn.Module)
 
@@ -84,9 +86,8 @@ def empty_weights() -> Iterator[None]:
 
 def _is_replaceable(model: nn.Module, name: str) -> bool:
     module, parent = model.get_submodule(name), model.get_submodule(name.rpartition(".")[0])
-    is_linear = isinstance(module, nn.Linear) or type(module).__name__ == "Conv1D"
     # These two read their children's weights, and do not call them.
-    return is_linear and not isinstance(parent, nn.MultiheadAttention | nn.TransformerEncoderLayer)
+    return is_linear(module) and not isinstance(parent, nn.MultiheadAttention | nn.TransformerEncoderLayer)
 
 
 def _abridged(names: Iterable[str], shown: int = 5) -> str:
@@ -198,3 +199,12 @@ def load_into(model: _Model, checkpoint: _linear.Checkpoint | Name, **options: O
         _assign(model, name, value)
     model.eval()
     return model
+
+
+def compare(
+    dense: nn.Module, small: nn.Module | Name, samples: Iterable[Any], *, run: Run = call
+) -> dict[str, float]:
+    """How far a compressed model's outputs are from the dense one's. `small` may name a checkpoint."""
+    if not isinstance(small, nn.Module):
+        small = load_into(copy.deepcopy(dense), small)
+    return distance(dense, small, samples, run)

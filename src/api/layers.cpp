@@ -8,6 +8,7 @@
 #include "api/flags.h"
 #include "backends/cpu/linear_algebra.h"
 #include "bitfold/error.h"
+#include "containers/stacked_experts.h"
 #include "jobs/compress/output_layout.h"
 #include "jobs/locate.h"
 #include "jobs/stored_weights.h"
@@ -18,7 +19,10 @@ namespace bitfold {
 struct Layers::State {
   State(const std::string& name, const Options& options, Reporter& reporter)
       : runtime(inference_runtime_options(options)),
-        weights(locate_model(name, Need::Weights, reporter), runtime) {}
+        weights(locate_model(name, Need::Weights, reporter), runtime) {
+    for (const Tensor* tensor : tensors_outside(weights.checkpoint(), modules())) plain.push_back(*tensor);
+    stack_experts(plain, weights.checkpoint().text_type());
+  }
 
   std::span<const CompressedModule> modules() const {
     if (weights.reader() == nullptr) return {};
@@ -37,6 +41,8 @@ struct Layers::State {
 
   Runtime runtime;
   StoredWeights weights;
+  /// Those of no compressed module, as transformers takes them.
+  std::vector<Tensor> plain;
   /// Held while the runtime works.
   std::mutex running;
 };
@@ -79,22 +85,25 @@ std::vector<Layers::CompressedWeight> Layers::compressed_weights() const {
 }
 
 std::vector<Layers::PlainTensor> Layers::plain_tensors() const {
-  const std::vector<const Tensor*> stored = tensors_outside(state_->weights.checkpoint(), state_->modules());
   std::vector<PlainTensor> tensors;
-  tensors.reserve(stored.size());
-  for (const Tensor* tensor : stored) {
-    tensors.push_back({tensor->name, std::string(dtype_name(tensor->dtype)), tensor->shape});
-  }
+  tensors.reserve(state_->plain.size());
+  for (const Tensor& tensor : state_->plain)
+    tensors.push_back({tensor.name, std::string(dtype_name(tensor.dtype)), tensor.shape});
   return tensors;
 }
 
 void Layers::read(const std::string& tensor, std::span<std::byte> bytes) const {
-  const Tensor& stored = state_->weights.checkpoint().at(tensor);
+  const auto plain = std::ranges::find(state_->plain, tensor, &Tensor::name);
+  const Tensor& stored = plain != state_->plain.end() ? *plain : state_->weights.checkpoint().at(tensor);
   if (bytes.size() != stored.byte_size()) {
     throw UsageError(tensor, fmt::format("it was given room for {} bytes", bytes.size()),
                      fmt::format("give it {}", stored.byte_size()));
   }
-  std::ranges::copy(stored.bytes(), bytes.begin());
+  if (stored.derivation) {
+    narrow(stored.dtype, stored.floats(), bytes.data());
+  } else {
+    std::ranges::copy(stored.bytes(), bytes.begin());
+  }
   stored.release();
 }
 

@@ -29,7 +29,7 @@ fs::path LoadedModel::folder() const { return model_folder(path); }
 Evaluation LoadedModel::evaluate(const ScoredText& text, const std::optional<std::string>& reference,
                                  Reporter& reporter) {
   if (!reference && !decoder.has_head()) {
-    throw Error(path.string(), "it is a bare decoder with no head, so it has no perplexity",
+    throw Error(path.string(), "it has no head that bitfold runs, so it has no perplexity",
                 "add --reference with the model that it was made from, to compare their hidden states");
   }
   const std::vector<Window> windows = text.windows(decoder, folder());

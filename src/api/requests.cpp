@@ -26,6 +26,19 @@ const Format& choose_format(const Options& options, const std::optional<JsonView
   return described;
 }
 
+/// Statistics are just what `quick` needs, and a higher effort has to run the model itself.
+Options with_effort_of_statistics(Options options) {
+  if (!options.has("--statistics")) return options;
+  for (const OptionSpec& spec : calibration_options()) {
+    if (options.has(spec.name))
+      options.fail(spec.name, "--statistics takes the place of a text", "leave one of them out");
+  }
+  if (!options.has("--effort")) options.add("--effort", "quick");
+  if (options.text("--effort") != "quick")
+    options.fail("--effort", "--statistics serves only for quick", "leave --effort out");
+  return options;
+}
+
 }  // namespace
 
 const Format& format_of(const std::string& method) {
@@ -110,6 +123,7 @@ std::vector<OptionGroup> compress_options() {
   std::vector<OptionSpec> others = {
       set_option(),
       {"--like", "MANIFEST", "Take the method and its options from a manifest or a checkpoint"},
+      {"--statistics", "FILE", "Calibrate on what bitfold.torch.calibrate has measured, for any model"},
       {"--dtype", "TYPE", "bf16, f16 or f32, for what stays dense (default: as in the source)"},
       {"--dry-run", "", "Read headers only, and print the plan"}};
   for (const auto& more : {recipe_options(), calibration_options()}) {
@@ -140,7 +154,9 @@ CompressRequest compress_request(const std::string& source, const fs::path& outp
                      fmt::format("that names a GGUF, but {} writes a folder", format.info().name),
                      "use --method gguf:TYPE, or another name");
   }
-  request.method = parse_method(format, options.text("--method").value_or(""), options);
+  request.method =
+      parse_method(format, options.text("--method").value_or(""), with_effort_of_statistics(options));
+  request.statistics_file = options.text("--statistics");
   request.recipe.dtype = dense_dtype(options);
   request.calibration = calibration_request(options);
   if (leads && !request.dry_run) request.destination.require_vacant();

@@ -29,8 +29,9 @@ Activation activation_of(const JsonView& config, std::string_view key, std::stri
   if (name == "silu" || name == "swish") return Activation::Silu;
   if (name == "relu2") return Activation::SquaredRelu;
   if (name == "gelu_new" || name == "gelu_pytorch_tanh" || name == "gelu_fast") return Activation::TanhGelu;
+  if (name == "gelu") return Activation::Gelu;
   refuse_unsupported(config.at(key), fmt::format("is {}, which bitfold cannot run", name),
-                     "it runs silu, relu2 and gelu_new, and can still compress this model");
+                     "it runs silu, relu2, gelu and gelu_new, and can still compress this model");
 }
 
 void refuse_if_set(const JsonView& config, std::string_view key, std::string_view effect) {
@@ -46,23 +47,36 @@ HeadSpec head_of(const JsonView& config, std::string_view class_ending, bool tie
   return {.is_promised = true, .is_tied = config.boolean_or("tie_word_embeddings", tied_by_default)};
 }
 
-std::vector<bool> sliding_layers_of(const JsonView& config, size_t layers) {
+std::vector<bool> layers_of_type(const JsonView& config, size_t layers, std::string_view wanted) {
   const std::optional<JsonView> types = config.find("layer_types");
   if (!types) return {};
-  std::vector<bool> slides;
+  std::vector<bool> are_wanted;
   for (const JsonView& type : types->items()) {
-    slides.push_back(type.string() == "sliding_attention");
-    if (slides.back() || type.string() == "full_attention") continue;
+    are_wanted.push_back(type.string() == wanted);
+    if (are_wanted.back() || type.string() == "full_attention") continue;
     refuse_unsupported(type, fmt::format("is {}, which bitfold cannot run", type.string()), kStillCompresses);
   }
-  if (slides.size() < layers) types->fail("is shorter than num_hidden_layers", "correct the config");
-  return slides;
+  if (are_wanted.size() < layers) types->fail("is shorter than num_hidden_layers", "correct the config");
+  are_wanted.resize(layers);
+  return are_wanted;
 }
 
-size_t sliding_window_of(const JsonView& config) {
-  constexpr size_t kDefaultWindow = 4096;
+std::vector<bool> layers_of_type(const JsonView& config, size_t layers, std::string_view wanted,
+                                 size_t period) {
+  std::vector<bool> are_wanted = layers_of_type(config, layers, wanted);
+  while (are_wanted.size() < layers) are_wanted.push_back((are_wanted.size() + 1) % period != 0);
+  return are_wanted;
+}
+
+size_t sliding_window_of(const JsonView& config, size_t fallback) {
   return size_of(config, "sliding_window", AttentionSpec::kNoWindow,
-                 config.has_null("sliding_window") ? AttentionSpec::kNoWindow : kDefaultWindow);
+                 config.has_null("sliding_window") ? AttentionSpec::kNoWindow : fallback);
+}
+
+std::set<size_t> listed_layers(const JsonView& list) {
+  std::set<size_t> layers;
+  for (const JsonView& layer : list.items()) layers.insert(layer.count());
+  return layers;
 }
 
 }  // namespace bitfold

@@ -70,20 +70,18 @@ ModelSpec describe_gemma3(const JsonView& config, const std::string& prefix) {
   const Activation activation = activation_of(config, "hidden_activation", "gelu_pytorch_tanh");
   const double score_divisor =
       config.has("query_pre_attn_scalar") ? positive_number(config.at("query_pre_attn_scalar")) : 256;
-  const std::vector<bool> slides = sliding_layers_of(config, layout.layers);
-  const size_t period = size_of(config, "sliding_window_pattern", kMaxLayers, 6);
+  const std::vector<bool> slides = layers_of_type(config, layout.layers, kSliding,
+                                                  size_of(config, "sliding_window_pattern", kMaxLayers, 6));
 
   for (size_t layer = 0; layer < layout.layers; ++layer) {
     SublayerSpec attention = layout.attention(layer);
-    attention.input.requires_bias = attention.output.requires_bias =
-        config.boolean_or("attention_bias", false);
+    layout.add_head_norms(layer, attention);
+    set_biases(*attention.dense, config.boolean_or("attention_bias", false));
     attention.output_norm = layout.norm(layer, "post_attention_layernorm", layout.hidden);
 
-    auto& heads = std::get<AttentionSpec>(attention.body);
+    AttentionSpec& heads = heads_of(attention);
     heads.score_scale = static_cast<float>(1 / std::sqrt(score_divisor));
-    heads.query_norm = layout.norm(layer, "self_attn.q_norm", layout.head_dim);
-    heads.key_norm = layout.norm(layer, "self_attn.k_norm", layout.head_dim);
-    if (slides.empty() ? (layer + 1) % period != 0 : slides[layer]) {
+    if (slides[layer]) {
       heads.window = sliding_window_of(config);
       heads.rope = kSlidingRope;
     }

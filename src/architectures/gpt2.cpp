@@ -19,12 +19,13 @@ ModelSpec describe_gpt2(const JsonView& config, const std::string& prefix) {
   const size_t intermediate = size_of(config, "n_inner", kMaxWidth, 4 * hidden);
   const Activation activation = activation_of(config, "activation_function", "gelu_new");
   const auto epsilon = static_cast<float>(config.number_or("layer_norm_epsilon", 1e-5));
+  const size_t context = size("n_positions", "max_position_embeddings", kMaxContext, 1024);
 
   ModelSpec model{.hidden = hidden,
-                  .context = size("n_positions", "max_position_embeddings", kMaxContext, 1024),
+                  .context = context,
                   .embedding = prefix + "wte",
-                  .positions = prefix + "wpe",
-                  .final_norm = {prefix + "ln_f", hidden, epsilon, NormKind::Layer},
+                  .positions = TableSpec{prefix + "wpe", context},
+                  .final_norm = NormSpec{prefix + "ln_f", hidden, epsilon, NormKind::Layer},
                   .head = head_of(config, "LMHeadModel", /*tied_by_default=*/true),
                   .layer_stem = prefix + "h.",
                   .leftovers = {".attn.bias", ".attn.masked_bias"}};  // the causal mask
@@ -45,13 +46,13 @@ ModelSpec describe_gpt2(const JsonView& config, const std::string& prefix) {
       attention.score_scale /= static_cast<float>(layer + 1);
 
     model.layers.push_back({{.norm = norm("ln_1"),
-                             .input = conv1d("attn.c_attn", hidden, 3 * hidden),
-                             .body = attention,
-                             .output = conv1d("attn.c_proj", hidden, hidden)},
+                             .dense = PathSpec{.input = conv1d("attn.c_attn", hidden, 3 * hidden),
+                                               .body = attention,
+                                               .output = conv1d("attn.c_proj", hidden, hidden)}},
                             {.norm = norm("ln_2"),
-                             .input = conv1d("mlp.c_fc", hidden, intermediate),
-                             .body = MlpSpec{activation, /*is_gated=*/false},
-                             .output = conv1d("mlp.c_proj", intermediate, hidden)}});
+                             .dense = PathSpec{.input = conv1d("mlp.c_fc", hidden, intermediate),
+                                               .body = MlpSpec{activation, /*is_gated=*/false},
+                                               .output = conv1d("mlp.c_proj", intermediate, hidden)}}});
   }
   return model;
 }

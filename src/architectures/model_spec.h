@@ -2,136 +2,99 @@
 // `compare` all walk this, and none of them knows a family by name.
 #pragma once
 
-#include <cstdint>
-#include <optional>
-#include <string>
-#include <variant>
-#include <vector>
+#include <string_view>
 
-#include "architectures/activation.h"
 #include "architectures/rope.h"
+#include "architectures/sublayer_spec.h"
+#include "base/function_ref.h"
 
 namespace bitfold {
 
-enum class NormKind {
-  Rms,
-  Layer,  ///< subtracts the mean first, and adds a bias last
-};
-
-struct NormSpec {
+/// A table whose rows are added to the embedding.
+struct TableSpec {
   std::string module;
+  size_t rows;
+
+  bool operator==(const TableSpec&) const = default;
+};
+
+/// Each layer has an embedding of its own: (sqrt(width) * table + norm(projection(embedding))) / sqrt(2).
+struct LayerEmbeddingsSpec {
+  std::string table;
   size_t width;
-  float epsilon;
-  NormKind kind = NormKind::Rms;
-  /// Is added to each stored weight.
-  float weight_offset = 0;
-
-  bool operator==(const NormSpec&) const = default;
-};
-
-/// Projections of one input. Their outputs lie side by side.
-struct LinearSpec {
-  struct Part {
-    std::string module;
-    size_t out_features;
-
-    bool operator==(const Part&) const = default;
-  };
-
-  size_t in_features;
-  std::vector<Part> parts;
-  /// A stored bias is applied either way.
-  bool requires_bias = false;
-  /// The weights are stored as [inputs, outputs].
-  bool transposed = false;
-
-  std::vector<size_t> stored_shape(const Part& part) const {
-    return transposed ? std::vector{in_features, part.out_features}
-                      : std::vector{part.out_features, in_features};
-  }
-
-  bool operator==(const LinearSpec&) const = default;
-};
-
-/// Causal attention. The sublayer's first projection gives every query head, then the keys, then the values.
-struct AttentionSpec {
-  static constexpr size_t kNoWindow = SIZE_MAX;
-
-  size_t heads;
-  size_t kv_heads;
-  size_t head_dim;
-  float score_scale = 1 / std::sqrt(static_cast<float>(head_dim));
-  /// How many positions a token sees, its own included.
-  size_t window = kNoWindow;
-  /// An index into `ModelSpec::ropes`.
-  std::optional<size_t> rope{};
-  /// RMS norms of each head, before RoPE.
-  std::optional<NormSpec> query_norm{};
-  std::optional<NormSpec> key_norm{};
-
-  bool operator==(const AttentionSpec&) const = default;
-};
-
-struct MlpSpec {
-  Activation activation;
-  /// The first half of the projection is activated, and multiplies the second.
-  bool is_gated;
-
-  bool operator==(const MlpSpec&) const = default;
-};
-
-/// hidden += output_norm(output(inner_norm(body(input(norm(hidden))))))
-struct SublayerSpec {
+  /// Gives `width` outputs for each layer, which are divided by the root of its inputs.
+  LinearSpec projection;
   NormSpec norm;
-  LinearSpec input;
-  std::variant<AttentionSpec, MlpSpec> body;
-  std::optional<NormSpec> inner_norm{};
-  LinearSpec output;
-  std::optional<NormSpec> output_norm{};
 
-  bool operator==(const SublayerSpec&) const = default;
+  size_t columns() const { return projection.parts.front().out_features; }
+
+  bool operator==(const LayerEmbeddingsSpec&) const = default;
 };
-
-using LayerSpec = std::vector<SublayerSpec>;
 
 struct HeadSpec {
-  static constexpr const char* kModule = "lm_head";
-
   /// The config names a class with a head, so a missing one is an error.
   bool is_promised = false;
   /// If none is stored, the embedding serves.
   bool is_tied = false;
+  /// If not 0, a logit becomes cap * tanh(logit / cap).
+  float cap = 0;
+  std::string module = "lm_head";
 
   bool operator==(const HeadSpec&) const = default;
 };
 
 struct ModelSpec {
   size_t hidden = 0;
+  /// A token's state is the residual stream, and then this many values that are carried from layer to layer:
+  /// first the layers' own embeddings, and then keys and values that are shared.
+  size_t carried = 0;
   size_t context = 0;
 
   std::string embedding{};
   float embedding_scale = 1;
-  /// A table with a row for each position, which is added to the embedding.
-  std::optional<std::string> positions{};
+  /// Its last rows are those of the context.
+  std::optional<TableSpec> positions{};
+  /// This token takes the row before those, and the positions after it close up.
+  std::optional<size_t> unplaced_token{};
+  /// Every token is of the first type.
+  std::optional<TableSpec> token_types{};
+  std::optional<NormSpec> embedding_norm{};
+  std::optional<LayerEmbeddingsSpec> layer_embeddings{};
   std::vector<Rope> ropes{};
   std::vector<LayerSpec> layers{};
-  NormSpec final_norm{};
+  std::optional<NormSpec> final_norm{};
   HeadSpec head{};
 
   /// What comes before a layer's number in the names of its tensors.
   std::string layer_stem{};
-  /// The endings of tensors that tools save, and that are no weights.
+  /// The endings of tensors that tools save, and that nothing uses.
   std::vector<std::string> leftovers{};
+  /// If there are any, a tensor that starts with none of them belongs to a part that is not run.
+  std::vector<std::string> own_stems{};
+  /// It is the text model of one that also sees or hears.
+  bool is_multimodal = false;
 
   // These two come from the checkpoint's tensors.
   /// It was saved without the model that would wrap it, so every tensor is its own.
   bool is_bare = false;
   size_t stored_layers = 0;
 
-  /// Of the layers, in order.
+  size_t state_width() const { return hidden + carried; }
+  bool is_causal() const;
+  /// A longer text turns by other frequencies, from its first token on.
+  size_t short_context() const { return ropes.empty() ? SIZE_MAX : ropes.front().short_context; }
+  /// Whether it is a leftover, or of a part that is not run.
+  bool ignores(std::string_view tensor) const;
+
+  /// In order, and without the head.
   std::vector<const LinearSpec*> linears() const;
-  /// Every one, in order.
   std::vector<const NormSpec*> norms() const;
+  /// Those of the norms too, but not the biases of projections.
+  std::vector<ArraySpec> arrays() const;
+
+  /// For a checkpoint that has other names than the usual ones.
+  void edit_linears(FunctionRef<void(LinearSpec&)> edit);
+  void edit_norms(FunctionRef<void(NormSpec&)> edit);
 
   bool operator==(const ModelSpec&) const = default;
 };

@@ -28,21 +28,6 @@ double yarn_amplitude(const JsonView& parameters, double factor) {
                                                       : growth(1));
 }
 
-/// The block that counts: the older one, if it says anything.
-JsonView parameters_of(const JsonView& config) {
-  for (const char* key : {"rope_scaling", "rope_parameters"}) {
-    const std::optional<JsonView> block = config.find(key);
-    if (!block || block->members().empty()) continue;
-    for (const auto& [name, value] : block->members()) {
-      if (!value.is_object()) continue;
-      refuse_unsupported(value, "gives one type of layer its own RoPE, which this architecture does not have",
-                         kStillCompresses);
-    }
-    return *block;
-  }
-  return JsonView::parse("{}", config.origin());
-}
-
 double theta_of(const JsonView& config, const JsonView& parameters, double fallback) {
   if (parameters.has("rope_theta")) return positive_number(parameters.at("rope_theta"));
   const double theta = config.has("rope_theta") ? positive_number(config.at("rope_theta")) : fallback;
@@ -73,37 +58,47 @@ void scale_llama3(Rope& rope, const JsonView& parameters, double original) {
   }
 }
 
-/// transformers' factor for each frequency. It switches lists as a text grows, so they must be equal.
-void scale_by_factors(Rope& rope, const JsonView& parameters) {
-  const auto list = [&](const char* key) {
-    return parameters.has(key) ? parameters.at(key).items() : std::vector<JsonView>{};
+void scale_longrope(Rope& rope, const JsonView& parameters, double original) {
+  const auto divided_by = [&](const char* key) {
+    const std::vector<JsonView> factors = parameters.at(key).items();
+    if (factors.size() != rope.frequencies.size())
+      parameters.at(key).fail("should have a value for each pair that turns", "correct the config");
+    std::vector<float> frequencies = rope.frequencies;
+    for (size_t i = 0; i < factors.size(); ++i)
+      frequencies[i] /= static_cast<float>(positive_number(factors[i]));
+    return frequencies;
   };
-  const std::vector<JsonView> factors = list("short_factor");
-  if (!parameters.has("attention_factor") ||
-      !std::ranges::equal(factors, list("long_factor"), {}, &JsonView::number, &JsonView::number)) {
-    refuse_unsupported(
-        parameters,
-        "asks for RoPE type longrope, which bitfold cannot run unless it is the same at every length",
-        kStillCompresses);
+  std::vector<float> long_frequencies = divided_by("long_factor");
+  rope.frequencies = divided_by("short_factor");
+  if (long_frequencies != rope.frequencies) {
+    rope.long_frequencies = std::move(long_frequencies);
+    rope.short_context = static_cast<size_t>(std::fmin(original, kMaxContext));
   }
-  if (factors.size() != rope.frequencies.size())
-    parameters.at("short_factor").fail("should have half a head's values", "correct the config");
-  for (size_t i = 0; i < factors.size(); ++i)
-    rope.frequencies[i] /= static_cast<float>(positive_number(factors[i]));
-  rope.amplitude = static_cast<float>(positive_number(parameters.at("attention_factor")));
+  rope.origin.original_context = original;
+  const double factor = parameters.number_or("factor", static_cast<double>(rope.context) / original);
+  const double usual = factor <= 1 ? 1 : std::sqrt(1 + std::log(factor) / std::log(original));
+  rope.amplitude = static_cast<float>(
+      parameters.has("attention_factor") ? positive_number(parameters.at("attention_factor")) : usual);
+}
+
+double share_of(const JsonView& config, const JsonView& parameters, double fallback) {
+  constexpr std::string_view kKey = "partial_rotary_factor";
+  const std::optional<JsonView> given = parameters.has(kKey) ? parameters.find(kKey) : config.find(kKey);
+  if (given && positive_number(*given) > 1) given->fail("should be at most 1", "correct the config");
+  return given ? given->number() : fallback;
 }
 
 void scale_yarn(Rope& rope, const JsonView& parameters, double original, double theta) {
   const double factor = parameters.has("factor") ? positive_number(parameters.at("factor"))
                                                  : static_cast<double>(rope.context) / original;
   const auto pairs = static_cast<double>(rope.frequencies.size());
-  const auto pair_that_turns = [&](std::string_view key, double usual) {
-    const double turns = parameters.number_or(key, 0) == 0 ? usual : positive_number(parameters.at(key));
+  const auto pair_that_turns = [&](std::string_view key, double& turns) {
+    if (parameters.number_or(key, 0) != 0) turns = positive_number(parameters.at(key));
     return pairs * std::log(original / (turns * kFullTurn)) / std::log(theta);
   };
 
-  double first = pair_that_turns("beta_fast", 32);
-  double last = pair_that_turns("beta_slow", 1);
+  double first = pair_that_turns("beta_fast", rope.origin.beta_fast);
+  double last = pair_that_turns("beta_slow", rope.origin.beta_slow);
   if (parameters.boolean_or("truncate", !parameters.has_null("truncate"))) {
     first = std::floor(first);
     last = std::ceil(last);
@@ -121,32 +116,24 @@ void scale_yarn(Rope& rope, const JsonView& parameters, double original, double 
   rope.context = std::max(rope.context, static_cast<size_t>(std::fmin(original * factor, 0x1p30)));
 }
 
-}  // namespace
-
-Rope read_rope(const JsonView& config, size_t head_dim, size_t trained_context, double default_theta) {
-  const JsonView parameters = parameters_of(config);
-  return make_rope(config, parameters, head_dim, trained_context,
-                   theta_of(config, parameters, default_theta));
+std::string type_of(const JsonView& parameters) {
+  return parameters.string_or("rope_type", parameters.string_or("type", "default"));
 }
 
-Rope make_rope(const JsonView& config, const JsonView& parameters, size_t head_dim, size_t trained_context,
-               double theta) {
-  if (head_dim % 2 != 0)
+/// Over the whole of `head_dim`.
+Rope whole_rope(const JsonView& config, const JsonView& parameters, size_t head_dim, size_t trained_context,
+                double theta) {
+  if (head_dim == 0 || head_dim % 2 != 0)
     config.fail("gives heads of odd width, which RoPE cannot rotate", "correct the config");
   if (parameters.has("rope_theta")) theta = positive_number(parameters.at("rope_theta"));
   Rope rope{.frequencies = {}, .context = trained_context};
-  for (const JsonView& scope : {config, parameters}) {
-    if (scope.number_or("partial_rotary_factor", 1) == 1) continue;
-    refuse_unsupported(scope.at("partial_rotary_factor"), "asks for partial RoPE, which bitfold cannot run",
-                       kStillCompresses);
-  }
   // In float32, like transformers: at long contexts its rounding is part of the model.
   for (size_t i = 0; i < head_dim; i += 2) {
     rope.frequencies.push_back(
         1 / std::pow(static_cast<float>(theta), static_cast<float>(i) / static_cast<float>(head_dim)));
   }
 
-  const std::string type = parameters.string_or("rope_type", parameters.string_or("type", "default"));
+  const std::string type = type_of(parameters);
   rope.origin = {theta, type, parameters.number_or("factor", 1)};
   if (type == "linear") {
     for (float& frequency : rope.frequencies)
@@ -155,13 +142,56 @@ Rope make_rope(const JsonView& config, const JsonView& parameters, size_t head_d
     scale_llama3(rope, parameters, original_context(config, parameters, rope.context));
   } else if (type == "yarn") {
     scale_yarn(rope, parameters, original_context(config, parameters, rope.context), theta);
-  } else if (type == "longrope") {
-    scale_by_factors(rope, parameters);
+  } else if (type == "longrope" || type == "su") {
+    scale_longrope(rope, parameters, original_context(config, parameters, rope.context));
+  } else if (type == "proportional") {
+    const auto turning =
+        static_cast<size_t>(share_of(config, parameters, 1) * static_cast<double>(head_dim) / 2);
+    const double factor = parameters.has("factor") ? positive_number(parameters.at("factor")) : 1;
+    for (size_t i = 0; i < rope.frequencies.size(); ++i)
+      rope.frequencies[i] = i < turning ? blend(rope.frequencies[i], factor, 0) : 0;
   } else if (type != "default") {
     refuse_unsupported(parameters, fmt::format("asks for RoPE type {}, which bitfold cannot run", type),
-                       "it runs default, linear, llama3 and yarn, and can still compress this model");
+                       "it runs default, linear, llama3, yarn, longrope and proportional, and can still "
+                       "compress this model");
   }
   return rope;
+}
+
+}  // namespace
+
+JsonView rope_parameters_of(const JsonView& config, const RopeDefaults& defaults) {
+  for (const char* key : {"rope_scaling", "rope_parameters"}) {
+    const std::optional<JsonView> block = config.find(key);
+    if (!block || block->members().empty()) continue;
+    for (const auto& [name, value] : block->members()) {
+      if (!value.is_object()) continue;
+      refuse_unsupported(value, "gives one type of layer its own RoPE, which this architecture does not have",
+                         kStillCompresses);
+    }
+    return *block;
+  }
+  return JsonView::parse(defaults.parameters, config.origin());
+}
+
+Rope read_rope(const JsonView& config, size_t head_dim, size_t trained_context,
+               const RopeDefaults& defaults) {
+  const JsonView parameters = rope_parameters_of(config, defaults);
+  const double theta = theta_of(config, parameters, defaults.theta);
+  if (!defaults.share || type_of(parameters) == "proportional")
+    return make_rope(config, parameters, head_dim, trained_context, theta);
+  const double width = static_cast<double>(head_dim) * share_of(config, parameters, *defaults.share);
+  return whole_rope(config, parameters, static_cast<size_t>(width), trained_context, theta);
+}
+
+Rope make_rope(const JsonView& config, const JsonView& parameters, size_t head_dim, size_t trained_context,
+               double theta) {
+  for (const JsonView& scope : {config, parameters}) {
+    if (scope.number_or("partial_rotary_factor", 1) == 1 || type_of(parameters) == "proportional") continue;
+    refuse_unsupported(scope.at("partial_rotary_factor"),
+                       "asks for partial RoPE, which this architecture does not have", kStillCompresses);
+  }
+  return whole_rope(config, parameters, head_dim, trained_context, theta);
 }
 
 }  // namespace bitfold

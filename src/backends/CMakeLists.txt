@@ -20,7 +20,11 @@ target_sources(bitfold PRIVATE
   cpu/products/table_linear.cpp
   cpu/stack.cpp
   cpu/sublayers/attention.cpp
+  cpu/sublayers/body.cpp
+  cpu/sublayers/mixture.cpp
   cpu/sublayers/mlp.cpp
+  cpu/sublayers/paged_cache.cpp
+  cpu/sublayers/recurrent.cpp
   cpu/word_matrix.cpp
   cuda/host/cuda_loader.cpp
   cuda/host/lowering.cpp)
@@ -30,6 +34,7 @@ bitfold_kernel_sources(
   cpu/kernels/float_kernels.cpp
   cpu/kernels/grouped_kernels.cpp
   cpu/kernels/integer_kernels.cpp
+  cpu/kernels/recurrent_kernels.cpp
   cpu/kernels/two_of_four_kernels.cpp
   cpu/kernels/vector_kernels.cpp
   cpu/kernels/word_kernels.cpp)

@@ -18,8 +18,9 @@ LinearPtr make_linear(std::span<const CodedMatrix> matrices, Runtime& runtime) {
 }
 
 std::unique_ptr<Stack> make_stack(const ModelSpec& model, const LayerWeights& weights, Runtime& runtime) {
-  return runtime.backend ? runtime.backend->stack(model, weights)
-                         : cpu_stack(model, model.layers, weights, runtime);
+  return runtime.backend && runtime.backend->has_kernels_for(model)
+             ? runtime.backend->stack(model, weights)
+             : cpu_stack(model, model.layers, weights, runtime);
 }
 
 }  // namespace bitfold

@@ -1,4 +1,5 @@
 target_sources(bitfold PRIVATE
+  base64.cpp
   dtype.cpp
   error.cpp
   float8.cpp

@@ -4,8 +4,11 @@ target_sources(bitfold PRIVATE
   finite.cpp
   loaded_names.cpp
   modules.cpp
+  narrow_floats.cpp
   problems.cpp
+  stacked_experts.cpp
   tensor.cpp
+  gguf/family_keys.cpp
   gguf/gguf_container.cpp
   gguf/gguf_file.cpp
   gguf/hyperparameters.cpp

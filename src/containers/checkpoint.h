@@ -2,6 +2,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -32,10 +33,17 @@ class Checkpoint {
   /// "diffusion_pytorch_model".
   std::string weights_stem() const;
 
-  /// File by file, in storage order.
+  /// File by file, in storage order. Experts are not stacked, and FP8 and MXFP4 appear as dense floats.
   const std::vector<Tensor>& tensors() const { return tensors_; }
   const Tensor* find(std::string_view name) const;
   const Tensor& at(std::string_view name) const;
+
+  /// Whether a file has this tensor, under whatever name it appears.
+  bool stores(std::string_view name) const { return stored_names_.contains(name); }
+  /// "fp8" or "mxfp4", if the model is decoded from that. `config` then says nothing of it.
+  const std::string& narrow_type() const { return narrow_type_; }
+  /// As `text_type_of`, and empty with no config.
+  std::string text_type() const;
 
   /// config.json, if there is one.
   const std::optional<JsonView>& config() const { return config_; }
@@ -49,6 +57,8 @@ class Checkpoint {
   bool is_being_verified() const { return problems_ != nullptr; }
 
  private:
+  void decode_narrow_floats();
+
   Problems* problems_;
   fs::path path_;
   std::unique_ptr<const Container> container_;
@@ -56,7 +66,9 @@ class Checkpoint {
   std::vector<fs::path> weight_files_;
   std::vector<Tensor> tensors_;
   std::map<std::string_view, const Tensor*> by_name_;
+  std::set<std::string, std::less<>> stored_names_;
   std::optional<JsonView> config_;
+  std::string narrow_type_;
 };
 
 }  // namespace bitfold

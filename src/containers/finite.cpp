@@ -1,6 +1,7 @@
 #include "containers/finite.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 
 namespace bitfold {
@@ -28,11 +29,18 @@ void expect_finite(const Tensor& tensor) {
   constexpr size_t kRun = size_t{1} << 20;
   for (size_t first = 0, count = tensor.elements(); first < count; first += kRun) {
     expect_finite(tensor, first, std::min(kRun, count - first));
-    if (first + kRun < count) tensor.release(tensor.bytes(first, kRun));
+    if (first + kRun < count && !tensor.derivation) tensor.release(tensor.bytes(first, kRun));
   }
 }
 
 void expect_finite(const Tensor& tensor, size_t first, size_t count) {
+  if (tensor.derivation) {
+    std::vector<float> values(count);
+    tensor.read(first, values);
+    const auto bad = std::ranges::find_if_not(values, [](float value) { return std::isfinite(value); });
+    if (bad != values.end()) tensor.fail_not_finite((first + (bad - values.begin())) / tensor.columns());
+    return;
+  }
   const auto refuse_all_set = [&](auto bits) { refuse_bits(tensor, first, first + count, bits, bits); };
   switch (tensor.dtype) {
     case DType::F64:

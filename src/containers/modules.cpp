@@ -6,6 +6,7 @@
 #include <tuple>
 
 #include "base/strings.h"
+#include "containers/stacked_experts.h"
 
 namespace bitfold {
 namespace {
@@ -17,7 +18,7 @@ constexpr std::array kHeadNames = {"lm_head"sv, "embed_out"sv};
 constexpr std::array kTokenEmbeddingNames = {"embed_tokens"sv,   "wte"sv,     "shared"sv, "word_embeddings"sv,
                                              "tok_embeddings"sv, "embed_in"sv};
 constexpr std::array kOtherEmbeddingNames = {"wpe"sv, "embed_positions"sv, "relative_attention_bias"sv,
-                                             "codebook"sv};
+                                             "codebook"sv, "embed_tokens_per_layer"sv};
 constexpr std::array kEmbeddingLastWords = {"embedding"sv, "embeddings"sv, "embed"sv, "emb"sv};
 constexpr std::array kConv1DNames = {"c_attn"sv, "q_attn"sv, "c_proj"sv, "c_fc"sv};
 constexpr std::array kConv1DModelTypes = {"gpt2"sv, "openai-gpt"sv, "imagegpt"sv, "decision_transformer"sv,
@@ -77,6 +78,7 @@ ModuleKind classify(const Checkpoint& checkpoint, const std::string& module, con
                     bool conv1d_model) {
   if (weight.shape.size() == 4) return ModuleKind::Conv2d;
   if (weight.shape.size() != 2) return ModuleKind::Other;
+  if (names_expert(module) && needs_stacked_experts(checkpoint.text_type())) return ModuleKind::Other;
   if (names_head(module)) return ModuleKind::Head;
   if (names_embedding(module) && checkpoint.find(module + ".bias") == nullptr) return ModuleKind::Embedding;
   return conv1d_model && is_among(last_part(module), kConv1DNames) ? ModuleKind::Conv1D : ModuleKind::Linear;
@@ -164,7 +166,7 @@ bool names_expert(std::string_view module) { return contains(module, ".experts."
 
 bool names_router(std::string_view module) {
   return module.ends_with(".gate") || module.ends_with(".gate.wg") || module.ends_with(".router") ||
-         contains(module, ".router.");
+         contains(module, ".router.") || module.ends_with(".shared_expert_gate");
 }
 
 bool names_conv1d(const Checkpoint& checkpoint, std::string_view module) {
@@ -244,7 +246,9 @@ const Tensor* find_redundant_head(const Checkpoint& checkpoint, bool compare_val
   const std::optional<Module> tied = find_head(checkpoint);
   if (head == nullptr || !tied || !is_causal(checkpoint) || declared_tie(checkpoint) != true) return nullptr;
   const Tensor* embedding = tied->weight;
-  if (head->dtype != embedding->dtype || head->shape != embedding->shape) return nullptr;
+  if (head->dtype != embedding->dtype || head->shape != embedding->shape || head->derivation ||
+      embedding->derivation)
+    return nullptr;
   return !compare_values || std::memcmp(head->data, embedding->data, head->byte_size()) == 0 ? head : nullptr;
 }
 

@@ -1,5 +1,6 @@
 #include "containers/tensor.h"
 
+#include <algorithm>
 #include <functional>
 #include <numeric>
 
@@ -26,8 +27,20 @@ size_t TensorSpec::elements() const {
   return std::accumulate(shape.begin(), shape.end(), size_t{1}, std::multiplies{});
 }
 
-void Tensor::read_rows(size_t first_row, std::span<float> values) const {
-  widen(expect_dense_float().dtype, row_data(first_row), values);
+void Tensor::read(size_t first, std::span<float> values) const {
+  if (!derivation) return widen(expect_dense_float().dtype, data + offset_of(first), values);
+  const size_t width = shape.back();
+  std::vector<float> row;
+  for (size_t count = 0; !values.empty(); first += count, values = values.subspan(count)) {
+    count = std::min(values.size(), width - first % width);
+    if (count == width) {
+      derivation->read_row(first / width, values.first(count));
+      continue;
+    }
+    row.resize(width);
+    derivation->read_row(first / width, row);
+    std::copy_n(&row[first % width], count, values.begin());
+  }
 }
 
 std::vector<float> Tensor::floats() const {

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -31,12 +33,29 @@ struct TensorSpec {
   size_t columns() const { return rows() == 0 ? 0 : elements() / rows(); }
 };
 
+/// How to get the values of a tensor that no file holds as they are.
+struct Derivation {
+  /// Blocks of MXFP4, for users that can keep them: 16 bytes of codes and one exponent each.
+  struct Float4Rows {
+    const std::byte* codes;
+    const std::byte* exponents;
+    size_t stride;  ///< in blocks
+  };
+
+  /// Gives one run of the last axis, in values that the tensor's type holds. Threads call it at once.
+  std::function<void(size_t row, std::span<float> values)> read_row;
+  std::function<void()> release;
+  std::optional<Float4Rows> float4{};
+};
+
 /// A tensor in a mapped file, which it keeps open. `data` need not be aligned.
 struct Tensor : TensorSpec {
   std::shared_ptr<const MappedFile> file;
   const std::byte* data = nullptr;
   /// Holds the data of a small tensor that its container had to rearrange.
   std::shared_ptr<const void> copy{};
+  /// If set, the tensor is of a dense float type and has no `data`: it can only be read as floats.
+  std::shared_ptr<const Derivation> derivation{};
 
   std::span<const std::byte> bytes() const { return {data, byte_size()}; }
   /// Those of `count` elements, from `first` on.
@@ -45,12 +64,13 @@ struct Tensor : TensorSpec {
   }
   const std::byte* row_data(size_t row) const { return data + offset_of(row * columns()); }
 
-  /// Widens `values.size()` elements, from the start of `first_row` on. For dense floats only.
-  void read_rows(size_t first_row, std::span<float> values) const;
+  /// Widens `values.size()` elements, from `first` on. For dense floats only.
+  void read(size_t first, std::span<float> values) const;
+  void read_rows(size_t first_row, std::span<float> values) const { read(first_row * columns(), values); }
   std::vector<float> floats() const;
 
   /// Call once the data has been copied, so that the file and the copy are not both resident.
-  void release() const { release(bytes()); }
+  void release() const { derivation ? derivation->release() : release(bytes()); }
   void release(std::span<const std::byte> part) const {
     if (!copy) file->release(part);
   }
@@ -64,5 +84,11 @@ struct Tensor : TensorSpec {
   [[noreturn]] void fail(std::string_view cause, std::string_view fix) const;
   [[noreturn]] void fail_not_finite(size_t row) const;
 };
+
+/// It stands for `origin` in messages.
+inline Tensor derived_tensor(TensorSpec spec, const Tensor& origin, Derivation derivation) {
+  return {std::move(spec), origin.file, nullptr, nullptr,
+          std::make_shared<const Derivation>(std::move(derivation))};
+}
 
 }  // namespace bitfold

@@ -23,7 +23,10 @@ void require_utf8(std::string_view text, std::string_view what) {
 
 Conversation::Conversation(Decoder& decoder, const Tokenizer& tokenizer, ChatTemplate chat_template,
                            Setup setup)
-    : slot_(decoder), tokenizer_(tokenizer), template_(std::move(chat_template)), setup_(std::move(setup)) {
+    : slot_(decoder, Slot::Use::Again),
+      tokenizer_(tokenizer),
+      template_(std::move(chat_template)),
+      setup_(std::move(setup)) {
   // What would fail at every turn should fail before the first is typed.
   decoder.head();
   require_utf8(setup_.system.value_or(""), "the system message");

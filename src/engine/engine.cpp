@@ -10,17 +10,31 @@ namespace bitfold {
 size_t Slot::reusable(std::span<const Token> prompt) const {
   if (prompt.empty()) return 0;
   const std::span<const Token> cached = std::span(text_).first(cached_tokens());
-  return std::ranges::mismatch(cached, prompt.first(prompt.size() - 1)).in1 - cached.begin();
+  return sequence_.reach(std::ranges::mismatch(cached, prompt.first(prompt.size() - 1)).in1 - cached.begin());
 }
 
 void Slot::start(Task& task) {
   const std::span<const Token> prompt = task.prompt();
   sequence_.rewind(task.reads_prompt() ? 0 : reusable(prompt));
+  sequence_.expect(prompt.size());
+  // A chat's next prompt repeats this one, but for the tokens that open the answer, which templates rewrite.
+  constexpr size_t kOpeningTokens = 16;
+  const bool saves = use_ == Use::Again && sequence_.forgets();
+  save_at_ = saves ? std::max(prompt.size(), kOpeningTokens) - kOpeningTokens : 0;
   text_.assign(prompt.begin(), prompt.end());
   task_ = &task;
   delivered_ = task.reads_prompt() ? 0 : prompt.size();
   done_ = false;
   failure_ = nullptr;
+}
+
+void Slot::drop_cache() {
+  sequence_ = decoder_->new_sequence();
+  sequence_.expect(text_.size());
+}
+
+std::span<const Token> Slot::next_tokens() const {
+  return cached_tokens() < save_at_ ? unread().first(save_at_ - cached_tokens()) : unread();
 }
 
 void Slot::rethrow_failure() const {
@@ -74,9 +88,11 @@ std::vector<Engine::Turn> Engine::plan(std::span<Slot* const> slots) const {
   // The prompts share a chunk evenly. What a short one leaves goes to the longer ones.
   size_t budget = std::max(turns.empty() ? chunk_.alone : chunk_.beside_decoding, readers.size());
   for (size_t i = 0; i < readers.size(); ++i) {
-    const size_t length = std::min(readers[i]->unread().size(), ceil_div(budget, readers.size() - i));
-    turns.push_back({readers[i], readers[i]->unread().first(length)});
-    budget -= length;
+    std::span<const Token> tokens = readers[i]->next_tokens();
+    if (decoder_.spec().is_causal())
+      tokens = tokens.first(std::min(tokens.size(), ceil_div(budget, readers.size() - i)));
+    turns.push_back({readers[i], tokens});
+    budget -= std::min(budget, tokens.size());
   }
   return turns;
 }
@@ -97,7 +113,7 @@ void Engine::run(std::span<const Turn> turns) {
   } catch (...) {
     // A pass that fails advances no sequence, so each can be tried alone to find the one at fault.
     if (turns.size() == 1) return first.slot->fail(std::current_exception());
-    for (const Turn& turn : turns) run({&turn, 1});
+    for (const Turn& turn : turns) step({&turn.slot, 1});
     return;
   }
 
@@ -107,6 +123,7 @@ void Engine::run(std::span<const Turn> turns) {
   for (const auto& [slot, tokens] : turns) {
     const ConstFloats states = hidden.slice_rows(0, tokens.size() - std::exchange(skipped, 0));
     hidden = hidden.slice_rows(states.rows, hidden.rows - states.rows);
+    if (slot->cached_tokens() == slot->save_at_) slot->attempt([slot = slot] { slot->sequence_.save(); });
     slot->deliver(states);
     if (slot->is_done() || !slot->unread().empty()) continue;
     slot->done_ = !slot->task_->generates();

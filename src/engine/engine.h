@@ -13,7 +13,10 @@ namespace bitfold {
 /// A text, and the model's cache of it. It outlives its task, so that the next one can reuse what they share.
 class Slot {
  public:
-  explicit Slot(Decoder& decoder) : decoder_(&decoder), sequence_(decoder.new_sequence()) {}
+  enum class Use { Once, Again };
+
+  explicit Slot(Decoder& decoder, Use use = Use::Once)
+      : decoder_(&decoder), use_(use), sequence_(decoder.new_sequence()) {}
 
   Decoder& decoder() const { return *decoder_; }
   size_t cached_tokens() const { return sequence_.length(); }
@@ -23,7 +26,7 @@ class Slot {
   /// `task` must live for as long as the slot is stepped.
   void start(Task& task);
   /// Frees the cache. The task can go on, and its text will be run again.
-  void drop_cache() { sequence_ = decoder_->new_sequence(); }
+  void drop_cache();
 
   bool is_done() const { return done_; }
   /// Throws what ended the task, if the model or the task itself threw.
@@ -33,6 +36,8 @@ class Slot {
   friend class Engine;
 
   std::span<const Token> unread() const { return std::span(text_).subspan(sequence_.length()); }
+  /// As much of that as one step may take.
+  std::span<const Token> next_tokens() const;
   bool is_decoding() const { return text_.size() > task_->prompt().size() && unread().size() == 1; }
   void fail(std::exception_ptr failure);
   void attempt(FunctionRef<void()> work);
@@ -40,7 +45,10 @@ class Slot {
   void deliver(ConstFloats states);
 
   Decoder* decoder_;
+  Use use_;
   Sequence sequence_;
+  /// The length at which the sequence is saved, if any.
+  size_t save_at_ = 0;
   Task* task_ = nullptr;
   std::vector<Token> text_;  ///< the prompt, and then the chosen tokens
   size_t delivered_ = 0;     ///< how much of the prompt the task has read

@@ -6,6 +6,7 @@
 
 #include <fmt/core.h>
 
+#include "architectures/families.h"
 #include "base/unsupported.h"
 #include "containers/container.h"
 
@@ -59,7 +60,9 @@ void refuse_unimplemented(const JsonView& config) {
 
 std::optional<JsonView> read_generation_config(const fs::path& folder) {
   std::optional<JsonView> config = read_side_json(folder, kOwnFile);
-  return config ? config : JsonView::read_if_present(folder / "config.json");
+  if (config) return config;
+  config = JsonView::read_if_present(folder / "config.json");
+  return config && !config->has("eos_token_id") ? text_config_of(*config) : config;
 }
 
 /// A key may hold one value, or a list.
@@ -169,7 +172,8 @@ size_t GenerationSettings::max_tokens_after(size_t prompt_length) const {
 GenerationSettings plain_generation(const fs::path& folder, const Tokenizer* tokenizer) {
   GenerationSettings settings{.tokenizer = tokenizer};
   for (const std::string_view file : std::initializer_list<std::string_view>{"config.json", kOwnFile}) {
-    if (const auto config = read_side_json(folder, file)) {
+    if (auto config = read_side_json(folder, file)) {
+      if (!config->has("eos_token_id")) config = text_config_of(*config);
       std::ranges::copy(tokens_of(values_of(*config, "eos_token_id")),
                         std::back_inserter(settings.end_tokens));
     }

@@ -1,6 +1,7 @@
 #include "formats/module_names.h"
 
 #include <algorithm>
+#include <array>
 #include <set>
 
 #include <fmt/core.h>
@@ -30,6 +31,14 @@ std::optional<std::string> known_spelling(const std::string& name,
     std::string spelling = name.starts_with(family.prefix) ? name.substr(family.prefix.size())
                                                            : std::string(family.prefix) + name;
     if (!spelling.empty() && is_known(spelling)) return spelling;
+  }
+  // A multimodal model's text model, within it or by itself.
+  constexpr auto kPlaces = std::to_array<std::string_view>(
+      {"model.language_model.", "language_model.model.", "language_model.", "model.", ""});
+  const std::string rest = name.substr(
+      std::ranges::find_if(kPlaces, [&](std::string_view place) { return name.starts_with(place); })->size());
+  for (const std::string_view place : kPlaces) {
+    if (is_known(std::string(place) + rest)) return std::string(place) + rest;
   }
   return std::nullopt;
 }
@@ -76,6 +85,13 @@ std::string stack_of(std::string_view module) {
     stack.append(part).push_back('.');
   }
   return {};
+}
+
+std::string part_of_model(std::string_view name) {
+  const std::vector<std::string_view> parts = split(name, '.');
+  const bool is_wrapped =
+      parts.size() > 2 && (parts[0] == "model" || parts[0] == "bert" || parts[0] == "roberta");
+  return std::string(parts[is_wrapped ? 1 : 0]);
 }
 
 void require_matched(std::vector<std::string> unmatched, const std::string& manifest,

@@ -48,4 +48,7 @@ std::string without_layer_numbers(std::string_view name);
 /// Adds a note that lists modules or tensors, with repeated layers folded. Does nothing if there are none.
 void note_what_stays_dense(const std::vector<std::string>& names, Description& description);
 
+/// "visual" for "model.visual.blocks.0.attn.qkv".
+std::string part_of_model(std::string_view name);
+
 }  // namespace bitfold

@@ -16,12 +16,14 @@ target_sources(bitfold PRIVATE
   compress/budget.cpp
   compress/calibration_text.cpp
   compress/compress.cpp
+  compress/given_statistics.cpp
   compress/held_out.cpp
   compress/module_store.cpp
   compress/outcomes.cpp
   compress/output.cpp
   compress/output_layout.cpp
   compress/saved_work.cpp
+  compress/unreached.cpp
   corpus/corpus.cpp
   corpus/passages.cpp
   corpus/records.cpp

@@ -21,6 +21,7 @@ constexpr size_t kLogitRows = 128;
 struct Passage {
   std::span<const Token> tokens;
   bool starts_window;
+  size_t window_length;
   /// How many tokens were scored before these.
   size_t position;
 };
@@ -33,6 +34,7 @@ class Reading {
   /// The final hidden states.
   ConstFloats read(const Passage& passage) {
     if (passage.starts_window) sequence_.rewind(0);
+    sequence_.expect(passage.window_length);
     return decoder_.forward(std::array{Decoder::Step{sequence_, passage.tokens}});
   }
 
@@ -104,11 +106,12 @@ Evaluation score_windows(Decoder& model, const Decoder* reference, std::span<con
   Progress progress(reporter, "evaluating", tokens);
   TokenScore total;
   size_t position = 0;
+  const size_t batch_tokens = model.spec().is_causal() ? Decoder::kBatchTokens : model.batch_tokens();
   for (const std::span<const Token> window : windows) {
     model.embedding().require_known(window);
-    for (size_t first = 0; first + 1 < window.size(); first += Decoder::kBatchTokens) {
-      const size_t count = std::min(Decoder::kBatchTokens, window.size() - 1 - first);
-      const Passage passage{window.subspan(first, count), first == 0, position};
+    for (size_t first = 0; first + 1 < window.size(); first += batch_tokens) {
+      const size_t count = std::min(batch_tokens, window.size() - 1 - first);
+      const Passage passage{window.subspan(first, count), first == 0, window.size(), position};
       const ConstFloats hidden = reading.read(passage);
       total += scorer.score(hidden, reference_states(passage, hidden), window.subspan(first + 1, count));
       position += count;

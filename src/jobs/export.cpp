@@ -6,6 +6,7 @@
 #include "backends/cpu/linear_algebra.h"
 #include "base/json/json.h"
 #include "containers/side_files/checksums.h"
+#include "containers/stacked_experts.h"
 #include "formats/config_keys.h"
 #include "formats/loader_notes.h"
 #include "formats/registry.h"
@@ -63,16 +64,37 @@ void write_decoded(const Reader& reader, const CompressedModule& module, const T
   });
 }
 
+Tensor decoded_on_demand(const Checkpoint& checkpoint, const Reader& reader, const CompressedModule& module,
+                         DType dtype, ThreadPool& pool) {
+  const Tensor& codes = checkpoint.at(module.tensors.front().name);
+  const auto read_row = [matrix = reader.matrix(module, pool)](size_t row, std::span<float> values) {
+    decode_rows(matrix, row, {values.data(), 1, values.size()});
+  };
+  return derived_tensor({module.name + ".weight", dtype, module.dense_shape}, codes,
+                        {read_row, [&codes] { codes.release(); }});
+}
+
 }  // namespace
 
 ExportResult export_dense(const fs::path& model, const Destination& destination, std::optional<DType> dtype,
                           Runtime& runtime, Reporter& reporter) {
   const Checkpoint checkpoint(model);
   const std::unique_ptr<Reader> reader = open_reader(checkpoint);
-  const std::vector<CompressedModule> modules =
+  std::vector<CompressedModule> modules =
       reader ? reader->description().modules : std::vector<CompressedModule>{};
-  const std::vector<const Tensor*> kept = tensors_outside(checkpoint, modules);
+  std::vector<const Tensor*> kept = tensors_outside(checkpoint, modules);
   const DType decoded = dtype.value_or(own_dtype(checkpoint, kept));
+  std::vector<Tensor> stacked;
+  if (needs_stacked_experts(checkpoint.text_type())) {
+    for (const Tensor* tensor : kept) stacked.push_back(*tensor);
+    for (const CompressedModule& module : modules) {
+      if (names_expert(module.name))
+        stacked.push_back(decoded_on_demand(checkpoint, *reader, module, decoded, runtime.pool));
+    }
+    std::erase_if(modules, [](const CompressedModule& module) { return names_expert(module.name); });
+    stack_experts(stacked, checkpoint.text_type());
+    kept = addresses_of(stacked);
+  }
   const std::vector<Shard> shards = plan_shards(kept, dtype, modules, decoded, checkpoint.weights_stem());
   const uint64_t bytes = total_file_bytes(shards);
 

@@ -40,7 +40,10 @@ Summary inspect(const fs::path& path) {
   if (!names_checkpoint(path)) return summarize_manifest(read_pasted_json(path));
   const Checkpoint checkpoint(path);
   const std::unique_ptr<Reader> reader = open_reader(checkpoint);
-  const Description compressed = reader ? reader->description() : Description{.method = "dense"};
+  Description compressed = reader ? reader->description() : Description{.method = "dense"};
+  if (!checkpoint.narrow_type().empty())
+    compressed.notes.push_back("It is stored as " + checkpoint.narrow_type() +
+                               ", and listed as what that decodes to.");
   return {compressed, dense_modules(checkpoint, compressed), checkpoint.weight_file_bytes()};
 }
 

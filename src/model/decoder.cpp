@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <utility>
 
 #include <fmt/core.h>
 
@@ -62,10 +63,11 @@ Decoder::Decoder(const Weights& weights)
       runtime_(weights.runtime()),
       embedding_(spec_, weights),
       stack_(make_stack(spec_, weights, runtime_)),
-      final_norm_(spec_.final_norm, weights, runtime_.isa) {
+      final_norm_(optional_norm(spec_.final_norm, weights, runtime_.isa)) {
   if (!bitfold::has_head(spec_, weights)) return;
   LinearPtr head = load_head(spec_, weights, embedding_);
-  if (runtime_.backend && vocabulary_size() <= Draw::kMostTokens) device_head_ = head.get();
+  if (runtime_.backend && spec_.head.cap == 0 && vocabulary_size() <= Draw::kMostTokens)
+    device_head_ = head.get();
   head_ = std::make_unique<CheckedHead>(std::move(head), path_, watch_, runtime_);
   // A GPU reads the whole head sooner than the CPU a screen.
   if (!runtime_.backend && !runtime_.exact) dense_head_ = dense_head(spec_, weights, embedding_);
@@ -79,34 +81,63 @@ void Decoder::require_context(size_t tokens, std::string_view what) const {
 }
 
 ConstFloats Decoder::forward(std::span<const Step> steps, size_t first_wanted) {
+  for (const auto& [sequence, tokens] : steps) {
+    require_context(sequence.length() + tokens.size(), "the text");
+    if (sequence.length() > 0 && !spec_.is_causal())
+      throw Error(path_, "it is an encoder, which cannot continue a text", "give it the whole text at once");
+    match_frequencies(sequence, tokens.size());
+  }
+  try {
+    return run(steps, first_wanted);
+  } catch (...) {
+    for (const Step& step : steps) step.sequence.rewind(step.sequence.length());
+    throw;
+  }
+}
+
+/// Keys that were turned by the other frequencies are of no use, so their tokens are run again.
+void Decoder::match_frequencies(Sequence& sequence, size_t more_tokens) {
+  const bool is_long =
+      std::max(sequence.expected_length_, sequence.length() + more_tokens) > spec_.short_context();
+  if (std::exchange(sequence.is_long_, is_long) == is_long) return;
+  const std::vector<Token> text = sequence.tokens_;
+  sequence.rewind(0);
+  for (size_t first = 0; first < text.size(); first += batch_tokens()) {
+    const Step step{sequence, std::span(text).subspan(first, std::min(batch_tokens(), text.size() - first))};
+    run({&step, 1}, step.tokens.size());
+  }
+}
+
+ConstFloats Decoder::run(std::span<const Step> steps, size_t first_wanted) {
   std::vector<Run> runs;
   size_t rows = 0;
   for (const auto& [sequence, tokens] : steps) {
-    require_context(sequence.length() + tokens.size(), "the text");
-    runs.push_back({sequence.cache_.get(), sequence.length(), tokens.size()});
+    runs.push_back({sequence.cache_.get(), sequence.length(), tokens.size(), sequence.is_long_});
     rows += tokens.size();
   }
-  hidden_.reshape(rows, spec_.hidden);
+  states_.reshape(rows, spec_.state_width());
   size_t row = 0;
   for (const auto& [sequence, tokens] : steps) {
-    embedding_.look_up(tokens, sequence.length(), hidden_.view().slice_rows(row, tokens.size()));
+    embedding_.look_up(tokens, sequence.length(), states_.view().slice_rows(row, tokens.size()));
     row += tokens.size();
   }
 
-  stack_->apply(runs, hidden_, first_wanted);
+  stack_->apply(runs, states_, first_wanted);
   watch_.require_unchanged();
-  const Floats wanted = hidden_.view().slice_rows(first_wanted, rows - first_wanted);
+  const Floats wanted = states_.view().block(first_wanted, 0, rows - first_wanted, spec_.hidden);
   for_each_token(runtime_.pool, wanted.rows, [&](size_t token) {
-    final_norm_.apply(wanted.row(token));
+    if (final_norm_) final_norm_->apply(wanted.row(token));
     expect_finite(wanted.row(token), path_, runtime_.isa);
   });
-  for (const auto& [sequence, tokens] : steps) sequence.length_ += tokens.size();
+  for (const auto& [sequence, tokens] : steps)
+    sequence.tokens_.insert(sequence.tokens_.end(), tokens.begin(), tokens.end());
   return wanted;
 }
 
 void Decoder::forward(Sequence& sequence, std::span<const Token> tokens,
                       FunctionRef<void(size_t, ConstFloats)> consume) {
   require_context(sequence.length() + tokens.size(), "the text");
+  sequence.expect(sequence.length() + tokens.size());
   for (size_t first = 0; first < tokens.size(); first += batch_tokens()) {
     const Step step{sequence, tokens.subspan(first, std::min(batch_tokens(), tokens.size() - first))};
     consume(first, forward({&step, 1}));
@@ -115,6 +146,7 @@ void Decoder::forward(Sequence& sequence, std::span<const Token> tokens,
 
 ConstFloats Decoder::advance(Sequence& sequence, std::span<const Token> tokens) {
   require_context(sequence.length() + tokens.size(), "the text");
+  sequence.expect(sequence.length() + tokens.size());
   for (; tokens.size() > batch_tokens(); tokens = tokens.subspan(batch_tokens())) {
     forward(std::array{Step{sequence, tokens.first(batch_tokens())}}, batch_tokens());
   }
@@ -123,7 +155,9 @@ ConstFloats Decoder::advance(Sequence& sequence, std::span<const Token> tokens) 
 
 const Linear& Decoder::head() const {
   if (!has_head()) {
-    throw Error(path_, "it is a bare decoder with no head, so it gives no logits",
+    throw Error(path_,
+                fmt::format("it is {} with no head, so it gives no logits",
+                            spec_.is_causal() ? "a bare decoder" : "an encoder"),
                 "use `bitfold forward` for its hidden states");
   }
   return *head_;
@@ -134,11 +168,13 @@ void Decoder::best_logits(ConstFloats hidden, size_t best, Floats logits) {
     if (!HeadScreen::suits(vocabulary_size(), best)) {
       dense_logits(*dense_head_, hidden, logits, runtime_);
       watch_.require_unchanged();
-      return expect_finite(logits, path_, runtime_);
+      expect_finite(logits, path_, runtime_);
+    } else {
+      if (!screen_) screen_.emplace(*dense_head_, runtime_);
+      screen_->best_logits(hidden, best, logits);
+      watch_.require_unchanged();
     }
-    if (!screen_) screen_.emplace(*dense_head_, runtime_);
-    screen_->best_logits(hidden, best, logits);
-    return watch_.require_unchanged();
+    return cap_logits(spec_.head.cap, logits, runtime_);
   }
   all_logits_.reshape(hidden.rows, vocabulary_size());
   head().apply(hidden, all_logits_);

@@ -37,14 +37,18 @@ class Decoder {
   const Embedding& embedding() const { return embedding_; }
   size_t vocabulary_size() const { return embedding_.vocabulary_size(); }
   size_t context() const { return spec_.context; }
-  size_t batch_tokens() const { return runtime_.backend ? kDeviceBatchTokens : kBatchTokens; }
+  /// An encoder takes a text only as a whole.
+  size_t batch_tokens() const {
+    return !spec_.is_causal() ? context() : runtime_.backend ? kDeviceBatchTokens : kBatchTokens;
+  }
   Sequence new_sequence() const { return Sequence(stack_->new_cache()); }
 
   /// Throws if `tokens` would not fit the context. `what` names them: "the prompt".
   void require_context(size_t tokens, std::string_view what) const;
 
   /// Runs the steps of different sequences as one batch. The final hidden states, one row for each token from
-  /// `first_wanted` on, are valid until the next call.
+  /// `first_wanted` on, are valid until the next call. If it throws, each sequence is rewound to where it
+  /// was, or as near as it can be.
   ConstFloats forward(std::span<const Step> steps, size_t first_wanted = 0);
 
   /// Runs any number of tokens, and hands each batch's final hidden states to `consume`.
@@ -71,6 +75,9 @@ class Decoder {
   std::vector<Token> draw_tokens(ConstFloats hidden, size_t vocabulary, std::span<const Draw> draws);
 
  private:
+  void match_frequencies(Sequence& sequence, size_t more_tokens);
+  ConstFloats run(std::span<const Step> steps, size_t first_wanted);
+
   /// Dense weights are read where they are mapped, so a file that is written to would mix two models.
   FileWatch watch_;
   std::string path_;
@@ -78,14 +85,14 @@ class Decoder {
   Runtime& runtime_;
   Embedding embedding_;
   std::unique_ptr<Stack> stack_;
-  Norm final_norm_;
+  std::optional<Norm> final_norm_;
   LinearPtr head_;
   const Linear* device_head_ = nullptr;
   /// The head's weight, if it is dense. Its screen is made on first use.
   std::optional<Tensor> dense_head_;
   std::optional<HeadScreen> screen_;
   Matrix all_logits_;
-  Matrix hidden_;
+  Matrix states_;
 };
 
 }  // namespace bitfold

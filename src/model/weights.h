@@ -27,13 +27,15 @@ class Weights : public LayerWeights {
     return make_linear(matrices, runtime());
   }
 
-  /// No format touches a norm.
+  /// No format touches an array, or a norm.
+  std::vector<float> array(const ArraySpec& spec) const override {
+    return checkpoint().at(spec.tensor).expect_shape(spec.shape).floats();
+  }
   NormWeights norm(const NormSpec& spec) const override {
-    const auto read = [&](const char* suffix) {
-      return checkpoint().at(spec.module + suffix).expect_shape({spec.width}).floats();
-    };
-    NormWeights weights{read(".weight"), spec.kind == NormKind::Layer ? read(".bias") : std::vector<float>{}};
-    for (float& weight : weights.weight) weight += spec.weight_offset;
+    if (spec.module.empty()) return {std::vector<float>(spec.width, 1)};
+    NormWeights weights{array(spec.weight()),
+                        spec.kind == NormKind::Layer ? array(spec.bias()) : std::vector<float>{}};
+    for (float& weight : weights.weight) weight = (weight + spec.weight_offset) * spec.weight_scale;
     return weights;
   }
 

@@ -3,6 +3,7 @@ target_sources(bitfold PRIVATE
   block_grid.cpp
   calibrate.cpp
   error_feedback.cpp
+  expert_samples.cpp
   folding.cpp
   guessed_costs.cpp
   hessian.cpp
@@ -10,6 +11,7 @@ target_sources(bitfold PRIVATE
   openings.cpp
   patched_weights.cpp
   regression.cpp
+  reordering.cpp
   sampled_text.cpp
   saved_statistics.cpp
   saved_streams.cpp

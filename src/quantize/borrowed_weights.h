@@ -22,6 +22,7 @@ class BorrowedWeights : public Weights {
   LinearPtr linear_of(std::span<const CodedMatrix> matrices) const override {
     return original_.linear_of(matrices);
   }
+  std::vector<float> array(const ArraySpec& spec) const override { return original_.array(spec); }
   NormWeights norm(const NormSpec& spec) const override { return original_.norm(spec); }
 
  private:

@@ -70,14 +70,15 @@ float Folds::folded_gain(float gain, float factor) {
 }
 
 bool Folds::suits_norm(const SublayerSpec& sublayer) {
-  return sublayer.norm.kind == NormKind::Rms && sublayer.norm.weight_offset == 0;
+  return !sublayer.mixture && sublayer.norm && sublayer.norm->kind == NormKind::Rms &&
+         sublayer.norm->weight_offset == 0;
 }
 
 const LinearSpec::Part* Folds::up_of(const SublayerSpec& sublayer) {
-  const auto* mlp = std::get_if<MlpSpec>(&sublayer.body);
-  const bool is_plain =
-      mlp != nullptr && mlp->is_gated && !sublayer.inner_norm && sublayer.input.parts.size() == 2;
-  return is_plain ? &sublayer.input.parts.back() : nullptr;
+  const auto* mlp = sublayer.body<MlpSpec>();
+  const bool is_plain = mlp != nullptr && mlp->is_gated && !sublayer.dense->inner_norm &&
+                        sublayer.dense->input.parts.size() == 2;
+  return is_plain ? &sublayer.dense->input.parts.back() : nullptr;
 }
 
 void Folds::fold_norm(const SublayerSpec& sublayer, std::span<const float> stored_gains,
@@ -89,12 +90,12 @@ void Folds::fold_norm(const SublayerSpec& sublayer, std::span<const float> store
     exact.push_back(folded[i] == stored_gains[i] ? 1 : stored_gains[i] / folded[i]);
   }
   if (std::ranges::equal(folded, stored_gains)) return;
-  gains[sublayer.norm.module] = std::move(folded);
-  for (const LinearSpec::Part& part : sublayer.input.parts) columns[part.module] = exact;
+  gains[sublayer.norm->module] = std::move(folded);
+  for (const LinearSpec::Part& part : sublayer.dense->input.parts) columns[part.module] = exact;
 }
 
 void Folds::fold_up(const SublayerSpec& sublayer, std::span<const float> factors) {
-  columns[sublayer.output.parts.front().module].assign(factors.begin(), factors.end());
+  columns[sublayer.dense->output.parts.front().module].assign(factors.begin(), factors.end());
   std::ranges::transform(factors, std::back_inserter(rows[up_of(sublayer)->module]),
                          [](float factor) { return 1 / factor; });
 }
@@ -121,12 +122,12 @@ Folds choose_folds(const Weights& weights, std::span<const Window> text, const s
   std::map<std::string, const SublayerSpec*> watched;
   for (const LayerSpec& layer : spec.layers) {
     for (const SublayerSpec& sublayer : layer) {
-      if (!Folds::suits_norm(sublayer) || !may_change(sublayer.input)) continue;
-      watched[sublayer.input.parts.front().module] = &sublayer;
+      if (!Folds::suits_norm(sublayer) || !may_change(sublayer.dense->input)) continue;
+      watched[sublayer.dense->input.parts.front().module] = &sublayer;
       const LinearSpec::Part* up = Folds::up_of(sublayer);
-      if (up != nullptr && may_change(sublayer.output) &&
+      if (up != nullptr && may_change(sublayer.dense->output) &&
           weights.checkpoint().find(up->module + ".bias") == nullptr)
-        watched[sublayer.output.parts.front().module] = &sublayer;
+        watched[sublayer.dense->output.parts.front().module] = &sublayer;
     }
   }
   std::set<std::string> names;
@@ -137,11 +138,12 @@ Folds choose_folds(const Weights& weights, std::span<const Window> text, const s
   calibrate(weights, sample_of(text, kTokens), Calibration::Norms, names, progress,
             [&](const std::string& module, const InputStatistics& statistics) {
               const SublayerSpec& sublayer = *watched.at(module);
-              if (module == sublayer.input.parts.front().module) {
-                folds.fold_norm(sublayer, weights.norm(sublayer.norm).weight,
-                                best_factors(weights, sublayer.input, statistics.mean_squares, aim));
-              } else if (folds.gains.contains(sublayer.norm.module)) {
-                folds.fold_up(sublayer, best_factors(weights, sublayer.output, statistics.mean_squares, aim));
+              if (module == sublayer.dense->input.parts.front().module) {
+                folds.fold_norm(sublayer, weights.norm(*sublayer.norm).weight,
+                                best_factors(weights, sublayer.dense->input, statistics.mean_squares, aim));
+              } else if (folds.gains.contains(sublayer.norm->module)) {
+                folds.fold_up(sublayer,
+                              best_factors(weights, sublayer.dense->output, statistics.mean_squares, aim));
               }
               progress.advance();
             });

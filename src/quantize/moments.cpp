@@ -40,6 +40,15 @@ void Moments::flush() {
   waiting_ = {};
 }
 
+InputStatistics statistics_of(ConstFloats x, Runtime& runtime) {
+  Moments moments(x.columns, 0, runtime);
+  moments.add(x);
+  InputStatistics statistics{.tokens = x.rows,
+                             .hessian = hessian_of(std::move(moments.gram()), x.rows, runtime.pool)};
+  for (size_t i = 0; i < x.columns; ++i) statistics.mean_squares.push_back(statistics.hessian.row(i)[i]);
+  return statistics;
+}
+
 Matrix hessian_of(Matrix gram, size_t tokens, ThreadPool& pool) {
   mirror_upper(gram, pool);
   for_each_row(gram.rows(), pool, [&](size_t row) {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backends/runtime.h"
-#include "base/matrix.h"
+#include "quantize/statistics.h"
 
 namespace bitfold {
 
@@ -31,6 +31,9 @@ class Moments {
   Matrix waiting_;
   size_t waiting_tokens_ = 0;
 };
+
+/// Of the rows of `x`, with their Hessian.
+InputStatistics statistics_of(ConstFloats x, Runtime& runtime);
 
 /// The whole mean of xᵀx, from the upper triangle of its sum.
 Matrix hessian_of(Matrix gram, size_t tokens, ThreadPool& pool);

@@ -5,8 +5,10 @@
 #include <random>
 
 #include "backends/cpu/kernels/vector_kernels.h"
+#include "backends/cpu/products/exact_linear.h"
 #include "base/arithmetic.h"
 #include "containers/container.h"
+#include "containers/modules.h"
 #include "engine/engine.h"
 #include "engine/sampler.h"
 #include "model/describe.h"
@@ -22,8 +24,9 @@ namespace {
 
 // For a given budget, variety is worth more than length.
 constexpr size_t kWindowTokens = 256;
-// Sampling many windows at once makes it compute-bound, like prefill.
+// Sampling many windows at once makes it compute-bound, like prefill. Experts each see only a few of them.
 constexpr size_t kWindowsAtOnce = 32;
+constexpr size_t kWindowsAtOnceInMixture = 128;
 
 std::optional<Tokenizer> find_tokenizer(const Checkpoint& model) {
   if (!has_side_file(model.folder(), "tokenizer.json")) return std::nullopt;
@@ -63,6 +66,25 @@ CodedMatrix in_eight_bits(const CodedMatrix& dense, Runtime& runtime) {
           .bias = dense.bias};
 }
 
+/// Reads an expert's weights for each batch, and lets them go.
+class StreamedLinear final : public Linear {
+ public:
+  StreamedLinear(const CodedMatrix& matrix, std::function<void()> release, Runtime& runtime)
+      : Linear(matrix.columns(), matrix.rows),
+        linear_(undecoded_linear(matrix, runtime)),
+        release_(std::move(release)) {}
+
+  void apply(ConstFloats x, Floats y) const override {
+    linear_->apply(x, y);
+    release_();
+  }
+
+ private:
+  LinearPtr linear_;
+  std::function<void()> release_;
+};
+
+/// It holds no copy of what a step reads only a part of: experts, and the layers' own embeddings.
 class HastenedWeights final : public BorrowedWeights {
  public:
   using BorrowedWeights::BorrowedWeights;
@@ -71,13 +93,30 @@ class HastenedWeights final : public BorrowedWeights {
     return in_eight_bits(BorrowedWeights::projection(part, spec), runtime());
   }
   CodedMatrix table(const std::string& module, size_t columns) const override {
-    return in_eight_bits(BorrowedWeights::table(module, columns), runtime());
+    const CodedMatrix stored = BorrowedWeights::table(module, columns);
+    return spec_.layer_embeddings && module == spec_.layer_embeddings->table
+               ? stored
+               : in_eight_bits(stored, runtime());
   }
   LinearPtr linear(const LinearSpec& spec) const override {
+    if (names_expert(spec.parts.front().module)) return streamed(spec);
     LinearPtr linear = linear_of_projections(spec);
     release_pages(*this);
     return linear;
   }
+
+ private:
+  LinearPtr streamed(const LinearSpec& spec) const {
+    std::vector<LinearPtr> parts;
+    for (const LinearSpec::Part& part : spec.parts) {
+      const auto release = [stored = checkpoint().at(part.module + ".weight")] { stored.release(); };
+      parts.push_back(
+          std::make_unique<StreamedLinear>(BorrowedWeights::projection(part, spec), release, runtime()));
+    }
+    return side_by_side(std::move(parts));
+  }
+
+  ModelSpec spec_ = describe_model(checkpoint());
 };
 
 /// Extends a window to `length` tokens, past any end token.
@@ -144,15 +183,16 @@ std::vector<Window> sample_text(const Weights& weights, size_t tokens, uint64_t 
     if (window.empty()) window.push_back(static_cast<Token>(random() % vocabulary));
   }
 
+  const size_t at_once = has_fused_experts(weights.checkpoint()) ? kWindowsAtOnceInMixture : kWindowsAtOnce;
   Engine engine(decoder, vocabulary, {decoder.batch_tokens(), decoder.batch_tokens()});
   Progress progress(reporter, "sampling calibration text", windows.size() * length / ranks.size());
-  for (size_t first = 0; first < windows.size(); first += kWindowsAtOnce) {
-    if (!ranks.owns(first / kWindowsAtOnce)) continue;
+  for (size_t first = 0; first < windows.size(); first += at_once) {
+    if (!ranks.owns(first / at_once)) continue;
     Sampler sampler({.temperature = 1, .seed = seed ^ (first << 32)}, decoder.runtime().isa);
-    extend(std::span(windows).subspan(first, std::min(kWindowsAtOnce, windows.size() - first)), length,
-           decoder, engine, sampler, progress);
+    extend(std::span(windows).subspan(first, std::min(at_once, windows.size() - first)), length, decoder,
+           engine, sampler, progress);
   }
-  for (size_t i = 0; i < windows.size(); ++i) ranks.share(windows[i], ranks.owner_of(i / kWindowsAtOnce));
+  for (size_t i = 0; i < windows.size(); ++i) ranks.share(windows[i], ranks.owner_of(i / at_once));
   windows.back().resize(tokens - (windows.size() - 1) * length);
   return windows;
 }

@@ -44,7 +44,8 @@ SavedStatistics::SavedStatistics(const Weights& weights, std::span<const Window>
       inputs_.push_back({.tokens = statistics.tokens,
                          .mean_squares = statistics.mean_squares,
                          .peaks = statistics.peaks,
-                         .offset = end});
+                         .offset = end,
+                         .is_borrowed = statistics.is_borrowed});
       end = write_triangle(statistics.hessian, output, end);
     }
     inputs_.back().modules.push_back(module);
@@ -58,8 +59,10 @@ void SavedStatistics::replay(Calibration kind, const std::set<std::string>& modu
   const auto is_wanted = [&](const std::string& module) { return modules.contains(module); };
   for (const Input& input : inputs_) {
     if (std::ranges::none_of(input.modules, is_wanted)) continue;
-    InputStatistics statistics{
-        .tokens = input.tokens, .mean_squares = input.mean_squares, .peaks = input.peaks};
+    InputStatistics statistics{.tokens = input.tokens,
+                               .mean_squares = input.mean_squares,
+                               .peaks = input.peaks,
+                               .is_borrowed = input.is_borrowed};
     if (kind == Calibration::Hessian) {
       statistics.hessian = read_triangle(file_, input.offset, input.mean_squares.size());
     }

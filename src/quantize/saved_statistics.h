@@ -25,6 +25,7 @@ class SavedStatistics {
     std::vector<float> mean_squares;
     Peaks peaks;
     uint64_t offset;  ///< of its Hessian's upper triangle, row after row
+    bool is_borrowed;
   };
 
   fs::path file_;

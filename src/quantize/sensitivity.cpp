@@ -10,6 +10,7 @@
 #include "quantize/patched_weights.h"
 #include "quantize/sequential.h"
 #include "quantize/streams.h"
+#include "weights/decode.h"
 
 namespace bitfold {
 namespace {
@@ -29,11 +30,11 @@ BlockCoding probe_coding(size_t columns) {
 }
 
 /// The sum over tokens of the squared error, relative to each token's state.
-double disturbance(const Streams& disturbed, const Streams& reference) {
+double disturbance(const Streams& disturbed, const Streams& reference, size_t hidden) {
   double total = 1e-20;
   for (size_t window = 0; window < reference.size(); ++window) {
     for (size_t token = 0; token < reference[window].rows(); ++token) {
-      const std::span<const float> expected = reference[window].row(token);
+      const std::span<const float> expected = reference[window].row(token).first(hidden);
       const std::span<const float> actual = disturbed[window].row(token);
       float error = 0;
       float size = 1e-20F;
@@ -46,6 +47,42 @@ double disturbance(const Streams& disturbed, const Streams& reference) {
     }
   }
   return total;
+}
+
+using Unit = std::vector<std::string>;
+
+/// The modules that are disturbed together: each by itself, but all experts' of one kind as one.
+std::vector<Unit> units_of(const SublayerSpec& sublayer) {
+  std::vector<Unit> units;
+  const auto add = [&](const LinearSpec& linear, size_t& next) {
+    for (const LinearSpec::Part& part : linear.parts) {
+      units.resize(std::max(units.size(), ++next));
+      units[next - 1].push_back(part.module);
+    }
+  };
+  size_t count = 0;
+  if (sublayer.dense) add(sublayer.dense->input, count), add(sublayer.dense->output, count);
+  if (!sublayer.mixture) return units;
+  add(sublayer.mixture->router, count);
+  for (const PathSpec& expert : sublayer.mixture->experts) {
+    size_t next = count;
+    add(expert.input, next);
+    add(expert.output, next);
+  }
+  return units;
+}
+
+/// Rounds each row as it is read, since the layers' own embeddings may be half of the model.
+Tensor rounded_on_demand(const CodedMatrix& table, const std::string& module, const Weights& weights) {
+  const auto read_row = [table, &runtime = weights.runtime(), &model = weights.checkpoint()](
+                            size_t row, std::span<float> values) {
+    Matrix exact(1, values.size());
+    decode_rows(table, row, exact);
+    round_to_blocks(dense_matrix(as_tensor(std::move(exact), table.name, model)), probe_coding(values.size()),
+                    {.rounded = {values.data(), 1, values.size()}}, runtime, {});
+  };
+  return derived_tensor({module + ".weight", DType::F32, {table.rows, table.columns()}},
+                        weights.checkpoint().tensors().front(), {read_row, [] {}});
 }
 
 class Survey {
@@ -65,11 +102,18 @@ class Survey {
   Sensitivities run() {
     std::set<std::string> pending = modules_;
     const bool has_embedding = pending.erase(embedding_) > 0;
-    if (has_embedding && is_tied(weights_)) pending.insert(HeadSpec::kModule);
+    if (has_embedding && is_tied(weights_)) pending.insert(spec_.head.module);
+    const std::optional<LayerEmbeddingsSpec>& own = spec_.layer_embeddings;
+    const bool has_own_table = own && pending.erase(own->table) > 0;
     calibrate(weights_, sample_of(text_, kHessianTokens), Calibration::Hessian, pending, progress_,
               std::bind_front(&Survey::take, this));
     while (layer_ < spec_.layers.size()) finish_layer();
-    if (has_embedding) probe_embedding();
+    if (has_embedding)
+      probe_start(embedding_,
+                  rounded(embedding_, weights_.table(embedding_, spec_.hidden), tied_ ? &*tied_ : nullptr));
+    if (has_own_table)
+      probe_start(own->table,
+                  rounded_on_demand(weights_.table(own->table, own->columns()), own->table, weights_));
     return share_out();
   }
 
@@ -93,21 +137,21 @@ class Survey {
     return as_tensor(std::move(result), module, weights_.checkpoint());
   }
 
-  void probe_embedding() {
+  /// For a module that comes before the layers.
+  void probe_start(const std::string& module, const Tensor& weights) {
     PatchedWeights& patched = tables_.emplace_back(weights_);
-    patched.patch(embedding_,
-                  rounded(embedding_, weights_.table(embedding_, spec_.hidden), tied_ ? &*tied_ : nullptr));
+    patched.patch(module, weights);
     Streams streams = embed(spec_, patched, probed_text_);
     for (const LayerSpec& layer : spec_.layers) {
       advance(spec_, layer, weights_, streams);
       release_pages(weights_);
     }
-    probes_[{Set::Table, 0, 0}] = {std::move(streams), {embedding_}, &patched};
-    shares_[embedding_] = 1;
+    probes_[{Set::Table, 0, tables_.size()}] = {std::move(streams), {module}, &patched};
+    shares_[module] = 1;
   }
 
   void probe_head(const InputStatistics& statistics) {
-    const std::string module = HeadSpec::kModule;
+    const std::string& module = spec_.head.module;
     const CodedMatrix table =
         weights_.table(weights_.has_module(module) ? module : spec_.embedding, spec_.hidden);
     tables_.emplace_back(weights_).patch(module, rounded(module, table, &statistics));
@@ -117,9 +161,13 @@ class Survey {
 
   /// Modules come in the model's order.
   void take(const std::string& module, const InputStatistics& statistics) {
+    if (const auto& own = spec_.layer_embeddings; own && module == own->projection.parts.front().module)
+      return probe_start(
+          module,
+          rounded(module, weights_.projection(own->projection.parts.front(), own->projection), &statistics));
     for (; layer_ < spec_.layers.size(); finish_layer()) {
       for (const SublayerSpec& sublayer : spec_.layers[layer_]) {
-        for (const LinearSpec* linear : {&sublayer.input, &sublayer.output}) {
+        for (const LinearSpec* linear : sublayer.linears()) {
           const auto part = std::ranges::find(linear->parts, module, &LinearSpec::Part::module);
           if (part == linear->parts.end()) continue;
           rounded_.emplace(module, rounded(module, weights_.projection(*part, *linear), &statistics));
@@ -160,18 +208,26 @@ class Survey {
 
     Streams next = copy_of(reference_);
     pass({}, next);
-    std::vector<LinearSpec::Part> parts = sublayer.input.parts;
-    parts.push_back(sublayer.output.parts.front());
-    for (size_t kind = 0; kind < parts.size(); ++kind) {
-      const std::string& module = parts[kind].module;
-      if (!rounded_.contains(module)) continue;
+    // Sublayers of one place are alike if their bodies are.
+    const size_t place = index * std::variant_size_v<decltype(PathSpec::body)> +
+                         (sublayer.dense ? sublayer.dense->body.index() : 0);
+    std::vector<Unit> units = units_of(sublayer);
+    for (size_t kind = 0; kind < units.size(); ++kind) {
+      Unit& unit = units[kind];
+      std::erase_if(unit, [&](const std::string& module) { return !rounded_.contains(module); });
+      if (unit.empty()) continue;
       Streams alone = copy_of(reference_);
-      pass({&module, 1}, alone);
-      shares_[module] = disturbance(alone, next);
-      join({Set::Kind, index, kind}, module);
-      join({Set::Band, index, band()}, module);
+      pass(unit, alone);
+      const double share = disturbance(alone, next, spec_.hidden) / static_cast<double>(unit.size());
+      for (const std::string& module : unit) {
+        shares_[module] = share;
+        join({Set::Kind, place, kind}, module);
+        join({Set::Band, index, band()}, module);
+      }
     }
-    for (auto& [key, probe] : probes_) pass(probe.modules, probe.streams);
+    for (auto& [key, probe] : probes_) {
+      if (std::get<Set>(key) != Set::Table) pass(probe.modules, probe.streams);
+    }
     reference_ = std::move(next);
   }
 

@@ -25,6 +25,8 @@ struct InputStatistics {
   Peaks peaks{};
   /// Of other text. If it has rows, encoders tune what they have rounded, and keep what does better on this.
   Matrix held_out_hessian{};
+  /// The module is of an expert that the text seldom reached, so most of this is from other tokens.
+  bool is_borrowed = false;
 };
 
 }  // namespace bitfold

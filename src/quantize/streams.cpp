@@ -17,12 +17,13 @@ namespace {
 class Finisher {
  public:
   Finisher(const ModelSpec& spec, const Weights& weights, bool gives_logits)
-      : norm_(spec.final_norm, weights, weights.runtime().isa),
+      : spec_(spec),
+        norm_(optional_norm(spec.final_norm, weights, weights.runtime().isa)),
         head_(gives_logits ? load_head(spec, weights, Embedding(spec, weights)) : nullptr) {}
 
   void apply(ConstFloats states, Matrix& outputs) const {
-    Matrix normed = copy_of(states);
-    for (size_t row = 0; row < states.rows; ++row) norm_.apply(normed.row(row));
+    Matrix normed = copy_of(hidden_of(spec_, states));
+    for (size_t row = 0; norm_ && row < states.rows; ++row) norm_->apply(normed.row(row));
     if (!head_) {
       outputs = std::move(normed);
       return;
@@ -32,7 +33,8 @@ class Finisher {
   }
 
  private:
-  Norm norm_;
+  const ModelSpec& spec_;
+  std::optional<Norm> norm_;
   LinearPtr head_;
 };
 
@@ -58,8 +60,20 @@ Streams embed(const ModelSpec& spec, const Weights& weights, std::span<const Win
   const Embedding embedding(spec, weights);
   Streams streams;
   for (const Window& window : text)
-    embedding.look_up(window, 0, streams.emplace_back(window.size(), spec.hidden));
+    embedding.look_up(window, 0, streams.emplace_back(window.size(), spec.state_width()));
   return streams;
+}
+
+Matrix joined(const ModelSpec& spec, const Streams& streams) {
+  size_t rows = 0;
+  for (const Matrix& stream : streams) rows += stream.rows();
+  Matrix all(rows, spec.hidden);
+  float* next = all.values().data();
+  for (const Matrix& stream : streams) {
+    for (size_t row = 0; row < stream.rows(); ++row)
+      next = std::copy_n(stream.row(row).data(), spec.hidden, next);
+  }
+  return all;
 }
 
 Matrix copy_of(ConstFloats values) {

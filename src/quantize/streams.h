@@ -10,7 +10,7 @@
 
 namespace bitfold {
 
-/// The residual stream of each window.
+/// The states of each window.
 using Streams = std::vector<Matrix>;
 
 size_t count_tokens(std::span<const Window> text);
@@ -18,6 +18,12 @@ size_t count_tokens(std::span<const Window> text);
 std::vector<Window> sample_of(std::span<const Window> text, size_t tokens, size_t length = SIZE_MAX);
 
 Streams embed(const ModelSpec& spec, const Weights& weights, std::span<const Window> text);
+/// The residual stream among those.
+inline ConstFloats hidden_of(const ModelSpec& spec, ConstFloats states) {
+  return states.slice_columns(0, spec.hidden);
+}
+/// That of every window, one after another.
+Matrix joined(const ModelSpec& spec, const Streams& streams);
 Matrix copy_of(ConstFloats values);
 Matrix copy_of(ConstFloats values, ThreadPool& pool);
 Streams copy_of(const Streams& streams);

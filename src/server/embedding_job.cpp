@@ -2,9 +2,8 @@
 #include <functional>
 
 #include <fmt/format.h>
-#include <openssl/evp.h>
 
-#include "base/arithmetic.h"
+#include "base/base64.h"
 #include "base/strings.h"
 #include "server/api_job.h"
 
@@ -14,12 +13,7 @@ namespace {
 constexpr size_t kMaxInputs = 2048;
 
 /// Of the little-endian floats, as a JSON string.
-std::string to_base64(std::span<const float> vector) {
-  std::vector<unsigned char> digits(4 * ceil_div(vector.size_bytes(), size_t{3}) + 1);
-  EVP_EncodeBlock(digits.data(), reinterpret_cast<const unsigned char*>(vector.data()),
-                  static_cast<int>(vector.size_bytes()));
-  return fmt::format("\"{}\"", reinterpret_cast<const char*>(digits.data()));
-}
+std::string to_digits(std::span<const float> vector) { return '"' + to_base64(std::as_bytes(vector)) + '"'; }
 
 std::string to_list(std::span<const float> vector) { return fmt::format("[{}]", fmt::join(vector, ",")); }
 
@@ -60,7 +54,7 @@ class EmbeddingJob final : public ApiJob {
     const std::string format = parameters.text("encoding_format").value_or("float");
     if (format != "float" && format != "base64")
       parameters.refuse("encoding_format", "must be float or base64");
-    encode_ = format == "float" ? to_list : to_base64;
+    encode_ = format == "float" ? to_list : to_digits;
     read_inputs(parameters);
     parameters.refuse_the_rest();
     constexpr size_t kBytesPerNumber = 14;  // "-0.0123456789,"

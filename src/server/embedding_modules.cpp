@@ -10,6 +10,7 @@
 #include "base/strings.h"
 #include "base/unsupported.h"
 #include "containers/checkpoint.h"
+#include "containers/gguf/vocabulary.h"
 
 namespace bitfold::server {
 namespace {
@@ -107,10 +108,15 @@ bool EmbeddingModules::are_in(const fs::path& folder) {
   return fs::exists(folder / "modules.json") || fs::exists(folder / kUsualPooling);
 }
 
-EmbeddingModules::EmbeddingModules(const fs::path& folder, size_t hidden_size) : width_(hidden_size) {
+EmbeddingModules::EmbeddingModules(const fs::path& folder, const ModelSpec& model) : width_(model.hidden) {
   const std::optional<JsonView> list = JsonView::read_if_present(folder / "modules.json");
   if (!list) {
-    if (are_in(folder)) set_pooling(folder / kUsualPooling);
+    if (!model.is_causal()) pooling_.modes = {Pooling::Mode::Mean};
+    if (are_in(folder)) {
+      set_pooling(folder / kUsualPooling);
+    } else if (const std::optional<JsonView> own = read_side_json(folder, gguf::kPoolingFile)) {
+      pooling_ = Pooling::read(*own);
+    }
     later_modules_.emplace_back(normalize);
     return;
   }

@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "architectures/model_spec.h"
 #include "server/pooling.h"
 
 namespace bitfold::server {
@@ -15,7 +16,7 @@ class EmbeddingModules {
   static bool are_in(const fs::path& folder);
 
   /// Throws Unsupported, by name, for a module or a setting that is not implemented.
-  EmbeddingModules(const fs::path& folder, size_t hidden_size);
+  EmbeddingModules(const fs::path& folder, const ModelSpec& model);
 
   const Pooling& pooling() const { return pooling_; }
   /// Before any of it is cut off.

@@ -27,7 +27,7 @@ ServedModel::ServedModel(const Decoder& loaded, fs::path model_folder, ModelSetu
   };
   if (!decoder.has_head() || EmbeddingModules::are_in(folder)) {
     try_to_serve("embeddings", !decoder.has_head(), why_no_embeddings,
-                 [&] { embedder.emplace(Embedder{{folder, decoder.spec().hidden}, {folder, tokenizer}}); });
+                 [&] { embedder.emplace(Embedder{{folder, decoder.spec()}, {folder, tokenizer}}); });
   }
   if (!decoder.has_head()) return;
   try_to_serve("completions", !embedder, why_no_text, [&] {

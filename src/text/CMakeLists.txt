@@ -2,6 +2,7 @@ target_sources(bitfold PRIVATE
   added_tokens.cpp
   bpe.cpp
   byte_level.cpp
+  character_map.cpp
   chat_template.cpp
   detokenizer.cpp
   jinja/budget.cpp
@@ -32,5 +33,6 @@ target_sources(bitfold PRIVATE
   tokenizer_config.cpp
   tokenizer_definition.cpp
   unicode.cpp
-  vocabulary.cpp)
+  vocabulary.cpp
+  word_model.cpp)
 target_link_libraries(bitfold PRIVATE PkgConfig::PCRE2 PkgConfig::UTF8PROC)

@@ -17,13 +17,6 @@ namespace {
 constexpr Token kMergedAway = -1;
 
 JsonView checked(const JsonView& model, const JsonView& options) {
-  // The oldest files give no type.
-  const auto type = model.find("type");
-  if (type && type->string() != "BPE") refuse_name(*type, {"BPE"});
-  if (!type && !model.has("merges")) {
-    refuse_unsupported(model, "is Unigram, WordPiece or WordLevel, which are not supported",
-                       "use a model whose tokenizer keeps to BPE");
-  }
   if (options.number_or("dropout", 0) != 0) {
     refuse_unsupported(options.at("dropout"), "would make the ids random", "set it to null");
   }
@@ -68,6 +61,12 @@ Bpe::Bpe(const JsonView& model, const JsonView& options)
     }
   }
   read_merges(model.at("merges"));
+}
+
+WordModel::Encode Bpe::encoder() const {
+  return [own = Encoder(*this)](std::string_view word, std::vector<Token>& tokens) mutable {
+    own.append(word, tokens);
+  };
 }
 
 void Bpe::read_merges(const JsonView& list) {

@@ -8,24 +8,23 @@
 #include <vector>
 
 #include "base/json/json_view.h"
-#include "text/vocabulary.h"
+#include "text/word_model.h"
 
 namespace bitfold {
 
-/// The "model" of tokenizer.json: byte-pair encoding.
-class Bpe {
+/// Byte-pair encoding.
+class Bpe final : public WordModel {
  public:
-  /// The vocabulary and the merges are those of `model`; `options` has its other keys.
   Bpe(const JsonView& model, const JsonView& options);
 
-  const Vocabulary& vocabulary() const { return vocabulary_; }
-  /// What stands for a character that the vocabulary lacks.
-  std::optional<Token> unknown() const { return unknown_; }
-
-  /// Encodes one word after another on one thread, reusing its memory. A word of n bytes takes n log n time.
-  class Encoder;
+  const Vocabulary& vocabulary() const override { return vocabulary_; }
+  std::optional<Token> unknown() const override { return unknown_; }
+  Encode encoder() const override;
 
  private:
+  /// A word of n bytes takes n log n time.
+  class Encoder;
+
   struct Merge {
     Token left;
     Token right;

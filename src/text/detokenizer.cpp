@@ -1,5 +1,7 @@
 #include "text/detokenizer.h"
 
+#include <algorithm>
+#include <array>
 #include <charconv>
 #include <cstdint>
 #include <utility>
@@ -85,6 +87,20 @@ Step strip(const JsonView& step, Context& context) {
   return fresh;
 }
 
+/// Its cleanup takes the space away before punctuation and contractions.
+Step word_piece(const JsonView& step, Context& context) {
+  return [prefix = step.string_or("prefix", "##"), cleans = step.boolean_or("cleanup", true),
+          separates = context.continues_text](std::string_view piece, bool last) mutable {
+    if (last || !std::exchange(separates, true)) return std::string(piece);
+    if (piece.starts_with(prefix)) return std::string(piece.substr(prefix.size()));
+    const auto starts_it = [&](std::string_view start) { return piece.starts_with(start); };
+    const bool clings =
+        cleans &&
+        std::ranges::any_of(std::array{".", "?", "!", ",", "n't", "'m", "'s", "'ve", "'re"}, starts_it);
+    return (clings ? "" : " ") + std::string(piece);
+  };
+}
+
 /// What a file with no decoder asks for.
 Step join_with_spaces(bool continues_text) {
   return [separates = continues_text](std::string_view piece, bool last) mutable {
@@ -95,6 +111,7 @@ Step join_with_spaces(bool continues_text) {
 constexpr Named<Step (*)(const JsonView&, Context&)> kSteps[] = {
     {"ByteFallback", byte_fallback}, {"ByteLevel", byte_level}, {"Fuse", fuse},
     {"Metaspace", metaspace},        {"Replace", replace},      {"Strip", strip},
+    {"WordPiece", word_piece},
 };
 
 }  // namespace

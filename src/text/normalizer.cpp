@@ -1,6 +1,7 @@
 #include "text/normalizer.h"
 
 #include "text/byte_level.h"
+#include "text/character_map.h"
 #include "text/pattern.h"
 #include "text/steps.h"
 #include "text/unicode.h"
@@ -40,13 +41,49 @@ Step strip(const JsonView& step) {
   };
 }
 
+Step precompiled(const JsonView& step) { return CharacterMap(step.at("precompiled_charsmap")); }
+
+std::string with_spaces_around(const Pattern& pattern, std::string_view text) {
+  std::string spaced;
+  size_t done = 0;
+  pattern.for_each_match(text, [&](size_t start, size_t end) {
+    spaced.append(text.substr(done, start - done))
+        .append(" ")
+        .append(text.substr(start, end - start))
+        .append(" ");
+    done = end;
+  });
+  return spaced.append(text.substr(done));
+}
+
+Step bert(const JsonView& step) {
+  constexpr std::string_view kIdeographs =
+      "[\u3400-\u4DBF\u4E00-\u9FFF\uF900-\uFAFF\U00020000-\U0002A6DF\U0002A700-\U0002B81F\U0002B920-"
+      "\U0002CEAF"
+      "\U0002F800-\U0002FA1F]";
+  const auto regex = [&](std::string_view pattern) { return Pattern::regex(pattern, step.origin()); };
+  const bool lowers = step.boolean_or("lowercase", true);
+  return [lowers, cleans = step.boolean_or("clean_text", true),
+          spaces_ideographs = step.boolean_or("handle_chinese_chars", true),
+          strips = step.boolean_or("strip_accents", lowers),
+          unprintable = regex(R"((?![\t\n\r])[\p{Cc}\p{Cf}\p{Co}\uFFFD])"), space = regex(R"((?! )\s)"),
+          ideograph = regex(kIdeographs), accent = regex(R"(\p{Mn})")](std::string_view given) {
+    std::string text = cleans ? space.replace(unprintable.replace(given, ""), " ") : std::string(given);
+    if (spaces_ideographs) text = with_spaces_around(ideograph, text);
+    if (strips) text = accent.replace(to_normal_form(text, NormalForm::Nfd), "");
+    return lowers ? to_lower_case(text) : text;
+  };
+}
+
 constexpr Named<Step (*)(const JsonView&)> kSteps[] = {
+    {"BertNormalizer", bert},
     {"ByteLevel", plain<to_byte_level>},
     {"Lowercase", plain<to_lower_case>},
     {"NFC", normal_form<NormalForm::Nfc>},
     {"NFD", normal_form<NormalForm::Nfd>},
     {"NFKC", normal_form<NormalForm::Nfkc>},
     {"NFKD", normal_form<NormalForm::Nfkd>},
+    {"Precompiled", precompiled},
     {"Prepend", prepend},
     {"Replace", replace},
     {"Strip", strip},

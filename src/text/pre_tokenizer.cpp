@@ -112,11 +112,16 @@ Step whitespace_split(const JsonView& step) {
   return Split{Pattern::regex(R"(\s)", step.origin()), Behavior::Removed};
 }
 
+Step bert(const JsonView& step) {
+  return [words = whitespace_split(step), marks = punctuation(step)](Piece piece, PieceVisitor visit) {
+    words(piece, [&](Piece word) { marks(word, visit); });
+  };
+}
+
 constexpr Named<Step (*)(const JsonView&)> kSteps[] = {
-    {"ByteLevel", byte_level},    {"CharDelimiterSplit", char_delimiter_split},
-    {"Digits", digits},           {"Metaspace", metaspace},
-    {"Punctuation", punctuation}, {"Split", split},
-    {"Whitespace", whitespace},   {"WhitespaceSplit", whitespace_split},
+    {"BertPreTokenizer", bert}, {"ByteLevel", byte_level},  {"CharDelimiterSplit", char_delimiter_split},
+    {"Digits", digits},         {"Metaspace", metaspace},   {"Punctuation", punctuation},
+    {"Split", split},           {"Whitespace", whitespace}, {"WhitespaceSplit", whitespace_split},
 };
 
 }  // namespace

@@ -7,11 +7,11 @@
 #include "base/strings.h"
 #include "bitfold/error.h"
 #include "text/added_tokens.h"
-#include "text/bpe.h"
 #include "text/normalizer.h"
 #include "text/post_processor.h"
 #include "text/pre_tokenizer.h"
 #include "text/unicode.h"
+#include "text/word_model.h"
 
 namespace bitfold {
 namespace {
@@ -28,6 +28,8 @@ PostProcessor make_post_processor(const TokenizerDefinition& definition, const A
       return {token_of("bos_token"), {}};
     case TokenizerClass::Frame::ClsAndSep:
       return {token_of("cls_token"), token_of("sep_token")};
+    case TokenizerClass::Frame::BosAndEos:
+      return {token_of("bos_token"), token_of("eos_token")};
     default:
       return PostProcessor::read(definition.file.find("post_processor"));
   }
@@ -72,12 +74,12 @@ void require_utf8(std::string_view text, std::string_view origin) {
 
 struct Tokenizer::Pipeline {
   explicit Pipeline(const TokenizerDefinition& definition)
-      : model(definition.file.at("model"), definition.steps.at("model")),
+      : model(WordModel::read(definition.file.at("model"), definition.steps.at("model"))),
         normalizer(definition.steps.find("normalizer")),
         pre_tokenizer(definition.pre_tokenizer),
         from_start(definition.steps.find("decoder"), false),
         from_middle(definition.steps.find("decoder"), true),
-        added_tokens(definition, model.vocabulary()),
+        added_tokens(definition, model->vocabulary()),
         post_processor(make_post_processor(definition, added_tokens)),
         raw_finder(make_finder(added_tokens, nullptr, definition.config)),
         normalized_finder(make_finder(added_tokens, &normalizer, definition.config)),
@@ -86,14 +88,14 @@ struct Tokenizer::Pipeline {
         infill(infill_mark(definition)) {}
 
   void append(std::string_view text, std::span<const ByteRange> foreign, std::vector<Token>& tokens) const {
-    Bpe::Encoder encoder(model);
+    const WordModel::Encode encode = model->encoder();
     const auto is_own = [&](std::string_view piece, ByteRange range) {
       const auto offset = static_cast<size_t>(piece.data() - text.data());
       return overlapping(foreign, {offset + range.start, offset + range.end}).empty();
     };
     const auto on_added_token = [&](Token token) { tokens.push_back(token); };
     const auto on_word = [&](Piece word) {
-      foreign.empty() ? encoder.append(word.text, tokens) : append_as_text(word.text, encoder, tokens);
+      foreign.empty() ? encode(word.text, tokens) : append_as_text(word.text, encode, tokens);
     };
     const auto on_normalized = [&](Piece piece) { pre_tokenizer.for_each_word(piece, on_word); };
     const auto on_raw = [&](Piece piece) {
@@ -133,31 +135,31 @@ struct Tokenizer::Pipeline {
   }
 
   /// Merges can arrive at a special token that is in the vocabulary too. This takes it apart again.
-  void append_as_text(std::string_view word, Bpe::Encoder& encoder, std::vector<Token>& tokens) const {
+  void append_as_text(std::string_view word, const WordModel::Encode& encode,
+                      std::vector<Token>& tokens) const {
     std::vector<Token> merged;
-    encoder.append(word, merged);
+    encode(word, merged);
     for (const Token token : merged) {
       const auto added = added_tokens.by_id().find(token);
-      std::string_view rest = model.vocabulary().spelling(token);
-      if (added == added_tokens.by_id().end() || !added->second.reserved || token == model.unknown()) {
+      std::string_view rest = model->vocabulary().spelling(token);
+      if (added == added_tokens.by_id().end() || !added->second.reserved || token == model->unknown()) {
         tokens.push_back(token);
         continue;
       }
-      for (; !rest.empty(); rest.remove_prefix(utf8_length(rest[0])))
-        encoder.append(first_character(rest), tokens);
+      for (; !rest.empty(); rest.remove_prefix(utf8_length(rest[0]))) encode(first_character(rest), tokens);
     }
   }
 
   /// Empty for a token that gives no text.
   std::string spelling(Token token) const {
     const auto found = added_tokens.by_id().find(token);
-    if (found == added_tokens.by_id().end()) return std::string(model.vocabulary().spelling(token));
+    if (found == added_tokens.by_id().end()) return std::string(model->vocabulary().spelling(token));
     const AddedToken& added = found->second;
     if (added.special) return {};
     return added.normalized ? normalizer.apply(added.content) : added.content;
   }
 
-  Bpe model;
+  std::unique_ptr<const WordModel> model;
   Normalizer normalizer;
   PreTokenizer pre_tokenizer;
   Detokenizer from_start;
@@ -205,7 +207,7 @@ std::vector<Token> Tokenizer::encode_prompt(std::string_view text, std::span<con
 std::string Tokenizer::bytes_of(Token token) const {
   const auto& added = pipeline_->added_tokens.by_id();
   if (const auto found = added.find(token); found != added.end()) return found->second.content;
-  return pipeline_->from_middle.bytes_of(pipeline_->model.vocabulary().spelling(token));
+  return pipeline_->from_middle.bytes_of(pipeline_->model->vocabulary().spelling(token));
 }
 
 bool Tokenizer::is_special(Token token) const {
@@ -222,7 +224,7 @@ std::optional<Token> Tokenizer::eos() const { return pipeline_->eos; }
 
 size_t Tokenizer::vocabulary_size() const {
   const auto& added = pipeline_->added_tokens.by_id();
-  size_t size = std::max<size_t>(pipeline_->model.vocabulary().id_limit(),
+  size_t size = std::max<size_t>(pipeline_->model->vocabulary().id_limit(),
                                  added.empty() ? 0 : added.rbegin()->first + 1);
   for (const auto* side : {&pipeline_->post_processor.prefix, &pipeline_->post_processor.suffix}) {
     for (const Token token : *side) size = std::max<size_t>(size, token + 1);

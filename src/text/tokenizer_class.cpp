@@ -77,6 +77,32 @@ Json gemma(const JsonView& /*settings*/) {
   return steps;
 }
 
+Json bert(const JsonView& settings) {
+  const std::optional<JsonView> strips = settings.find("strip_accents");
+  return {{"model", {{"unk_token", nullptr}}},
+          {"normalizer",
+           {{"type", "BertNormalizer"},
+            {"handle_chinese_chars", settings.boolean_or("tokenize_chinese_chars", true)},
+            {"strip_accents", strips ? Json(strips->boolean()) : Json()},
+            {"lowercase", settings.boolean_or("do_lower_case", true)}}},
+          {"pre_tokenizer", {{"type", "BertPreTokenizer"}}},
+          {"decoder", {{"type", "WordPiece"}}}};
+}
+
+Json xlm_roberta(const JsonView& settings) {
+  const Json spaces = {
+      {"type", "Metaspace"},
+      {"replacement", "▁"},
+      {"prepend_scheme", settings.boolean_or("add_prefix_space", true) ? "always" : "never"}};
+  const Json words = {{"type", "WhitespaceSplit"}};
+  return {{"model", {{"unk_id", 3}}},
+          {"normalizer", "Precompiled"},
+          {"pre_tokenizer", {{"type", "Sequence"}, {"pretokenizers", Json::array({words, spaces})}}},
+          {"decoder", spaces}};
+}
+
+constexpr std::string_view kRobertaTokens = R"({"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>",
+    "sep_token": "</s>", "pad_token": "<pad>", "cls_token": "<s>", "mask_token": "<mask>"})";
 constexpr std::string_view kQwenTokens =
     R"({"eos_token": "<|endoftext|>", "unk_token": "<|endoftext|>", "pad_token": "<|endoftext|>"})";
 
@@ -113,10 +139,19 @@ constexpr TokenizerClass kClasses[] = {
      .resets_flags = true},
     {.name = "Qwen3_5Tokenizer", .default_tokens = kQwenTokens, .steps = qwen3_5, .is_byte_level = true},
     {.name = "RobertaTokenizer",
-     .default_tokens = R"({"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>", "sep_token": "</s>",
-         "pad_token": "<pad>", "cls_token": "<s>", "mask_token": "<mask>"})",
+     .default_tokens = kRobertaTokens,
      .steps = gpt2,
      .is_byte_level = true,
+     .frame = Frame::ClsAndSep},
+    {.name = "XLMRobertaTokenizer",
+     .default_tokens = kRobertaTokens,
+     .steps = xlm_roberta,
+     .frame = Frame::BosAndEos},
+    {.name = "BertTokenizer",
+     .default_tokens =
+         R"({"unk_token": "[UNK]", "sep_token": "[SEP]", "pad_token": "[PAD]", "cls_token": "[CLS]",
+         "mask_token": "[MASK]"})",
+     .steps = bert,
      .frame = Frame::ClsAndSep},
 };
 
@@ -137,7 +172,7 @@ constexpr Family kFamilies[] = {
     {"qwen2", "Qwen2Tokenizer", true},
     {"deepseek_v2 deepseek_v3 ernie4_5 glm glm4 glm4_moe gpt_bigcode granite granitemoe internlm2 jamba "
      "ministral "
-     "mistral mistral3 mixtral modernbert nemotron olmo2 olmo3 phi3 phimoe stablelm",
+     "ministral3 mistral mistral3 mixtral modernbert nemotron olmo2 olmo3 phi3 phimoe stablelm",
      "TokenizersBackend", true},
     {"gemma gemma2 gemma3 gemma3_text gemma3n gemma3n_text", "GemmaTokenizer"},
     {"codegen gpt2 gpt_neo gptj opt phi starcoder2", "GPT2Tokenizer"},
@@ -145,6 +180,8 @@ constexpr Family kFamilies[] = {
     {"qwen2_moe qwen3 qwen3_moe qwen3_next", "Qwen2Tokenizer"},
     {"qwen3_5 qwen3_5_moe qwen3_5_text", "Qwen3_5Tokenizer"},
     {"bart roberta", "RobertaTokenizer"},
+    {"bert", "BertTokenizer"},
+    {"xlm-roberta", "XLMRobertaTokenizer"},
 };
 
 const Family* find_family(const std::optional<JsonView>& model_config) {

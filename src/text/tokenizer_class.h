@@ -11,7 +11,7 @@ namespace bitfold {
 
 struct TokenizerClass {
   /// What the class itself puts around a text, in place of the file's post-processor.
-  enum class Frame { AsInFile, Nothing, Bos, ClsAndSep };
+  enum class Frame { AsInFile, Nothing, Bos, ClsAndSep, BosAndEos };
 
   /// The one that runs tokenizer.json as it is.
   static const TokenizerClass& plain();
@@ -20,7 +20,8 @@ struct TokenizerClass {
   /// The special tokens that it has unless a file says otherwise, as a JSON object.
   std::string_view default_tokens = "{}";
   /// Its "model" options and its stages, as tokenizer.json would spell them. Null if it runs the file's. An
-  /// "unk_token" among the options stands for the config's.
+  /// "unk_token" among the options stands for the config's, and a "normalizer" of "Precompiled" for the
+  /// file's step of that type.
   Json (*steps)(const JsonView& settings) = nullptr;
   bool is_byte_level = false;
   Frame frame = Frame::AsInFile;

@@ -47,6 +47,12 @@ JsonView steps_of(const TokenizerClass& implementation, const JsonView& file, co
       unknown != nullptr && steps["model"].contains("unk_token")) {
     steps["model"]["unk_token"] = unknown->content;
   }
+  if (steps.value("normalizer", Json()) == "Precompiled") {
+    steps["normalizer"] = nullptr;
+    for (const JsonView& step : read_steps(file.find("normalizer"), "normalizers")) {
+      if (step.at("type").string() == "Precompiled") steps["normalizer"] = step.value();
+    }
+  }
   return JsonView::parse(steps.dump(), file.origin());
 }
 

@@ -119,6 +119,19 @@ std::string_view last_character(std::string_view text) {
   return text.substr(start > 0 ? start - 1 : 0);
 }
 
+std::string_view first_grapheme(std::string_view text) {
+  std::string_view rest = text;
+  int32_t state = 0;
+  for (auto last = static_cast<int32_t>(pop_front(rest)); !rest.empty();) {
+    std::string_view after = rest;
+    const auto next = static_cast<int32_t>(pop_front(after));
+    if (utf8proc_grapheme_break_stateful(last, next, &state)) break;
+    last = next;
+    rest = after;
+  }
+  return text.substr(0, text.size() - rest.size());
+}
+
 std::string_view strip_leading_space(std::string_view text) {
   while (is_white_space(first_character(text))) text.remove_prefix(first_character(text).size());
   return text;

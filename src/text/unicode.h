@@ -37,6 +37,9 @@ char32_t pop_front(std::string_view& text);
 std::string_view first_character(std::string_view text);
 std::string_view last_character(std::string_view text);
 
+/// What a reader would call one character. `text` is not empty.
+std::string_view first_grapheme(std::string_view text);
+
 std::string_view strip_leading_space(std::string_view text);
 std::string_view strip_trailing_space(std::string_view text);
 

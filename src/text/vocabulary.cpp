@@ -14,14 +14,20 @@ Token read_token(const JsonView& json) {
 }
 
 Vocabulary::Vocabulary(const JsonView& json) {
-  auto members = json.members();
-  entries_.reserve(members.size());
-  slots_.assign(std::bit_ceil(2 * members.size() + 1), kNone);
-  for (auto& [spelling, id] : members) {
-    const Token token = read_token(id);
+  if (json.is_array()) {
+    for (const JsonView& entry : json.items()) {
+      const std::vector<JsonView> pair = entry.items();
+      if (pair.size() != 2) entry.fail("should be a token and its score", kRepairFix);
+      entries_.push_back({pair.front().string(), static_cast<Token>(entries_.size())});
+    }
+  } else {
+    for (auto& [spelling, id] : json.members()) entries_.push_back({std::move(spelling), read_token(id)});
+  }
+  slots_.assign(std::bit_ceil(2 * entries_.size() + 1), kNone);
+  for (size_t i = 0; i < entries_.size(); ++i) {
+    const auto& [spelling, token] = entries_[i];
     if (static_cast<size_t>(token) >= id_limit()) entry_of_token_.resize(token + 1, kNone);
-    entry_of_token_[token] = slots_[slot_of(spelling)] = static_cast<int32_t>(entries_.size());
-    entries_.push_back({std::move(spelling), token});
+    entry_of_token_[token] = slots_[slot_of(spelling)] = static_cast<int32_t>(i);
   }
 }
 

@@ -16,7 +16,7 @@ Token read_token(const JsonView& json);
 /// The spelling of each token, and the token of each spelling.
 class Vocabulary {
  public:
-  /// From an object that maps spellings to ids.
+  /// From an object that maps spellings to ids, or from a list of spellings with their scores.
   explicit Vocabulary(const JsonView& json);
 
   std::optional<Token> find(std::string_view spelling) const;

@@ -3,7 +3,38 @@
 #include <cstring>
 #include <numeric>
 
+#include "containers/float4.h"
+
 namespace bitfold {
+namespace {
+
+BlockTerm float4_term(const Tensor& weight) {
+  const auto read_row = [weight, stored = *weight.derivation->float4](size_t row, BlockRow& target) {
+    const std::byte* codes = stored.codes + row * stored.stride * kFloat4Block / 2;
+    for (size_t i = 0; i < target.codes.size() / 2; ++i) {
+      target.codes[2 * i] = static_cast<uint8_t>(codes[i]) & 15;
+      target.codes[2 * i + 1] = static_cast<uint8_t>(codes[i]) >> 4;
+    }
+    for (size_t block = 0; block < target.scales.size(); ++block) {
+      const auto exponent = static_cast<uint8_t>(stored.exponents[row * stored.stride + block]);
+      if (exponent == UINT8_MAX) weight.fail_not_finite(row);
+      target.scales[block] = float4_scale(exponent);
+    }
+  };
+  return {{kFloat4Levels, kFloat4Block, kFloat4Block, 0, false, DType::BF16}, read_row};
+}
+
+Term derived_term(const Tensor& weight) {
+  if (weight.derivation->float4) return {weight.columns(), float4_term(weight)};
+  const auto read_row = [weight](size_t row, std::span<std::byte> elements) {
+    std::vector<float> values(weight.columns());
+    weight.read_rows(row, values);
+    narrow(weight.dtype, values, elements.data());
+  };
+  return {weight.columns(), FloatTerm{weight.dtype, read_row}};
+}
+
+}  // namespace
 
 const CodebookPtr& int8_codebook() {
   static const CodebookPtr codebook = [] {
@@ -21,6 +52,14 @@ void flip_top_bits(std::span<uint8_t> bytes) {
 }
 
 CodedMatrix dense_matrix(const Tensor& weight, bool transposed) {
+  if (weight.derivation) {
+    if (transposed)
+      weight.fail("is a Conv1D, which bitfold reads only as dense floats", "use the dense model");
+    return {.name = weight.name,
+            .rows = weight.rows(),
+            .input = {weight.columns()},
+            .terms = {derived_term(weight)}};
+  }
   FloatTerm term{weight.expect_dense_float().dtype};
   if (transposed) {
     term.read_row = [weight](size_t row, std::span<std::byte> elements) {

@@ -225,11 +225,11 @@ def test_a_split_set(bitfold, forward, wide, tmp_path):
 
 def cases_of(vocabulary):
     texts = vocabulary.with_suffix(".gguf.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")
-    lines = vocabulary.with_suffix(".gguf.out").read_text().split("\n")
+    lines = vocabulary.with_suffix(".gguf.out").read_text().split("\n")[: len(texts)]
     return [(text, list(map(int, line.split()))) for text, line in zip(texts, lines, strict=True) if text]
 
 
-@pytest.mark.parametrize("name", ["llama-spm", "llama-bpe", "gpt-2", "qwen2", "starcoder"])
+@pytest.mark.parametrize("name", ["llama-spm", "llama-bpe", "gpt-2", "qwen2", "starcoder", "bert-bge"])
 def test_real_vocabularies_in_both_directions(bitfold, tmp_path, name):
     vocabulary = peer.VOCABULARIES / f"ggml-vocab-{name}.gguf"
     with peer.loaded(vocabulary, vocab_only=True) as theirs:
@@ -250,7 +250,15 @@ def test_real_vocabularies_in_both_directions(bitfold, tmp_path, name):
             assert again.tokenize(text.encode(), add_bos=False) == ids, text
     text, ids = cases_of(vocabulary)[-1]
     (tmp_path / "text").write_text(text)
-    assert bitfold.json("tokenize", joined, "--file", tmp_path / "text")["ids"][-len(ids) :] == ids
+    assert bitfold.json("tokenize", joined, "--file", tmp_path / "text")["ids"] == exported.encode(text)
+
+
+def test_gemma_4s_vocabulary(bitfold, tmp_path):
+    vocabulary = peer.VOCABULARIES / "ggml-vocab-gemma-4.gguf"
+    cases = cases_of(vocabulary)
+    for text, ids in [cases[-1], cases[7]]:
+        (tmp_path / "text").write_text(text)
+        assert bitfold.json("tokenize", vocabulary, "--file", tmp_path / "text")["ids"][-len(ids) :] == ids
 
 
 def test_a_tokenizer_that_llama_cpp_lacks_is_refused(bitfold, real_model, tmp_path):

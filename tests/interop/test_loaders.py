@@ -215,7 +215,12 @@ def test_vptq_on_each_kind_that_calibrates(check, name):
     assert not advises_load_into(check(name, ["vptq:v2-k256-256", "--calibration-tokens", 256], 0.15))
 
 
-@pytest.mark.parametrize("name", ["t5", "whisper", "vit", "distilbert", "qwen3_moe", "gpt2"])
+@pytest.mark.parametrize("name", ["qwen3_moe", "bert", "phi3"])
+def test_vptq_on_kinds_that_its_loader_may_not_take(check, name):
+    assert advises_load_into(check(name, ["vptq:v2-k256-256", "--calibration-tokens", 256], 0.15))
+
+
+@pytest.mark.parametrize("name", ["t5", "whisper", "vit", "distilbert", "gpt2"])
 def test_vptq_refuses_the_other_kinds(bitfold, dense, tmp_path, name):
     bitfold("compress", dense(name)[0], tmp_path / "out", "--method", "vptq", status=1)
     assert not (tmp_path / "out").exists()

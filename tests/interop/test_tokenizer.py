@@ -132,14 +132,25 @@ def check(ids_of, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", ["HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2", "FacebookAI/roberta-base"]
+    "name",
+    [
+        "HuggingFaceTB/SmolLM2-135M-Instruct",
+        "openai-community/gpt2",
+        "FacebookAI/roberta-base",
+        "google-bert/bert-base-cased",
+        "sentence-transformers/all-MiniLM-L6-v2",
+        "FacebookAI/xlm-roberta-base",
+    ],
 )
 def test_published_tokenizers(name, fetch_model, wikitext, ids_of, check):
     folder = fetch_model(name, ("*.json", "merges.txt"))
     text = wikitext + awkward_text(2)
     assert_same(ids_of(folder, text), AutoTokenizer.from_pretrained(folder).encode(text))
     # With no config beside it, no class puts its own steps in place of the file's.
-    check(Tokenizer.from_file(str(folder / "tokenizer.json")), text)
+    own = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    own.no_truncation()
+    own.no_padding()
+    check(own, text)
 
 
 @pytest.mark.parametrize("family", [llama3, qwen, llama2, mistral])

@@ -3,13 +3,12 @@
 import pytest
 import torch
 import transformers
-from bitfold import Error, Model, compress
-from bitfold.torch import Linear, empty_weights, load_into
+from bitfold import Error, Model, UsageError, compress
+from bitfold.torch import Linear, calibrate, compare, empty_weights, load_into
 from oracle import relative_l2
 from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoTokenizer
 
 SIZES = {"vocab_size": 120, "hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4}
-# None of these is an architecture that bitfold itself runs.
 ARCHITECTURES = {
     "bert": ("BertModel", {**SIZES, "intermediate_size": 128}),
     "gpt2": ("GPT2LMHeadModel", {**SIZES, "bos_token_id": 0, "eos_token_id": 0}),
@@ -112,3 +111,44 @@ def test_there_is_no_silent_gradient(small):
     linear = Linear(bitfold.Linear(small, "model.layers.0.mlp.up_proj"))
     with pytest.raises(Error, match="no gradient"):
         linear(torch.ones(linear.in_features, requires_grad=True)).sum().backward()
+
+
+@pytest.fixture
+def measured(tmp_path):
+    """A ViT, which bitfold does not run and whose modules transformers renames. Its pictures are smooth."""
+    torch.manual_seed(0)
+    config = transformers.ViTConfig(
+        **SIZES, intermediate_size=128, image_size=32, patch_size=4, initializer_range=0.1
+    )
+    model = transformers.ViTModel(config)
+    model.save_pretrained(tmp_path / "dense")
+    pictures = torch.nn.functional.interpolate(torch.randn(40, 3, 4, 4), 32, mode="bilinear")
+    samples = [{"pixel_values": batch} for batch in pictures.split(4)]
+    calibrate(model, samples[:8], tmp_path / "statistics.safetensors")
+    assert model.training and all(parameter.grad is None for parameter in model.parameters())
+    return model, samples[8:], tmp_path / "statistics.safetensors"
+
+
+@pytest.mark.parametrize(
+    "method", ["quanto:qint4", "orbitquant:w4a8", "compressed-tensors:w4a16", "slidesparse:2:4"]
+)
+def test_statistics_from_torch_lessen_the_error(measured, tmp_path, method):
+    model, samples, statistics = measured
+    compress(tmp_path / "dense", tmp_path / "plain", method)
+    compress(tmp_path / "dense", tmp_path / "calibrated", method, statistics=statistics)
+    plain, calibrated = (compare(model, tmp_path / name, samples) for name in ("plain", "calibrated"))
+    assert calibrated["relative_error"] < 0.85 * plain["relative_error"]
+    assert plain["cosine"] < calibrated["cosine"] < 1
+
+
+def test_statistics_serve_a_budget_and_only_their_own_model(measured, real_model, tmp_path):
+    model, samples, statistics = measured
+    report = compress(tmp_path / "dense", tmp_path / "sized", "quanto", bits=6.5, statistics=statistics)
+    assert 6 < report["bits_per_weight"] <= 6.5
+    assert compare(model, tmp_path / "sized", samples)["cosine"] > 0.99
+    with pytest.raises(Error, match=r"bitfold\.torch\.calibrate"):
+        compress(real_model, tmp_path / "other", "quanto", statistics=statistics)
+    with pytest.raises(UsageError, match="only for quick"):
+        compress(tmp_path / "dense", tmp_path / "best", "quanto", statistics=statistics, effort="best")
+    with pytest.raises(UsageError, match="samples"):
+        calibrate(model, [], tmp_path / "none.safetensors")

@@ -99,9 +99,9 @@ TEST_F(DecoderTest, OldAndNewRopeSpellingsAgree) {
 TEST_F(DecoderTest, RefusesWhatItCannotRunByNameButCompressesIt) {
   const std::map<std::string, std::string> causes = {
       {R"({"model_type": "gemma2"})", "gemma2"},
-      {R"({"rope_scaling": {"rope_type": "longrope"}})", "longrope"},
+      {R"({"rope_scaling": {"rope_type": "dynamic"}})", "dynamic"},
       {R"({"partial_rotary_factor": 0.5})", "partial RoPE"},
-      {R"({"hidden_act": "gelu"})", "gelu"},
+      {R"({"hidden_act": "mish"})", "mish"},
       {R"({"is_causal": false})", "is_causal"},
       {R"({"per_layer_config": {"1": {"rms_norm_eps": 0.1}}})", "per_layer_config"},
       {R"({"layer_types": ["full_attention", "chunked_attention"]})", "chunked_attention"},

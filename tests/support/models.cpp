@@ -23,6 +23,25 @@ ModelShape tiny_shape(const std::string& model_type) {
           .context = 700};
 }
 
+std::vector<ModelShape> hybrid_shapes() {
+  const auto shape = [](const char* type, size_t layers, const char* config) {
+    ModelShape own = tiny_shape(type);
+    own.layers = layers;
+    own.head_dim = 24;
+    own.more_config = config;
+    return own;
+  };
+  return {
+      shape("qwen3_5_moe_text", 2, R"({"full_attention_interval": 2, "linear_num_key_heads": 2,
+              "linear_num_value_heads": 4, "linear_key_head_dim": 12, "linear_value_head_dim": 35, "num_experts": 9,
+              "num_experts_per_tok": 4, "moe_intermediate_size": 20, "shared_expert_intermediate_size": 28})"),
+      shape("lfm2", 2, R"({"layer_types": ["full_attention", "conv"], "block_multiple_of": 8})"),
+      shape("gemma4_text", 4, R"({"layer_types": ["sliding_attention", "full_attention", "sliding_attention",
+              "full_attention"], "sliding_window": 9, "num_kv_shared_layers": 2, "global_head_dim": 40,
+              "hidden_size_per_layer_input": 12, "final_logit_softcapping": 4})"),
+      shape("gpt_oss", 2, R"({"sliding_window": 9, "num_local_experts": 5})")};
+}
+
 void write_tiny_model(const fs::path& folder, const ModelShape& shape) {
   write_random_model(folder, shape);
   std::string vocabulary;

@@ -15,6 +15,9 @@ namespace bitfold::test {
 /// Two layers, with sizes that no panel or cache page divides.
 ModelShape tiny_shape(const std::string& model_type = "llama");
 
+/// One of each kind of sublayer, window and mixture that Llama lacks.
+std::vector<ModelShape> hybrid_shapes();
+
 /// With a tokenizer that has one token a byte, then <s> (256), which it puts first, and </s> (257).
 void write_tiny_model(const fs::path& folder, const ModelShape& shape = tiny_shape());
 

@@ -231,11 +231,10 @@ TEST(Tokenizer, NamesWhatIsWrong) {
   const auto loading = [](std::string_view stages, std::string_view model = kLetters) {
     return [=] { load(stages, model); };
   };
-  EXPECT_THAT(loading(R"("normalizer": {"type": "Precompiled"},)"),
-              fails_with("tokenizer.json", "Precompiled", "NFC"));
+  EXPECT_THAT(loading(R"("normalizer": {"type": "Nmt"},)"), fails_with("tokenizer.json", "Nmt", "NFC"));
   EXPECT_THAT(loading(R"("pre_tokenizer": {"type": "UnicodeScripts"},)"), fails_with("UnicodeScripts"));
   EXPECT_THAT(loading(R"("decoder": {"type": "CTC"},)"), fails_with("decoder.type", "CTC"));
-  EXPECT_THAT(loading("", R"("type": "Unigram")"), fails_with<Unsupported>("Unigram", "BPE"));
+  EXPECT_THAT(loading("", R"("type": "WordLevel")"), fails_with<Unsupported>("WordLevel", "BPE"));
   EXPECT_THAT(loading("", R"("vocab": {"a": 0}, "merges": ["a a"])"), fails_with("merges[0]", "\"aa\""));
   EXPECT_THAT(loading("", R"("vocab": {"a": 0}, "merges": [["a"]])"), fails_with("two tokens"));
   EXPECT_THAT(loading("", R"("vocab": {"a": 4000000000}, "merges": [])"), fails_with("below 2^24"));

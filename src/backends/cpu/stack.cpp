@@ -1,20 +1,24 @@
 #include "backends/cpu/stack.h"
 
-#include "backends/cpu/for_each_token.h"
-#include "backends/cpu/sublayers/attention.h"
-#include "backends/cpu/sublayers/mlp.h"
-#include "backends/cpu/sublayers/norm.h"
+#include <deque>
+
+#include "backends/cpu/sublayers/mixture.h"
 
 namespace bitfold {
 namespace {
 
 struct Sublayer {
-  Norm norm;
-  LinearPtr input;
-  std::unique_ptr<const SublayerBody> body;
-  std::optional<Norm> inner_norm;
-  LinearPtr output;
-  std::optional<Norm> output_norm;
+  Sublayer(const SublayerSpec& spec, const BodyContext& context)
+      : norm(optional_norm(spec.norm, context.weights, context.runtime.isa)),
+        residual(spec, context.weights, context.runtime) {
+    if (spec.dense) dense.emplace(*spec.dense, context);
+    if (spec.mixture) mixture.emplace(spec, context);
+  }
+
+  std::optional<Norm> norm;
+  std::optional<Path> dense;
+  std::optional<Mixture> mixture;
+  Residual residual;
 };
 
 class CpuStack final : public Stack {
@@ -22,63 +26,55 @@ class CpuStack final : public Stack {
   CpuStack(const ModelSpec& model, std::span<const LayerSpec> layers, const LayerWeights& weights,
            Runtime& runtime)
       : model_(model), runtime_(runtime) {
+    BodyContext context{0, weights, runtime};
     for (const LayerSpec& layer : layers) {
       for (const SublayerSpec& spec : layer) {
-        const BodyContext context{sublayers_.size(), weights, runtime};
-        sublayers_.push_back(
-            {Norm(spec.norm, weights, runtime.isa), weights.linear(spec.input),
-             std::visit([&](const auto& body) { return make_body(body, context); }, spec.body),
-             optional_norm(spec.inner_norm, weights, runtime.isa), weights.linear(spec.output),
-             optional_norm(spec.output_norm, weights, runtime.isa)});
-        if (sublayers_.back().body->mixes_tokens()) last_mixer_ = context.index;
+        if (const std::optional<Path>& path = sublayers_.emplace_back(spec, context).dense) {
+          if (path->body().remembers()) last_to_remember_ = context.index;
+          forgets_ |= path->body().forgets();
+        }
+        if (const auto* attention = spec.body<AttentionSpec>(); attention != nullptr && attention->lends_at)
+          context.lenders[*attention->lends_at] = context.index;
+        ++context.index;
       }
     }
   }
 
   std::unique_ptr<Cache> new_cache() const override {
-    return std::make_unique<PagedCache>(sublayers_.size());
+    return std::make_unique<PagedCache>(sublayers_.size(), forgets_);
   }
 
-  void apply(std::span<const Run> runs, Floats hidden, size_t first_wanted) override {
-    batch_.assign(runs, model_.ropes);
-    for (size_t i = 0; i < sublayers_.size() && hidden.rows > 0; ++i) {
+  void apply(std::span<const Run> runs, Floats states, size_t first_wanted) override {
+    batch_.assign(runs, states, model_.ropes);
+    for (size_t i = 0; i < sublayers_.size() && batch_.states.rows > 0; ++i) {
       // No later token needs anything more of the earlier ones.
-      const size_t skipped = i == last_mixer_ ? first_wanted : 0;
-      apply(sublayers_[i], hidden, skipped);
-      hidden = hidden.slice_rows(skipped, hidden.rows - skipped);
+      const size_t skipped = i == last_to_remember_ ? first_wanted : 0;
+      apply(sublayers_[i], skipped);
+      if (skipped > 0) batch_.drop(skipped, model_.ropes);
     }
   }
 
  private:
-  void apply(const Sublayer& sublayer, Floats hidden, size_t skipped) {
-    ThreadPool& pool = runtime_.pool;
-    normed_.reshape(hidden.rows, hidden.columns);
-    projected_.reshape(hidden.rows, sublayer.input->out_features());
-    for_each_token(pool, hidden.rows,
-                   [&](size_t token) { sublayer.norm.apply(hidden.row(token), normed_.row(token)); });
-    sublayer.input->apply(normed_, projected_);
-
-    const Floats inner = sublayer.body->apply(projected_, skipped, batch_);
-    if (inner.rows == 0) return;
-    if (sublayer.inner_norm)
-      for_each_token(pool, inner.rows, [&](size_t token) { sublayer.inner_norm->apply(inner.row(token)); });
-
-    const Floats update = normed_.view().slice_rows(skipped, inner.rows);
-    sublayer.output->apply(inner, update);
-    for_each_token(pool, update.rows, [&](size_t token) {
-      if (sublayer.output_norm) sublayer.output_norm->apply(update.row(token));
-      vector_kernels(runtime_.isa).add(hidden.row(skipped + token), update.row(token).data());
-    });
+  void apply(const Sublayer& sublayer, size_t skipped) {
+    const Floats hidden = batch_.states.slice_columns(0, model_.hidden);
+    const ConstFloats x = normed(sublayer.norm, hidden, normed_, runtime_.pool);
+    update_.reshape(hidden.rows - skipped, hidden.columns);
+    if (sublayer.dense) sublayer.dense->apply(x, update_, batch_, projected_);
+    if (sublayer.mixture) sublayer.mixture->apply(hidden, x, update_, batch_, mixture_scratch_);
+    sublayer.residual.add(update_, hidden.slice_rows(skipped, update_.rows()));
   }
 
   const ModelSpec& model_;
   Runtime& runtime_;
-  std::vector<Sublayer> sublayers_;
-  size_t last_mixer_ = 0;
+  std::deque<Sublayer> sublayers_;
+  size_t last_to_remember_ = SIZE_MAX;
+  bool forgets_ = false;
 
   Batch batch_;
   Matrix normed_;
   Matrix projected_;
+  Matrix update_;
+  Mixture::Scratch mixture_scratch_;
 };
 
 }  // namespace

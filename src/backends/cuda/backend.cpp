@@ -21,6 +21,8 @@ class CudaBackend final : public device::Backend {
     return std::make_unique<Product>(workspace_, matrices);
   }
 
+  bool has_kernels_for(const ModelSpec& model) const override { return suits_gpu_stack(model); }
+
   std::unique_ptr<Stack> stack(const ModelSpec& model, const LayerWeights& weights) override {
     return gpu_stack(workspace_, model, weights);
   }
@@ -66,7 +68,7 @@ class CudaBackend final : public device::Backend {
 }  // namespace
 }  // namespace bitfold::cuda
 
-[[gnu::visibility("default")]] bitfold::device::Backend* bitfold_open_cuda_3(
+[[gnu::visibility("default")]] bitfold::device::Backend* bitfold_open_cuda_4(
     const bitfold::device::Host& host) {
   return new bitfold::cuda::CudaBackend(host);
 }

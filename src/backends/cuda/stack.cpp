@@ -54,14 +54,14 @@ struct HeldNorm {
 
 struct HeldSublayer {
   HeldSublayer(Gpu& gpu, const SublayerSpec& spec, const LayerWeights& weights)
-      : attention(std::get_if<AttentionSpec>(&spec.body)),
-        mlp(std::get_if<MlpSpec>(&spec.body)),
-        input(static_cast<const Product*>(weights.linear(spec.input).release())),
-        output(static_cast<const Product*>(weights.linear(spec.output).release())),
+      : attention(spec.body<AttentionSpec>()),
+        mlp(spec.body<MlpSpec>()),
+        input(static_cast<const Product*>(weights.linear(spec.dense->input).release())),
+        output(static_cast<const Product*>(weights.linear(spec.dense->output).release())),
         norm(gpu, spec.norm, weights),
         query_norm(gpu, attention != nullptr ? attention->query_norm : std::nullopt, weights),
         key_norm(gpu, attention != nullptr ? attention->key_norm : std::nullopt, weights),
-        inner_norm(gpu, spec.inner_norm, weights),
+        inner_norm(gpu, spec.dense->inner_norm, weights),
         output_norm(gpu, spec.output_norm, weights) {}
 
   /// One of the two is null.
@@ -72,29 +72,34 @@ struct HeldSublayer {
 };
 
 /// The heads of the model's attention sublayers, which share their scratch memory and their tiles.
-Attention common_shape(const ModelSpec& model, const device::Host& host) {
-  const auto refuse = [&](const std::string& cause) { host.fail(cause, "use --device cpu"); };
-  std::optional<std::array<size_t, 3>> common;
-  for (const LayerSpec& layer : model.layers) {
-    for (const SublayerSpec& sublayer : layer) {
-      if (sublayer.inner_norm && sublayer.inner_norm->kind != NormKind::Rms)
-        refuse("the model has a LayerNorm inside a sublayer");
-      const auto* spec = std::get_if<AttentionSpec>(&sublayer.body);
-      if (spec == nullptr) continue;
-      const std::array shape = {spec->heads, spec->kv_heads, spec->head_dim};
-      if (common.value_or(shape) != shape) refuse("the model's layers have heads of different shapes");
-      common = shape;
-    }
-  }
-  const auto [heads, kv_heads, dim] = common.value();
-  if (dim > kWidestHead || dim % 2 != 0) {
-    refuse("the model's heads are " + std::to_string(dim) +
-           " wide, and the back end takes even widths of up to " + std::to_string(kWidestHead));
-  }
+Attention common_shape(const ModelSpec& model) {
+  const AttentionSpec& first = *model.layers.front().front().body<AttentionSpec>();
+  const auto [heads, kv_heads, dim] = std::array{first.heads, first.kv_heads, first.head_dim};
   return {.heads = static_cast<int>(heads),
           .kv_heads = static_cast<int>(kv_heads),
           .head_dim = static_cast<int>(dim),
           .padded_dim = std::max(kNarrowHead, static_cast<int>(std::bit_ceil(dim)))};
+}
+
+bool has_kernels(const AttentionSpec& spec, const AttentionSpec& first, std::span<const Rope> ropes) {
+  const AttentionSpec plain{.heads = first.heads,
+                            .kv_heads = first.kv_heads,
+                            .head_dim = first.head_dim,
+                            .score_scale = spec.score_scale,
+                            .window = spec.window,
+                            .rope = spec.rope,
+                            .query_norm = spec.query_norm,
+                            .key_norm = spec.key_norm};
+  return spec == plain && spec.head_dim <= kWidestHead && spec.head_dim % 2 == 0 &&
+         (!spec.rope || ropes[*spec.rope].width() == spec.head_dim);
+}
+
+bool has_kernels(const SublayerSpec& spec, const AttentionSpec& first, std::span<const Rope> ropes) {
+  if (!spec.norm || !spec.dense || spec.mixture || spec.residual_norm || spec.residual_scale) return false;
+  if (spec.dense->inner_norm && spec.dense->inner_norm->kind != NormKind::Rms) return false;
+  if (const auto* attention = spec.body<AttentionSpec>()) return has_kernels(*attention, first, ropes);
+  const auto* mlp = spec.body<MlpSpec>();
+  return mlp != nullptr && mlp->activation <= Activation::TanhGelu;
 }
 
 class GpuStack final : public Stack {
@@ -103,7 +108,7 @@ class GpuStack final : public Stack {
       : workspace_(workspace),
         gpu_(workspace.gpu()),
         ropes_(model.ropes),
-        shape_(common_shape(model, gpu_.host())),
+        shape_(common_shape(model)),
         angles_(ropes_.size()) {
     for (const LayerSpec& layer : model.layers) {
       for (const SublayerSpec& spec : layer) {
@@ -147,7 +152,7 @@ class GpuStack final : public Stack {
     const int group = shape_.heads / shape_.kv_heads;
     std::vector<Slot> slots;
     std::vector<QueryTile> tiles;
-    for (const auto& [cache, position, length] : runs) {
+    for (const auto& [cache, position, length, is_long] : runs) {
       uint16_t* const* pages =
           static_cast<DevicePages*>(cache)->reserve(gpu_, position + length, page_halves_);
       int query = static_cast<int>(slots.size()) * group;
@@ -263,6 +268,14 @@ class GpuStack final : public Stack {
 };
 
 }  // namespace
+
+bool suits_gpu_stack(const ModelSpec& model) {
+  const auto* first = model.layers.front().front().body<AttentionSpec>();
+  return first != nullptr && std::ranges::all_of(model.layers, [&](const LayerSpec& layer) {
+           return std::ranges::all_of(
+               layer, [&](const SublayerSpec& spec) { return has_kernels(spec, *first, model.ropes); });
+         });
+}
 
 std::unique_ptr<Stack> gpu_stack(Workspace& workspace, const ModelSpec& model, const LayerWeights& weights) {
   return std::make_unique<GpuStack>(workspace, model, weights);

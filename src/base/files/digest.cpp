@@ -21,7 +21,7 @@ void Digest::add(std::span<const std::byte> bytes) {
 }
 
 void Digest::add_file(const fs::path& path, FunctionRef<void()> now_and_then) {
-  constexpr size_t kChunkBytes = size_t{16} << 20;
+  constexpr size_t kChunkBytes = size_t{4} << 20;
   const MappedFile file(path);
   for (std::span<const std::byte> rest = file.bytes(); !rest.empty();) {
     const std::span<const std::byte> chunk = rest.first(std::min(kChunkBytes, rest.size()));

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
+#include <utility>
 
 #include <fmt/core.h>
 
@@ -28,27 +30,69 @@ Tensor as_dense(const StoredTensor& stored, const std::string& name) {
   return {{name, *dtype, stored.shape}, stored.file, stored.data};
 }
 
-/// Undoes what was done to a vector.
-Tensor as_vector(const StoredTensor& stored, const std::string& name, const NamedModule& names,
-                 float offset) {
-  Tensor tensor = as_dense(stored, name);
-  if (offset == 0 && names.interleaved_head == 0) return tensor;
-  const std::vector<float> values = tensor.floats();
-  const auto copy = std::make_shared<std::vector<float>>(values.size());
-  for (size_t i = 0; i < values.size(); ++i) (*copy)[i] = values[names.stored_row(i)] - offset;
-  return {{name, DType::F32, stored.shape}, stored.file, std::as_bytes(std::span(*copy)).data(), copy};
+void expect_shape(const StoredTensor& stored, Shape expected) {
+  if (expected.front() == 0) expected.front() = stored.shape.front();
+  const auto squeezed = [](Shape shape) {
+    std::erase(shape, 1);
+    return shape;
+  };
+  if (squeezed(stored.shape) == squeezed(expected) &&
+      (info_of(stored.type).dense || stored.columns() == expected.back()))
+    return;
+  fail(stored, fmt::format("has shape {}, but the keys make it {}", format_shape(stored.shape),
+                           format_shape(expected)));
 }
 
-Tensor as_tensor(const StoredTensor& stored, const NamedModule& names, bool is_bias) {
-  Shape shape = is_bias ? Shape{names.shape.front()} : names.shape;
-  if (shape.front() == 0) shape.front() = stored.shape.front();
-  if (stored.shape != shape)
-    fail(stored, fmt::format("has shape {}, but the keys make it {}", format_shape(stored.shape),
-                             format_shape(shape)));
-  if (is_bias) return as_vector(stored, names.module + ".bias", names, 0);
-  const std::string name = names.module + ".weight";
-  if (!names.is_matrix()) return as_vector(stored, name, names, names.weight_offset);
-  return {{name, DType::U8, {stored.rows(), stored.row_bytes()}}, stored.file, stored.data};
+/// Undoes what was done to it.
+Tensor as_array(const StoredTensor& stored, const NamedArray& names) {
+  expect_shape(stored, names.place.shape);
+  Tensor tensor = as_dense(stored, names.spec.tensor);
+  tensor.shape = names.spec.shape;
+  tensor.data += tensor.offset_of(names.place.first_row * names.row_elements());
+  if (names.is_stored_as_is()) return tensor;
+  const auto copy = std::make_shared<std::vector<float>>(names.from_stored(tensor.floats()));
+  return {{tensor.name, DType::F32, tensor.shape}, stored.file, std::as_bytes(std::span(*copy)).data(), copy};
+}
+
+TensorInfo own_rows(const StoredTensor& stored, const NamedModule& names) {
+  return {stored.name,
+          stored.type,
+          {names.shape.front() > 0 ? names.shape.front() : stored.shape.front(), names.shape.back()}};
+}
+
+Tensor as_bytes(const StoredTensor& stored, const NamedModule& names) {
+  expect_shape(stored, names.place.shape);
+  const TensorInfo info = own_rows(stored, names);
+  return {{names.module + ".weight", DType::U8, {info.rows(), info.row_bytes()}},
+          stored.file,
+          stored.data + names.place.first_row * info.row_bytes()};
+}
+
+/// Takes them out of `tensors`.
+RopeFactors take_rope_factors(std::vector<StoredTensor>& tensors) {
+  constexpr size_t kMostFactors = 4096;
+  RopeFactors all;
+  for (const char* name : {kRopeFactors, kShortFactors, kLongFactors}) {
+    const auto factors = std::ranges::find(tensors, name, &StoredTensor::name);
+    if (factors == tensors.end()) continue;
+    if (factors->rows() * factors->columns() > kMostFactors) fail(*factors, "is larger than a head");
+    all[name] = as_dense(*factors, name).floats();
+    tensors.erase(factors);
+  }
+  return all;
+}
+
+/// Layers that draft a second token, and the keys and values of layers that borrow theirs.
+void drop_unused(std::vector<StoredTensor>& tensors, const ModelSpec& spec, size_t blocks) {
+  std::erase_if(tensors, [&](const StoredTensor& tensor) {
+    const std::vector<std::string_view> parts = split(tensor.name, '.');
+    const int64_t layer = parts.size() > 2 && parts[0] == "blk" ? parse_integer(parts[1]).value_or(-1) : -1;
+    if (layer < 0 || std::cmp_greater_equal(layer, blocks)) return false;
+    if (std::cmp_greater_equal(layer, spec.layers.size())) return true;
+    const auto* attention = spec.layers[layer].front().body<AttentionSpec>();
+    return attention != nullptr && attention->borrows_at &&
+           (parts[2] == "attn_k" || parts[2] == "attn_v" || parts[2] == "attn_k_norm");
+  });
 }
 
 }  // namespace
@@ -85,26 +129,28 @@ const GgufContainer::Contents& GgufContainer::contents() const {
   if (metadata().count_or("split.tensors.count", tensors.size()) != tensors.size()) {
     metadata().fail("split.tensors.count", "is not the number of tensors in the parts");
   }
-  const auto factors = std::ranges::find(tensors, kRopeFactors, &StoredTensor::name);
-  constexpr size_t kMostFactors = 4096;
-  if (factors != tensors.end() && factors->rows() * factors->columns() > kMostFactors)
-    fail(*factors, "is larger than a head");
-  JsonView config =
-      config_of(metadata(), std::vector<TensorInfo>(tensors.begin(), tensors.end()),
-                factors != tensors.end() ? as_dense(*factors, kRopeFactors).floats() : std::vector<float>{});
-  if (factors != tensors.end()) tensors.erase(factors);
+  const RopeFactors factors = take_rope_factors(tensors);
+  JsonView config = config_of(metadata(), std::vector<TensorInfo>(tensors.begin(), tensors.end()), factors);
   const Architecture& architecture = architecture_of(metadata());
-  std::vector<NamedModule> modules =
-      name_modules(describe_config(config, architecture.naming), architecture.interleaves_heads);
-  return contents_.emplace(Contents{std::move(tensors), std::move(config), std::move(modules)});
+  const ModelSpec spec = describe_config(config, architecture.naming);
+  drop_unused(tensors, spec, metadata().count(fmt::format("{}.block_count", architecture.name)));
+  std::set<std::string_view> present;
+  for (const StoredTensor& tensor : tensors) present.insert(tensor.name);
+  Names names =
+      name_tensors(spec, architecture, [&](const std::string& name) { return present.contains(name); });
+  return contents_.emplace(Contents{std::move(tensors), std::move(config), std::move(names)});
 }
 
 std::vector<Tensor> GgufContainer::read_tensors(Check check) const {
-  std::map<std::string, const NamedModule*> by_name;
-  for (const NamedModule& module : contents().modules) {
-    by_name[module.stem + ".weight"] = &module;
-    if (module.has_bias) by_name[module.stem + ".bias"] = &module;
-  }
+  struct Tenants {
+    std::vector<const NamedModule*> matrices;
+    std::vector<const NamedArray*> arrays;
+  };
+  std::map<std::string_view, Tenants> by_name;
+  for (const NamedModule& matrix : contents().names.matrices)
+    by_name[matrix.place.tensor].matrices.push_back(&matrix);
+  for (const NamedArray& array : contents().names.arrays)
+    by_name[array.place.tensor].arrays.push_back(&array);
   std::vector<Tensor> tensors;
   for (const StoredTensor& stored : contents().tensors) {
     if (!by_name.contains(stored.name)) {
@@ -114,7 +160,10 @@ std::vector<Tensor> GgufContainer::read_tensors(Check check) const {
           "run this file with llama.cpp");
     }
     check([&] {
-      tensors.push_back(as_tensor(stored, *by_name.at(stored.name), stored.name.ends_with(".bias")));
+      for (const NamedModule* matrix : by_name.at(stored.name).matrices)
+        tensors.push_back(as_bytes(stored, *matrix));
+      for (const NamedArray* array : by_name.at(stored.name).arrays)
+        tensors.push_back(as_array(stored, *array));
     });
   }
   return tensors;
@@ -124,9 +173,9 @@ std::vector<GgufContainer::StoredMatrix> GgufContainer::matrices() const {
   std::map<std::string_view, const StoredTensor*> by_name;
   for (const StoredTensor& tensor : contents().tensors) by_name.emplace(tensor.name, &tensor);
   std::vector<StoredMatrix> found;
-  for (const NamedModule& module : contents().modules) {
-    const auto tensor = by_name.find(module.stem + ".weight");
-    if (module.is_matrix() && tensor != by_name.end()) found.push_back({module, *tensor->second});
+  for (const NamedModule& matrix : contents().names.matrices) {
+    if (const auto tensor = by_name.find(matrix.place.tensor); tensor != by_name.end())
+      found.push_back({matrix, own_rows(*tensor->second, matrix)});
   }
   return found;
 }
@@ -138,6 +187,7 @@ std::vector<std::string> GgufContainer::inner_files() const {
 }
 
 std::optional<JsonView> GgufContainer::side_json(std::string_view name) const {
+  if (name == kPoolingFile) return pooling_json(metadata());
   if (std::ranges::count(inner_files(), name) == 0) return std::nullopt;
   if (name == "config.json") return contents().config;
   if (name == "generation_config.json") return generation_config_json(metadata());

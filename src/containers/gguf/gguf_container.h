@@ -12,6 +12,7 @@ class GgufContainer final : public Container {
  public:
   struct StoredMatrix {
     NamedModule names;
+    /// Of its own rows alone.
     TensorInfo info;
   };
 
@@ -31,7 +32,7 @@ class GgufContainer final : public Container {
   struct Contents {
     std::vector<StoredTensor> tensors;
     JsonView config;
-    std::vector<NamedModule> modules;
+    Names names;
   };
 
   /// Read on first use, so that a tokenizer can be had from a model that does not run.

@@ -185,6 +185,9 @@ void Metadata::set_floats(const std::string& key, std::span<const float> values)
 void Metadata::set_integers(const std::string& key, std::span<const int32_t> values) {
   set(key, encode_array<int32_t>(Kind::I32, values));
 }
+void Metadata::set_bytes(const std::string& key, std::string_view values) {
+  set(key, encode_array<char>(Kind::U8, values));
+}
 void Metadata::set_booleans(const std::string& key, const std::vector<bool>& values) {
   set(key, encode_array<bool>(Kind::Bool, values));
 }

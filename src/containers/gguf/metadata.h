@@ -77,6 +77,7 @@ class Metadata {
   void set_strings(const std::string& key, std::span<const std::string> values);
   void set_floats(const std::string& key, std::span<const float> values);
   void set_integers(const std::string& key, std::span<const int32_t> values);
+  void set_bytes(const std::string& key, std::string_view values);
   void set_booleans(const std::string& key, const std::vector<bool>& values);
   void copy(const Metadata& source, const std::string& key) { set(key, source.at(key)); }
 

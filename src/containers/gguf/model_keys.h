@@ -5,11 +5,13 @@
 
 namespace bitfold::gguf {
 
+constexpr std::string_view kWriteFolder = "write a folder instead, with another method";
+
 struct ModelKeys {
   const Architecture* architecture = nullptr;
   Metadata metadata;
-  /// For `kRopeFactors`. Most models have none.
-  std::vector<float> rope_factors{};
+  /// Most models have none.
+  RopeFactors rope_factors{};
   std::vector<std::string> notes{};
 };
 

@@ -8,6 +8,7 @@
 
 #include <fmt/core.h>
 
+#include "base/base64.h"
 #include "base/json/json.h"
 #include "base/strings.h"
 #include "base/utf8.h"
@@ -31,9 +32,10 @@ std::string quoted(std::string_view text) {
 
 class Vocabulary {
  public:
-  explicit Vocabulary(const Metadata& metadata) : metadata_(metadata), tokens_(metadata.strings(kTokens)) {
-    if (const std::string model = metadata.string_or(kModel, ""); model != "gpt2" && model != "llama")
-      metadata.refuse(kModel, "is " + model);
+  explicit Vocabulary(const Metadata& metadata)
+      : metadata_(metadata), model_(metadata.string_or(kModel, "")), tokens_(metadata.strings(kTokens)) {
+    if (std::ranges::count(split("gpt2 llama gemma4 bert t5", ' '), model_) == 0)
+      metadata.refuse(kModel, "is " + model_);
     types_ = each_token("tokenizer.ggml.token_type", static_cast<double>(TokenType::Normal));
     while (!tokens_.empty() && is(tokens_.size() - 1, TokenType::Unused))
       tokens_.pop_back();  // the embedding's spare rows
@@ -45,7 +47,8 @@ class Vocabulary {
     }
   }
 
-  bool has_scores() const { return metadata_.string(kModel) == "llama"; }
+  const std::string& model() const { return model_; }
+  bool has_scores() const { return model_ == "llama"; }
   bool is(size_t id, TokenType type) const { return types_[id] == static_cast<double>(type); }
   bool is_special(size_t id) const { return is(id, TokenType::Control) || is(id, TokenType::Unknown); }
   const std::vector<std::string_view>& tokens() const { return tokens_; }
@@ -61,11 +64,35 @@ class Vocabulary {
     return id < tokens_.size() ? std::optional(id) : std::nullopt;
   }
 
+  /// The model's vocabulary, and its merges if it has any.
+  std::string members_json() const {
+    if (model_ == "t5") return R"("vocab":)" + scored_json();
+    return R"("vocab":)" + vocab_json() + (model_ == "bert" ? "" : R"(,"merges":)" + merges_json());
+  }
+
+ private:
+  /// WordPiece marks the pieces that go on with a word, and a GGUF those that start one.
+  std::string spelling(size_t id) const {
+    const std::string_view token = tokens_[id];
+    if (model_ != "bert" || is_special(id)) return std::string(token);
+    if (token.starts_with(kSpace)) return std::string(token.substr(std::string_view(kSpace).size()));
+    return (token.starts_with('[') && token.ends_with(']') ? "" : "##") + std::string(token);
+  }
+
+  std::string scored_json() const {
+    const std::vector<double> scores = each_token("tokenizer.ggml.scores", 0);
+    std::string text = "[";
+    for (size_t id = 0; id < tokens_.size(); ++id)
+      text += fmt::format("{}[{},{}]", id > 0 ? "," : "", quoted(tokens_[id]),
+                          std::isfinite(scores[id]) ? scores[id] : -1e9);
+    return text + ']';
+  }
+
   /// As text, since a tree that is built key by key takes time in the square of their number.
   std::string vocab_json() const {
     std::string text = "{";
     for (size_t id = 0; id < tokens_.size(); ++id)
-      text += fmt::format("{}{}:{}", id > 0 ? "," : "", quoted(tokens_[id]), id);
+      text += fmt::format("{}{}:{}", id > 0 ? "," : "", gguf::quoted(spelling(id)), id);
     return text + '}';
   }
 
@@ -84,7 +111,6 @@ class Vocabulary {
     return text + ']';
   }
 
- private:
   std::vector<double> each_token(const std::string& key, double fallback) const {
     std::vector<double> values =
         metadata_.has(key) ? metadata_.numbers(key) : std::vector(tokens_.size(), fallback);
@@ -111,6 +137,7 @@ class Vocabulary {
   }
 
   const Metadata& metadata_;
+  std::string model_;
   std::vector<std::string_view> tokens_;
   std::vector<double> types_;
 };
@@ -149,7 +176,7 @@ Json byte_level_steps(const PreTokenizer& words) {
 Json sentencepiece_steps(const Metadata& metadata, const Vocabulary& vocabulary) {
   Json normalizers = Json::array({replace(" ", kSpace)});
   Json decoders = {replace(kSpace, " "), {{"type", "ByteFallback"}}, {{"type", "Fuse"}}};
-  if (metadata.number_or("tokenizer.ggml.add_space_prefix", 1) != 0) {
+  if (metadata.number_or("tokenizer.ggml.add_space_prefix", vocabulary.has_scores() ? 1 : 0) != 0) {
     normalizers.push_back({{"type", "Prepend"}, {"prepend", kSpace}});
     decoders.push_back({{"type", "Strip"}, {"content", " "}, {"start", 1}, {"stop", 0}});
   }
@@ -164,6 +191,45 @@ Json sentencepiece_steps(const Metadata& metadata, const Vocabulary& vocabulary)
             {"unk_token", unknown ? Json(vocabulary.tokens()[*unknown]) : Json()}}}};
 }
 
+Json word_piece_steps(const Metadata& metadata, const Vocabulary& vocabulary) {
+  const bool lowers = metadata.number_or("tokenizer.ggml.normalizer.lowercase", 1) != 0;
+  const bool strips = metadata.number_or("tokenizer.ggml.normalizer.strip_accents", lowers ? 1 : 0) != 0;
+  const std::optional<size_t> unknown = vocabulary.id_of("unknown");
+  return {{"normalizer",
+           {{"type", "BertNormalizer"},
+            {"clean_text", true},
+            {"handle_chinese_chars", true},
+            {"strip_accents", strips},
+            {"lowercase", lowers}}},
+          {"pre_tokenizer", {{"type", "BertPreTokenizer"}}},
+          {"decoder", {{"type", "WordPiece"}, {"prefix", "##"}, {"cleanup", true}}},
+          {"model",
+           {{"type", "WordPiece"},
+            {"unk_token", unknown ? vocabulary.tokens()[*unknown] : "[UNK]"},
+            {"continuing_subword_prefix", "##"},
+            {"max_input_chars_per_word", 100}}}};
+}
+
+Json unigram_steps(const Metadata& metadata, const Vocabulary& vocabulary) {
+  constexpr const char* kMap = "tokenizer.ggml.precompiled_charsmap";
+  if (metadata.number_or("tokenizer.ggml.remove_extra_whitespaces", 0) == 0)
+    metadata.refuse("tokenizer.ggml.remove_extra_whitespaces", "is not set");
+  Json normalizer;
+  if (metadata.has(kMap)) {
+    std::vector<std::byte> map;
+    for (const double byte : metadata.numbers(kMap))
+      map.push_back(static_cast<std::byte>(std::lround(byte) & 0xFF));
+    normalizer = {{"type", "Precompiled"}, {"precompiled_charsmap", to_base64(map)}};
+  }
+  const bool adds_space = metadata.number_or("tokenizer.ggml.add_space_prefix", 0) != 0;
+  const Json spaces = {
+      {"type", "Metaspace"}, {"replacement", kSpace}, {"prepend_scheme", adds_space ? "always" : "never"}};
+  return {{"normalizer", normalizer},
+          {"pre_tokenizer", sequence("pretokenizers", Json::array({{{"type", "WhitespaceSplit"}}, spaces}))},
+          {"decoder", spaces},
+          {"model", {{"type", "Unigram"}, {"unk_id", vocabulary.id_of("unknown").value_or(2)}}}};
+}
+
 Json post_processor(const Metadata& metadata, const Vocabulary& vocabulary, bool adds_bos_by_default) {
   Json single = Json::array();
   Json special = Json::object();
@@ -175,9 +241,10 @@ Json post_processor(const Metadata& metadata, const Vocabulary& vocabulary, bool
     single.push_back({{"SpecialToken", {{"id", token}, {"type_id", 0}}}});
     special[token] = {{"id", token}, {"ids", {*id}}, {"tokens", {token}}};
   };
-  add("bos", adds_bos_by_default);
+  add(vocabulary.id_of("cls") && vocabulary.model() == "bert" ? "cls" : "bos", adds_bos_by_default);
   single.push_back({{"Sequence", {{"id", "A"}, {"type_id", 0}}}});
-  add("eos", false);
+  vocabulary.model() == "bert" ? add("seperator", true)
+                               : add("eos", vocabulary.model() == "t5");  // so the key is spelled
   Json pair = single;
   pair.push_back({{"Sequence", {{"id", "B"}, {"type_id", 1}}}});
   return {{"type", "TemplateProcessing"}, {"single", single}, {"pair", pair}, {"special_tokens", special}};
@@ -197,10 +264,15 @@ bool has_vocabulary(const Metadata& metadata) {
 
 JsonView tokenizer_json(const Metadata& metadata) {
   const Vocabulary vocabulary(metadata);
-  const PreTokenizer* words = vocabulary.has_scores() ? nullptr : &pre_tokenizer_of(metadata);
-  Json steps = words != nullptr ? byte_level_steps(*words) : sentencepiece_steps(metadata, vocabulary);
+  const std::string& model = vocabulary.model();
+  const PreTokenizer* words = model == "gpt2" ? &pre_tokenizer_of(metadata) : nullptr;
+  Json steps = words != nullptr  ? byte_level_steps(*words)
+               : model == "bert" ? word_piece_steps(metadata, vocabulary)
+               : model == "t5"   ? unigram_steps(metadata, vocabulary)
+                                 : sentencepiece_steps(metadata, vocabulary);
   steps["version"] = "1.0";
-  steps["post_processor"] = post_processor(metadata, vocabulary, words == nullptr || words->adds_bos);
+  steps["post_processor"] =
+      post_processor(metadata, vocabulary, words != nullptr ? words->adds_bos : model != "t5");
   Json& added = steps["added_tokens"] = Json::array();
   for (size_t id = 0; id < vocabulary.tokens().size(); ++id) {
     if (!vocabulary.is_special(id) && !vocabulary.is(id, TokenType::UserDefined)) continue;
@@ -219,9 +291,9 @@ JsonView tokenizer_json(const Metadata& metadata) {
   };
   const std::string options = members_of(steps["model"]);
   steps.erase("model");
-  return JsonView::parse(fmt::format(R"({{{},"model":{{{},"vocab":{},"merges":{}}}}})", members_of(steps),
-                                     options, vocabulary.vocab_json(), vocabulary.merges_json()),
-                         metadata.origin());
+  return JsonView::parse(
+      fmt::format(R"({{{},"model":{{{},{}}}}})", members_of(steps), options, vocabulary.members_json()),
+      metadata.origin());
 }
 
 JsonView tokenizer_config_json(const Metadata& metadata) {
@@ -253,7 +325,10 @@ JsonView generation_config_json(const Metadata& metadata) {
     for (const char* role : {"eos", "eot", "eom"}) {
       if (const std::optional<size_t> id = vocabulary.id_of(role)) ends.insert(*id);
     }
+    // In gpt-oss's chats, <|end|> ends only a part of an answer.
+    const bool has_parts = std::ranges::count(vocabulary.tokens(), "<|return|>") > 0;
     for (size_t id = 0; id < vocabulary.tokens().size(); ++id) {
+      if (has_parts && vocabulary.tokens()[id] == "<|end|>") continue;
       if (!vocabulary.is(id, TokenType::Normal) &&
           std::ranges::count(kEndSpellings, vocabulary.tokens()[id]) > 0)
         ends.insert(id);
@@ -267,6 +342,14 @@ JsonView generation_config_json(const Metadata& metadata) {
     if (!key.ends_with("repeat")) config["do_sample"] = metadata.number_or("general.sampling.temp", 1) > 0;
   }
   return JsonView::parse(config.dump(), metadata.origin());
+}
+
+std::optional<JsonView> pooling_json(const Metadata& metadata) {
+  const std::string key = metadata.string_or("general.architecture", "") + ".pooling_type";
+  const size_t type = metadata.count_or(key, 0);
+  if (type == 0) return std::nullopt;
+  if (type > kPoolings.size()) metadata.refuse(key, fmt::format("is {}", type));
+  return JsonView::parse(Json{{"pooling_mode", kPoolings[type - 1]}}.dump(), metadata.origin());
 }
 
 }  // namespace bitfold::gguf

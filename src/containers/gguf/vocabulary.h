@@ -19,7 +19,12 @@ constexpr std::pair<const char*, const char*> kSamplingKeys[] = {{"top_k", "top_
 
 /// llama.cpp ends a text at any of these, so files do not list them.
 inline constexpr std::array kEndSpellings = {"<|eot_id|>",    "<|eom_id|>", "<|end_of_text|>", "<|im_end|>",
-                                             "<|endoftext|>", "<|end|>",    "<end_of_turn>",   "<EOT>"};
+                                             "<|endoftext|>", "<|end|>",    "<end_of_turn>",   "<EOT>",
+                                             "<|return|>",    "<|call|>",   "<turn|>"};
+
+/// `pooling_type`, from 1 on, by sentence-transformers' names.
+inline constexpr std::array kPoolings = {"mean", "cls", "lasttoken"};
+constexpr std::string_view kPoolingFile = "1_Pooling/config.json";
 
 bool has_vocabulary(const Metadata& metadata);
 
@@ -28,5 +33,6 @@ JsonView tokenizer_json(const Metadata& metadata);
 JsonView tokenizer_config_json(const Metadata& metadata);
 
 JsonView generation_config_json(const Metadata& metadata);
+std::optional<JsonView> pooling_json(const Metadata& metadata);
 
 }  // namespace bitfold::gguf

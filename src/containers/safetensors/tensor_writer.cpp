@@ -119,23 +119,23 @@ void TensorWriter::write_floats(const std::string& tensor, size_t first_element,
 
 void TensorWriter::copy(const Tensor& source) const {
   constexpr size_t kChunkElements = size_t{1} << 20;
-  const bool converts = slots_.at(source.name).dtype != source.dtype;
+  const bool converts = slots_.at(source.name).dtype != source.dtype || source.derivation;
   // Other tensors may be masks, in which infinity is at home.
   const bool is_learned = source.name.ends_with(".weight") || source.name.ends_with(".bias");
   std::vector<float> values;
   for (size_t first = 0; first < source.elements(); first += kChunkElements) {
     const size_t count = std::min(kChunkElements, source.elements() - first);
-    const std::span<const std::byte> chunk = source.bytes(first, count);
     if (is_learned) expect_finite(source, first, count);
     if (converts) {
       values.resize(count);
-      widen(source.dtype, chunk.data(), values);
+      source.read(first, values);
       write_floats(source.name, first, values);
     } else {
-      write_bytes(source.name, source.offset_of(first), chunk);
+      write_bytes(source.name, source.offset_of(first), source.bytes(first, count));
     }
-    source.release(chunk);
+    if (!source.derivation) source.release(source.bytes(first, count));
   }
+  if (source.derivation) source.release();
 }
 
 void copy_tensors(const std::vector<const Tensor*>& tensors, const TensorWriter& writer, ThreadPool& pool,

@@ -45,7 +45,7 @@ float ternary_factor(const Tensor& master, ThreadPool& pool) {
 
 float ternary_factor_unless_rounded(const Tensor& weights, ThreadPool& pool) {
   const size_t row_bytes = weights.byte_size() / weights.rows();
-  if (magnitude_range(weights.dtype, weights.bytes().first(row_bytes)).is_ternary()) {
+  if (!weights.derivation && magnitude_range(weights.dtype, weights.bytes().first(row_bytes)).is_ternary()) {
     const MagnitudeRange range = magnitude_range(weights.dtype, weights.bytes());
     if (range.is_ternary() && std::isnormal(range.largest)) return 1 / range.largest;
   }

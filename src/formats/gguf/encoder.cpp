@@ -11,6 +11,7 @@
 #include "formats/gguf/model_writer.h"
 #include "formats/gguf/reader.h"
 #include "quantize/guessed_costs.h"
+#include "quantize/reordering.h"
 
 namespace bitfold::gguf {
 namespace {
@@ -57,6 +58,10 @@ class GgufEncoder final : public ModelWriter {
     Pins pins(matrices().size());
     for (const auto& [pattern, type] : choices.fixed) fix(pattern, type, pins);
     keep_dense(recipe, pins);
+    // Nothing is better than the codes that the model was published with.
+    for (size_t i = 0; i < pins.size(); ++i) {
+      if (is_float4(i) && !choices.pure && !info_of(usual).dense) pins[i] = pins[i].value_or(Type::MXFP4);
+    }
     std::vector<Type> types;
     for (const NamedModule& matrix : matrices())
       types.push_back(choices.pure.value_or(type_in_mix(mix, matrix, mix_context(calibrates))));
@@ -72,8 +77,10 @@ class GgufEncoder final : public ModelWriter {
     if (plan.budget && recipe.widths.empty()) offer_widths(pins);
 
     for (size_t i = 0; i < types.size(); ++i) {
-      const bool is_reached = plan.effort >= Effort::Normal || matrices()[i].role != Role::Embedding;
-      const bool gains = calibrates && is_reached && !info_of(types[i]).dense;
+      const Role role = matrices()[i].role;
+      const bool is_reached =
+          role != Role::LayerEmbedding && (plan.effort >= Effort::Normal || role != Role::Embedding);
+      const bool gains = calibrates && is_reached && !info_of(types[i]).dense && !keeps_codes(i);
       gains ? void(plan.calibration = Calibration::Hessian)
             : void(plan.uncalibrated.insert(matrices()[i].module));
     }
@@ -88,21 +95,29 @@ class GgufEncoder final : public ModelWriter {
       write_floats(matrix, weights, context);
       return {};
     }
+    if (keeps_codes(matrix)) {
+      copy_blocks(matrix, weights, context);
+      return {};
+    }
     const auto write = [&](size_t first, std::span<const BlockRow> rows) {
       write_blocks(matrix, first, rows, context.writer);
     };
     const NamedModule& names = matrices()[matrix];
     const bool is_head = names.role == Role::Embedding && mix_context(false).has_tied_head;
     const BlockRounding rounding{context.statistics,
-                                 guess_costs(spec(), source(), is_head ? HeadSpec::kModule : names.module),
+                                 guess_costs(spec(), source(), is_head ? spec().head.module : names.module),
                                  context.rounded};
-    return {.notes =
-                round_to_blocks(weights, codec_of(type(matrix)).coding, rounding, context.runtime, write)};
+    const BlockCoding& coding = codec_of(type(matrix)).coding;
+    return {.notes = names.columns.empty()
+                         ? round_to_blocks(weights, coding, rounding, context.runtime, write)
+                         : round_reordered(weights, names.columns, coding, rounding, context.runtime, write)};
   }
 
  private:
   /// The types that the user has fixed.
   using Pins = std::vector<std::optional<Type>>;
+
+  bool keeps_codes(size_t matrix) const { return is_float4(matrix) && type(matrix) == Type::MXFP4; }
 
   void offer_widths(const Pins& pins) {
     std::map<Type, double> distortions;
@@ -118,6 +133,7 @@ class GgufEncoder final : public ModelWriter {
         if (!pins[i] && fitting(offered, shape[1]) == offered) offer(offered, distortion);
       }
       if (widths.empty()) offer(type(i), 0);
+      mutable_plan().alike[i] = matrices()[i].place.tensor;
     }
   }
 
@@ -138,21 +154,25 @@ class GgufEncoder final : public ModelWriter {
   /// A file of another depth gives only its mix.
   void imitate(const JsonView& manifest, std::vector<Type>& types) const {
     const JsonView listed = manifest.at("gguf_types");
-    if (listed.members().size() != types.size()) return;
+    const auto starts_tensor = [](const NamedModule& matrix) { return matrix.place.first_row == 0; };
+    if (std::ssize(listed.members()) != std::ranges::count_if(matrices(), starts_tensor)) return;
     for (size_t i = 0; i < types.size(); ++i) {
-      if (const auto type = listed.find(matrices()[i].stem))
+      if (const auto type = listed.find(matrices()[i].stem()))
         types[i] = written_type(type->string(), manifest.origin());
     }
   }
 
-  /// By transformers' names or by the file's.
+  /// By transformers' names or by the file's. One expert stands for all that share its tensor.
   std::vector<size_t> matches_of(std::string_view option, const std::string& pattern) const {
+    std::set<std::string_view> tensors;
+    for (const NamedModule& names : matrices()) {
+      if (glob_match(pattern, names.module) || glob_match(pattern, names.stem()) ||
+          glob_match(pattern, names.place.tensor))
+        tensors.insert(names.place.tensor);
+    }
     std::vector<size_t> matches;
     for (size_t i = 0; i < matrices().size(); ++i) {
-      const NamedModule& names = matrices()[i];
-      if (glob_match(pattern, names.module) || glob_match(pattern, names.stem) ||
-          glob_match(pattern, names.stem + ".weight"))
-        matches.push_back(i);
+      if (tensors.contains(matrices()[i].place.tensor)) matches.push_back(i);
     }
     if (!matches.empty()) return matches;
     throw Error(source().path().string(),

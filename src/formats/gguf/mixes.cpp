@@ -146,6 +146,8 @@ Type type_in_mix(const Mix& mix, const NamedModule& matrix, const MixContext& co
   if (usual.dense) return mix.usual;
   Role role = matrix.role == Role::Qkv ? Role::Value : matrix.role;
   if (role == Role::Embedding && context.has_tied_head) role = Role::Head;
+  if (role == Role::LayerEmbedding) role = Role::Embedding;
+  if (role == Role::Steps) return Q8_0;
   if (role == Role::Head && matrix.shape.back() % info_of(Q6_K).block_columns != 0) return Q8_0;
 
   const auto* rule = std::ranges::find_if(kRules, [&](const Rule& each) {

@@ -29,37 +29,46 @@ class ModelWriter : public Encoder {
   /// Comes once, with a type for each matrix. With no `mix`, the file goes by the type of most weights.
   void lay_out(const std::vector<Type>& types, const Mix* mix);
   Plan& mutable_plan() { return plan_; }
-  Type type(size_t matrix) const { return tensors_[matrix].type; }
+  Type type(size_t matrix) const { return types_[matrix]; }
+  /// Whether the source has the matrix as blocks of MXFP4, and no format of its own.
+  bool is_float4(size_t matrix) const;
 
-  /// For a dense type, and for the others.
+  /// For a dense type, and for the others. Only blocks have their columns in the file's order already.
   void write_floats(size_t matrix, const CodedMatrix& weights, const EncodeContext& context) const;
   void write_blocks(size_t matrix, size_t first_row, std::span<const BlockRow> rows,
                     const TensorWriter& writer) const;
+  /// For weights that are in blocks of the matrix's type.
+  void copy_blocks(size_t matrix, const CodedMatrix& weights, const EncodeContext& context) const;
 
  private:
   const CompressedModule* find_compressed(const std::string& module) const {
     return reader_ ? reader_->find(module) : nullptr;
   }
+  /// Another format may have compressed a router, which a GGUF holds as floats.
+  const CompressedModule* compressed_array(const NamedArray& array) const;
   void add_matrix(const NamedModule& names);
-  void add_vector(const NamedModule& names, const std::string& suffix, const Shape& shape);
-  void require_nothing_left() const;
+  void add_piece(const TensorSpec& piece, const Place& place, Type type, size_t offset);
+  FileLayout lay_out_pieces(const Metadata& metadata) const;
+  void require_nothing_left();
   Metadata with_credits(const Credits& credits, const Mix& mix) const;
-  void write_vectors(const TensorWriter& writer, const Folds::Factors& gains) const;
+  void write_arrays(const TensorWriter& writer, const Folds::Factors& gains) const;
 
   const Checkpoint& source_;
   std::unique_ptr<Reader> reader_;
   ModelSpec spec_;
   std::optional<ModelKeys> keys_;
   std::vector<NamedModule> matrices_;
-  /// Norms, biases and positions, each with the source's tensor.
-  struct Vector {
-    TensorInfo info;
-    NamedModule names;
-    const Tensor* source;
-  };
-  std::vector<Vector> vectors_;
-  /// The matrices come first.
+  std::vector<Type> types_;
+  std::vector<NamedArray> arrays_;
+  /// The file's.
   std::vector<TensorInfo> tensors_;
+  std::map<std::string, size_t> tensor_indices_;
+  /// Where each of the plan's tensors lies within those.
+  struct Piece {
+    size_t tensor;
+    size_t offset;
+  };
+  std::vector<Piece> pieces_;
   Plan plan_;
 };
 

@@ -13,10 +13,14 @@ namespace {
 using StoredMatrix = GgufContainer::StoredMatrix;
 
 FloatTerm float_term(const StoredMatrix& stored, const Tensor& bytes, DType dtype) {
-  FloatTerm term{dtype, [bytes, names = stored.names](size_t row, std::span<std::byte> elements) {
-                   std::memcpy(elements.data(), bytes.row_data(names.stored_row(row)), elements.size());
+  FloatTerm term{dtype, [bytes, names = stored.names, size = dtype_size(dtype)](
+                            size_t row, std::span<std::byte> elements) {
+                   const std::byte* source = bytes.row_data(names.place.stored_row(row));
+                   if (names.columns.empty()) std::memcpy(elements.data(), source, elements.size());
+                   for (size_t i = 0; i < names.columns.size(); ++i)
+                     std::memcpy(&elements[i * size], source + names.columns[i] * size, size);
                  }};
-  if (stored.names.interleaved_head == 0)
+  if (stored.names.place.rows.empty() && stored.names.columns.empty())
     term.stored = Tensor{{bytes.name, dtype, stored.info.shape}, bytes.file, bytes.data};
   return term;
 }
@@ -24,7 +28,7 @@ FloatTerm float_term(const StoredMatrix& stored, const Tensor& bytes, DType dtyp
 BlockTerm block_term(const StoredMatrix& stored, const Tensor& bytes) {
   const BlockCodec& codec = codec_of(stored.info.type);
   const auto row_at = [&names = stored.names, data = bytes.data, stride = bytes.columns()](size_t row) {
-    return data + names.stored_row(row) * stride;
+    return data + names.place.stored_row(row) * stride;
   };
   BlockTerm term{
       codec.coding.layout, [&codec, &bytes, row_at](size_t row, BlockRow& target) {
@@ -38,6 +42,15 @@ BlockTerm block_term(const StoredMatrix& stored, const Tensor& bytes) {
                      blocks = stored.info.columns() / term.layout.block_columns](
                         size_t row, const WordRow& target) { expand(row_at(row), blocks, target); };
   return term;
+}
+
+/// Blocks cannot be taken apart, so the token is put in their order.
+std::shared_ptr<const Transform> gathering(const Order& columns) {
+  if (columns.empty()) return nullptr;
+  Transform transform{std::vector<uint32_t>(columns.size()), std::vector<float>(columns.size(), 1)};
+  for (uint32_t feature = 0; feature < columns.size(); ++feature)
+    transform.sources[columns[feature]] = feature;
+  return std::make_shared<const Transform>(std::move(transform));
 }
 
 class GgufReader final : public Reader {
@@ -62,7 +75,8 @@ class GgufReader final : public Reader {
     Json manifest = {{"gguf_mix", mix_ != nullptr ? Json(mix_->name) : Json()},
                      {"gguf_types", Json::object()}};
     for (const CompressedModule& module : description_.modules) {
-      append_member(manifest["gguf_types"], matrices_.at(module.name).names.stem, module.scheme);
+      const NamedModule& names = matrices_.at(module.name).names;
+      if (names.place.first_row == 0) append_member(manifest["gguf_types"], names.stem(), module.scheme);
     }
     return JsonView::parse(manifest.dump(), checkpoint_.path().string());
   }
@@ -74,7 +88,7 @@ class GgufReader final : public Reader {
     const std::optional<DType> dense = info_of(stored.info.type).dense;
     return {.name = module.name,
             .rows = stored.info.rows(),
-            .input = {columns},
+            .input = {columns, dense ? nullptr : gathering(stored.names.columns)},
             .terms = {dense ? Term{columns, float_term(stored, bytes, *dense)}
                             : Term{columns, block_term(stored, bytes)}}};
   }

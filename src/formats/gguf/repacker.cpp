@@ -59,7 +59,7 @@ class Repacker final : public ModelWriter {
     std::vector<Type> types;
     for (size_t i = 0; i < matrices().size(); ++i) {
       const CodedMatrix matrix = read(i, pool);
-      const Type type = holder_of(matrix, matrices()[i]);
+      const Type type = is_float4(i) ? Type::MXFP4 : holder_of(matrix, matrices()[i]);
       types.push_back(dtype && info_of(type).dense ? type_of(*dtype) : type);
       plan().sources[i].weight->release();
     }
@@ -76,25 +76,32 @@ class Repacker final : public ModelWriter {
     const CodedMatrix matrix = read(index, context.runtime.pool);
     if (info_of(type(index)).dense) {
       write_floats(index, matrix, context);
+    } else if (is_float4(index)) {
+      copy_blocks(index, matrix, context);
     } else if (matrix.only_term<BlockTerm>() != nullptr) {
       context.writer.write_bytes(plan().file->tensors[index].name, 0, plan().sources[index].weight->bytes());
     } else {
       context.runtime.pool.for_each_run(matrix.rows, kDecodedRowsPerTask, [&](size_t first, size_t count) {
-        write_blocks(index, first, repack(matrix, type(index), first, count), context.writer);
+        write_blocks(index, first, repack(matrix, index, first, count), context.writer);
       });
     }
     return {};
   }
 
  private:
-  std::vector<BlockRow> repack(const CodedMatrix& matrix, Type type, size_t first_row, size_t count) const {
-    const BlockLayout& layout = codec_of(type).coding.layout;
+  std::vector<BlockRow> repack(const CodedMatrix& matrix, size_t index, size_t first_row,
+                               size_t count) const {
+    const BlockLayout& layout = codec_of(type(index)).coding.layout;
+    const Order& columns = matrices()[index].columns;
     std::vector<BlockRow> rows(count, BlockRow(layout, matrix.columns()));
     for (size_t i = 0; i < count; ++i) {
       const auto* table = matrix.only_term<TableTerm>();
       table != nullptr
           ? fill_from_table(matrix, *table, layout, first_row + i, rows[i])
           : fill_from_groups(matrix, *matrix.only_term<AffineTerm>(), layout, first_row + i, rows[i]);
+      to_stored_order<uint8_t>(columns, rows[i].codes);
+      for (std::vector<float>* factors : {&rows[i].scales, &rows[i].mins})
+        to_stored_order<float>(columns, *factors, layout.block_columns);
       const auto overflows = [](float value) { return std::abs(value) > Float16::kLargest; };
       if (std::ranges::any_of(rows[i].scales, overflows) || std::ranges::any_of(rows[i].mins, overflows))
         refuse(matrix, "has a scale beyond float16");
@@ -118,6 +125,10 @@ class Repacker final : public ModelWriter {
       return type_of(floats->dtype);
     }
     if (matrix.columns() % kSmallBlock != 0) refuse(matrix, "has rows that are not whole blocks of 32");
+    for (size_t i = 0; groups != nullptr && i < names.columns.size(); ++i) {
+      if (names.columns[i] % kSmallBlock != i % kSmallBlock)
+        refuse(matrix, "has heads that are not whole blocks of 32");
+    }
     return table != nullptr ? holder_of(matrix, table->codebook->centroids) : holder_of(matrix, *groups);
   }
 

@@ -2,6 +2,7 @@
 // that one walk both unpacks and packs.
 #include <cstring>
 
+#include "containers/float4.h"
 #include "formats/gguf/block_codec.h"
 
 namespace bitfold::gguf {
@@ -78,7 +79,6 @@ struct Usual {
 constexpr std::array<int8_t, 16> kNonLinearLevels = {-127, -104, -83, -65, -49, -35, -22, -10,
                                                      1,    13,   25,  38,  53,  69,  89,  113};
 /// Twice the values of E2M1.
-constexpr std::array<int8_t, 16> kFloat4Levels = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
 
 struct Q8_0 : Usual {
   static constexpr BlockCoding kCoding = {.layout = {kConsecutiveLevels<8>, 32, 32}, .lowest_level = -127};
@@ -234,9 +234,7 @@ struct MXFP4 : Usual {
   static constexpr BlockCoding kCoding = {.layout = {kFloat4Levels, 32, 32, 0, false, DType::BF16},
                                           .scales = BlockCoding::Scales::PowersOfTwo};
 
-  static float scale_of(uint16_t field) {
-    return std::bit_cast<float>(field < 2 ? 0x200000U << field : (field - 1U) << 23);
-  }
+  static float scale_of(uint16_t field) { return float4_scale(field); }
   static uint16_t field_of(float scale) {
     return static_cast<uint16_t>((std::bit_cast<uint32_t>(scale) >> 23) + 1);
   }

@@ -5,6 +5,7 @@
 
 #include <fmt/core.h>
 
+#include "base/base64.h"
 #include "base/strings.h"
 #include "base/unsupported.h"
 #include "containers/gguf/pre_tokenizers.h"
@@ -13,6 +14,7 @@
 #include "text/added_tokens.h"
 #include "text/chat_template.h"
 #include "text/steps.h"
+#include "text/word_model.h"
 
 namespace bitfold::gguf {
 namespace {
@@ -113,7 +115,7 @@ class TokenTable {
         tokens_(rows),
         types_(rows, TokenType::Normal) {
     for (const char* affix : {"continuing_subword_prefix", "end_of_word_suffix"}) {
-      if (!model_.string_or(affix, "").empty())
+      if (kind() == WordModel::Kind::Bpe && !model_.string_or(affix, "").empty())
         refuse(model_.at(affix), "marks parts of words, which llama.cpp does not");
     }
     for (size_t id = rows; id < vocabulary_.id_limit(); ++id) {
@@ -131,6 +133,7 @@ class TokenTable {
     }
   }
 
+  WordModel::Kind kind() const { return WordModel::kind_of(model_); }
   std::optional<Token> id_of(std::string_view role) const {
     return added_.id_of(definition_.config.named(role));
   }
@@ -138,9 +141,15 @@ class TokenTable {
 
   void write(Metadata& metadata, std::vector<std::string>& notes) {
     const auto is_byte_level = [](const JsonView& step) { return is(step, "ByteLevel"); };
-    std::ranges::any_of(read_steps(definition_.pre_tokenizer, "pretokenizers"), is_byte_level)
-        ? write_merges(metadata)
-        : write_scores(metadata);
+    if (kind() == WordModel::Kind::WordPiece) {
+      write_word_pieces(metadata);
+    } else if (kind() == WordModel::Kind::Unigram) {
+      write_unigrams(metadata);
+    } else if (std::ranges::any_of(read_steps(definition_.pre_tokenizer, "pretokenizers"), is_byte_level)) {
+      write_merges(metadata);
+    } else {
+      write_scores(metadata);
+    }
     std::vector<int32_t> types(types_.size());
     std::ranges::transform(types_, types.begin(), [](TokenType type) { return static_cast<int32_t>(type); });
     metadata.set_strings("tokenizer.ggml.tokens", tokens_);
@@ -156,6 +165,54 @@ class TokenTable {
   }
 
  private:
+  /// Throws unless the stage has just these steps.
+  std::vector<JsonView> expect_steps(const char* stage, const char* list_key,
+                                     const std::vector<std::string_view>& types) const {
+    std::vector<JsonView> steps = read_steps(definition_.steps.find(stage), list_key);
+    if (std::ranges::equal(steps, types, is)) return steps;
+    refuse(definition_.steps.find(stage).value_or(model_),
+           "differs from what llama.cpp does with such a vocabulary");
+  }
+
+  void write_word_pieces(Metadata& metadata) {
+    expect_steps("pre_tokenizer", "pretokenizers", {"BertPreTokenizer"});
+    const JsonView step = expect_steps("normalizer", "normalizers", {"BertNormalizer"}).front();
+    if (!step.boolean_or("clean_text", true) || !step.boolean_or("handle_chinese_chars", true)) refuse(step);
+    const bool lowers = step.boolean_or("lowercase", true);
+    metadata.set_string("tokenizer.ggml.model", "bert");
+    metadata.set_boolean("tokenizer.ggml.normalizer.lowercase", lowers);
+    metadata.set_boolean("tokenizer.ggml.normalizer.strip_accents", step.boolean_or("strip_accents", lowers));
+    const std::string prefix = definition_.steps.at("model").string_or("continuing_subword_prefix", "##");
+    for (size_t id = 0; id < tokens_.size(); ++id) {
+      if (types_[id] == TokenType::UserDefined)
+        refuse(model_, "has added tokens, which llama.cpp would not find");
+      if (types_[id] != TokenType::Normal) continue;
+      tokens_[id].starts_with(prefix) ? tokens_[id].erase(0, prefix.size()) : tokens_[id].insert(0, kSpace);
+    }
+  }
+
+  void write_unigrams(Metadata& metadata) {
+    const JsonView spaces =
+        expect_steps("pre_tokenizer", "pretokenizers", {"WhitespaceSplit", "Metaspace"}).back();
+    if (Metaspace::read(spaces).replacement != kSpace ||
+        Metaspace::read(spaces).prepend != Metaspace::Prepend::Always)
+      refuse(spaces);
+    metadata.set_string("tokenizer.ggml.model", "t5");
+    metadata.set_boolean("tokenizer.ggml.add_space_prefix", true);
+    metadata.set_boolean("tokenizer.ggml.remove_extra_whitespaces", true);
+    if (definition_.steps.has("normalizer")) {
+      const JsonView step = expect_steps("normalizer", "normalizers", {"Precompiled"}).front();
+      metadata.set_bytes("tokenizer.ggml.precompiled_charsmap",
+                         from_base64(step.at("precompiled_charsmap").string()).value());
+    }
+    std::vector<float> scores;
+    for (const JsonView& entry : model_.at("vocab").items())
+      scores.push_back(static_cast<float>(entry.items().back().number()));
+    scores.resize(tokens_.size());
+    metadata.set_floats("tokenizer.ggml.scores", scores);
+    types_.at(definition_.steps.at("model").at("unk_id").count()) = TokenType::Unknown;
+  }
+
   void write_merges(Metadata& metadata) const {
     std::vector<std::string> merges;
     for (auto& [left, right] : merges_of(model_)) merges.push_back(left.append(" ").append(right));
@@ -206,7 +263,13 @@ void add_special_tokens(const TokenizerDefinition& definition, const Tokenizer& 
   };
   std::vector<Token> ends = plain_generation(tokenizer.folder(), &tokenizer).end_tokens;
   std::erase_if(ends, [&](Token token) { return token < 0 || std::cmp_greater_equal(token, rows); });
-  const std::optional<Token> eos = tokenizer.eos() || ends.empty() ? tokenizer.eos() : ends.front();
+  std::optional<Token> eos = tokenizer.eos() || ends.empty() ? tokenizer.eos() : ends.front();
+  if (table.kind() == WordModel::Kind::WordPiece) {
+    if (tokenizer.prefix().empty() || tokenizer.suffix().empty())
+      refuse(definition.file, "does not put [CLS] and [SEP] around a text");
+    eos = tokenizer.suffix().front();
+    set("seperator", eos);  // so the key is spelled
+  }
   if (tokenizer.prefix().size() > 1 ||
       (!tokenizer.suffix().empty() && tokenizer.suffix() != std::vector{eos.value_or(-1)})) {
     refuse(definition.file.find("post_processor").value_or(definition.file),
@@ -249,12 +312,42 @@ void add_sampling(const Checkpoint& source, Metadata& metadata) {
   }
 }
 
+/// A GGUF can say how an encoder's states are pooled, and nothing of the modules after that.
+void add_pooling(const Checkpoint& source, Metadata& metadata, std::vector<std::string>& notes) {
+  constexpr std::array kFlags = {"pooling_mode_mean_tokens", "pooling_mode_cls_token",
+                                 "pooling_mode_lasttoken"};
+  const JsonView config =
+      source.side_json(kPoolingFile).value_or(JsonView::parse(R"({"pooling_mode": "mean"})", ""));
+  size_t flags = 0;
+  for (const auto& [key, value] : config.members())
+    flags += key.starts_with("pooling_mode_") && value.is_boolean() && value.boolean() ? 1 : 0;
+  const std::optional<JsonView> mode = config.find("pooling_mode");
+  for (size_t i = 0; i < kPoolings.size(); ++i) {
+    if (mode ? mode->is_string() && mode->string() == kPoolings[i]
+             : flags == 1 && config.boolean_or(kFlags[i], false))
+      metadata.set_count("bert.pooling_type", i + 1);
+  }
+  const std::string_view fix = "write a folder instead, with another method";
+  if (!metadata.has("bert.pooling_type"))
+    refuse_unsupported(config, "pools in a way that llama.cpp does not", fix);
+  const std::optional<JsonView> modules = source.side_json("modules.json");
+  for (const JsonView& module : modules ? modules->items() : std::vector<JsonView>{}) {
+    if (module.at("type").string().ends_with("Dense"))
+      refuse_unsupported(module, "is a Dense module, for which a GGUF has no place", fix);
+  }
+  if (source.side_json("sentence_bert_config.json"))
+    notes.emplace_back(
+        "A GGUF has no max_seq_length or prompts, so long texts are no longer cut short, and no prompt is "
+        "added.");
+}
+
 }  // namespace
 
 void add_tokenizer_keys(const Checkpoint& source, size_t rows, Metadata& metadata,
                         std::vector<std::string>& notes) {
   const fs::path& folder = source.folder();
   add_sampling(source, metadata);
+  if (metadata.string("general.architecture") == "bert") add_pooling(source, metadata, notes);
   if (std::ranges::none_of(std::array{"tokenizer.json", "tokenizer.model", "vocab.json"},
                            [&](const char* name) { return has_side_file(folder, name); })) {
     notes.emplace_back("The model has no tokenizer, so the file takes only token ids.");

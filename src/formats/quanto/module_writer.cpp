@@ -21,8 +21,12 @@ std::span<const float> ModuleWriter::read_group(size_t group) const {
   thread_local Buffer<float> buffer;
   const std::span<float> weights = buffer.scratch(layout.group_columns);
   const DType stored = source.weight->dtype;
-  vector_kernels(context.runtime.isa)
-      .widen(stored, source.weight->data + group * weights.size() * dtype_size(stored), weights);
+  if (source.weight->derivation) {
+    source.weight->read(group * weights.size(), weights);
+  } else {
+    vector_kernels(context.runtime.isa)
+        .widen(stored, source.weight->data + group * weights.size() * dtype_size(stored), weights);
+  }
   if (stored != dtype) round_to_model_dtype(weights);
   return weights;
 }

@@ -23,14 +23,15 @@ double squared_distance(std::span<const float> left, std::span<const float> righ
 LayerProbe::LayerProbe(const Weights& source, std::span<const Token> text)
     : spec_(describe_model(source.checkpoint())) {
   text = text.first(std::min(kTokens, text.size()));
-  Embedding(spec_, source).look_up(text, 0, states_.emplace_back(text.size(), spec_.hidden));
+  Embedding(spec_, source).look_up(text, 0, states_.emplace_back(text.size(), spec_.state_width()));
   for (size_t layer = 0; layer < spec_.layers.size(); ++layer)
     states_.push_back(output_of(layer, spec_, source));
 }
 
 std::vector<double> LayerProbe::errors(const Weights& compressed, Reporter& reporter) const {
   const ModelSpec spec = describe_model(compressed.checkpoint());
-  if (spec.layers.size() != spec_.layers.size() || spec.hidden != spec_.hidden)
+  if (spec.layers.size() != spec_.layers.size() || spec.hidden != spec_.hidden ||
+      spec.carried != spec_.carried)
     throw Error(compressed.checkpoint().path().string(), "its layers are not the source's",
                 "give a model that was made from the source");
   std::vector<double> errors(spec_.layers.size());
@@ -40,7 +41,7 @@ std::vector<double> LayerProbe::errors(const Weights& compressed, Reporter& repo
     // Token by token, since a few have states a hundred times as long as the rest.
     double sum = 0;
     for (size_t token = 0; token < output.rows(); ++token) {
-      const std::span<const float> expected = states_[layer + 1].row(token);
+      const std::span<const float> expected = states_[layer + 1].row(token).first(spec_.hidden);
       const double added = squared_distance(expected, states_[layer].row(token));
       if (added > 0) sum += squared_distance(expected, output.row(token)) / added;
     }

@@ -11,13 +11,16 @@
 #include "bitfold/error.h"
 #include "containers/safetensors/safetensors.h"
 #include "containers/side_files/checksums.h"
+#include "formats/module_names.h"
 #include "formats/registry.h"
 #include "jobs/compress/budget.h"
+#include "jobs/compress/given_statistics.h"
 #include "jobs/compress/held_out.h"
 #include "jobs/compress/module_store.h"
 #include "jobs/compress/outcomes.h"
 #include "jobs/compress/output.h"
 #include "jobs/compress/saved_work.h"
+#include "jobs/compress/unreached.h"
 #include "jobs/output/model_card.h"
 #include "jobs/stored_weights.h"
 #include "jobs/verify/verify_steps.h"
@@ -55,20 +58,29 @@ class Compression {
         runtime_(runtime),
         reporter_(reporter),
         source_(request.source),
+        recipe_(request.recipe),
         saved_(source_, runtime, reporter) {
-    lay_out(request.recipe);
+    lay_out(recipe_);
+    if (request.statistics_file) given_.emplace(*request.statistics_file, source_);
+    spared_ = given_ ? modules_without(*given_, plan()) : modules_to_spare(source_, plan(), recipe_);
+    recipe_.exclude.insert(recipe_.exclude.end(), spared_.begin(), spared_.end());
+    if (!spared_.empty()) lay_out(recipe_);
+    if (const std::optional<std::string> caveat = caveat_on_experts(source_, plan())) reporter.warn(*caveat);
     if (!request.method.takes_quantized(source_)) require_complete(source_);
     if (plan().budget) {
       allotment_.emplace(plan(), output_->size(), request.source.string());
-      allot({});
+      allot(given_ ? given_->sensitivities() : Sensitivities{});
     }
     if (plan().calibration == Calibration::None) {
       if (request.calibration.file || request.method.effort > Effort::None) {
         reporter.warn(fmt::format("these settings need no calibration, so {} has no effect",
-                                  request.calibration.file ? "--calibration" : "--effort"));
+                                  given_                     ? "--statistics"
+                                  : request.calibration.file ? "--calibration"
+                                                             : "--effort"));
       }
       return;
     }
+    if (given_) return;
     dense_model_.emplace(request.source, runtime);
     require_calibratable(*dense_model_, calibrated(all_modules()));
   }
@@ -128,6 +140,7 @@ class Compression {
   void fill_store(Communicator& ranks) {
     Json work = encoding_of(request_, plan());
     if (text_) work["text"] = text_->windows;
+    if (given_) work["statistics"] = given_->digest();
     store_.emplace(store_for(saved_.key_of(work)));
     if (ranks.leads()) {
       output_->require_usable(store_->missing_bytes());
@@ -208,7 +221,7 @@ class Compression {
 
   /// Headers and padding follow the widths, so the first choice may be a little too large.
   void allot(const Sensitivities& measured) {
-    Recipe recipe = request_.recipe;
+    Recipe recipe = recipe_;
     do {
       recipe.widths = allotment_->choose(measured);
       lay_out(recipe);
@@ -216,6 +229,8 @@ class Compression {
   }
 
   std::string calibration_note() const {
+    if (given_)
+      return "Calibration: the statistics in " + request_.statistics_file->filename().string() + ".";
     const CalibrationRequest& asked = request_.calibration;
     const size_t tokens = text_ ? text_->tokens() : asked.tokens_at(effort());
     const size_t given = text_         ? text_->file_tokens
@@ -238,6 +253,21 @@ class Compression {
     Description description = plan().description;
     if (request_.dry_run && measures_widths())
       description.notes.emplace_back("The widths are provisional: the real run measures them.");
+    std::set<std::string> spared;
+    for (const std::string& module : spared_)
+      spared.insert(given_ ? without_layer_numbers(module) : part_of_model(module));
+    if (!spared.empty()) {
+      description.notes.push_back(
+          fmt::format("These parts stay dense, since {}: {}.",
+                      given_ ? "there are no statistics of them" : "bitfold does not run them",
+                      abridged_list({spared.begin(), spared.end()})));
+    }
+    if (source_.config() && !describe_if_runnable(source_)) {
+      description.notes.emplace_back(
+          "bitfold does not run this model, so it has not measured the loss. In Python, "
+          "bitfold.torch.compare does, and "
+          "bitfold.torch.calibrate lessens it.");
+    }
     constexpr double kNoticeableBits = 0.25;
     if (const std::optional<double> asked = plan().budget ? plan().budget->bits : std::nullopt;
         asked && *description.bits_per_weight() < *asked - kNoticeableBits) {
@@ -288,6 +318,10 @@ class Compression {
   ModuleOutcome encode(size_t module, const TensorWriter& writer, const Aim& aim) {
     ModuleOutcome outcome =
         encoder_->encode(module, {writer, runtime_, aim.statistics, aim.target, aim.rounded});
+    if (aim.statistics != nullptr && aim.statistics->is_borrowed)
+      outcome.notes.emplace_back(
+          "The calibration text seldom reached these experts, so they borrowed the statistics of other "
+          "tokens.");
     output_->require_same_source();
     return outcome;
   }
@@ -320,6 +354,11 @@ class Compression {
       if (!plan().calibrates(plan().sources[module]) && (ranks.leads() || !is_sequential()))
         finish_module(module, {});
     }
+    for (const size_t module : given_ ? modules : Modules{}) {
+      if (!plan().calibrates(plan().sources[module])) continue;
+      const InputStatistics statistics = given_->of(plan().sources[module]);
+      finish_module(module, {&statistics});
+    }
     if (!dense_model_) return;
     const auto index_of = [&](const std::string& name) {
       return std::ranges::find(plan().sources, name, &Module::name) - plan().sources.begin();
@@ -348,9 +387,13 @@ class Compression {
   Runtime& runtime_;
   Reporter& reporter_;
   Checkpoint source_;
+  /// The request's, less the modules that are spared.
+  Recipe recipe_;
+  std::vector<std::string> spared_;
   SavedWork saved_;
   std::unique_ptr<Encoder> encoder_;
   std::unique_ptr<Output> output_;
+  std::optional<GivenStatistics> given_;
   std::optional<StoredWeights> dense_model_;
   std::optional<Allotment> allotment_;
   std::optional<CalibrationText> text_;

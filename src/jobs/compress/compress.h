@@ -21,6 +21,8 @@ struct CompressRequest {
   const SavedStatistics* statistics = nullptr;
   /// Read headers only, and write nothing.
   bool dry_run = false;
+  /// Statistics from torch, for a model that bitfold need not run.
+  std::optional<fs::path> statistics_file{};
 };
 
 struct CompressResult {

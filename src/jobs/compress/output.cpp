@@ -13,7 +13,8 @@ namespace bitfold {
 namespace {
 
 OutputFolder::Inputs inputs_of(const CompressRequest& request) {
-  OutputFolder::Inputs inputs{.calibration = request.calibration.file};
+  OutputFolder::Inputs inputs{.calibration = request.statistics_file ? request.statistics_file
+                                                                     : request.calibration.file};
   if (request.recipe.like) inputs.manifest = request.recipe.like->origin();
   return inputs;
 }
@@ -36,6 +37,7 @@ std::string recipe_of(const CompressRequest& request, const Plan& plan) {
   if (recipe.dtype) add("--dtype", ascii_lower(dtype_name(*recipe.dtype)));
   if (recipe.seed != 0) add("--seed", std::to_string(recipe.seed));
   if (plan.calibration == Calibration::None) return join(words, " ");
+  if (request.statistics_file) return join(words, " ") + " --statistics FILE";
   if (request.calibration.file) add("--calibration", "FILE");
   if (const double share = request.calibration.file_share; share != CalibrationRequest{}.file_share)
     add("--calibration-share", fmt::format("{}", share));
@@ -110,7 +112,8 @@ class FileOutput final : public Output {
               [](const fs::path& /*file*/) { return false; }),
         credits_(credits_for(source, side_files_, recipe_of(request, plan))) {
     // Its numbers are filled in at the end.
-    if (plan.effort != Effort::None && plan.calibration != Calibration::None) credits_.quality.emplace();
+    if (plan.effort != Effort::None && plan.calibration != Calibration::None && !request.statistics_file)
+      credits_.quality.emplace();
     layout_ = contents_.lay_out(credits_);
   }
 

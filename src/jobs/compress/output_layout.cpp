@@ -6,6 +6,7 @@
 
 #include "base/json/json.h"
 #include "bitfold/error.h"
+#include "containers/stacked_experts.h"
 #include "formats/config_keys.h"
 
 namespace bitfold {
@@ -39,14 +40,8 @@ std::vector<Tensor> kept_tensors(const Checkpoint& source, const Plan& plan, boo
   }
   const std::set<std::string> replaced = names_inside(plan.description.modules);
   std::erase_if(kept, [&](const Tensor& tensor) { return replaced.contains(tensor.name); });
+  stack_experts(kept, source.text_type());
   return kept;
-}
-
-std::vector<const Tensor*> addresses_of(const std::vector<Tensor>& tensors) {
-  std::vector<const Tensor*> addresses;
-  addresses.reserve(tensors.size());
-  for (const Tensor& tensor : tensors) addresses.push_back(&tensor);
-  return addresses;
 }
 
 DType output_dtype(const Tensor& tensor, const Plan& plan, std::optional<DType> dtype) {
@@ -104,6 +99,13 @@ std::vector<Shard> plan_shards(const Plan& plan, const std::vector<const Tensor*
 
 }  // namespace
 
+std::vector<const Tensor*> addresses_of(const std::vector<Tensor>& tensors) {
+  std::vector<const Tensor*> addresses;
+  addresses.reserve(tensors.size());
+  for (const Tensor& tensor : tensors) addresses.push_back(&tensor);
+  return addresses;
+}
+
 std::vector<const Tensor*> tensors_outside(const Checkpoint& checkpoint,
                                            std::span<const CompressedModule> modules) {
   const std::set<std::string> inside = names_inside(modules);
@@ -132,6 +134,7 @@ OutputLayout::OutputLayout(const Checkpoint& source, const Plan& plan, std::opti
 
 void OutputLayout::amend_config(const fs::path& folder) const {
   edit_config(folder, [&](Json& config) {
+    if (!source_.narrow_type().empty()) erase_quantization(config);
     if (dtype_) set_dtype(config, *dtype_);
     // A loader would otherwise put the embedding in the head's place.
     if (std::ranges::count(plan_.sources, ModuleKind::Head, &Module::kind) > 0) {
@@ -149,7 +152,7 @@ std::vector<DenseModule> OutputLayout::dense_modules() const {
     const Tensor weight = renamed(*module.weight, plan_.output_name(module.name + ".weight"));
     if (replaced.contains(weight.name)) continue;
     dense.push_back({*module_of_weight(weight.name), module.kind, output_dtype(weight, plan_, dtype_),
-                     weight.shape, !stored.contains(weight.name)});
+                     weight.shape, !stored.contains(weight.name) && !names_expert(module.name)});
   }
   return dense;
 }

@@ -8,6 +8,8 @@
 
 namespace bitfold {
 
+std::vector<const Tensor*> addresses_of(const std::vector<Tensor>& tensors);
+
 /// The tensors of `checkpoint` that are neither a weight of `modules` nor stand in the place of one.
 std::vector<const Tensor*> tensors_outside(const Checkpoint& checkpoint,
                                            std::span<const CompressedModule> modules);

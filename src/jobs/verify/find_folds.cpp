@@ -51,20 +51,21 @@ Folds find_folds(const Verified& verified, const ModelSpec& spec, const Original
   Folds folds;
   for (const LayerSpec& layer : spec.layers) {
     for (const SublayerSpec& sublayer : layer) {
-      const Tensor* stored = verified.checkpoint.find(sublayer.norm.module + ".weight");
-      if (stored == nullptr || !is_dense_float(stored->dtype) || !Folds::suits_norm(sublayer) ||
-          !is_comparable(sublayer.input))
+      if (!Folds::suits_norm(sublayer)) continue;
+      const Tensor* stored = verified.checkpoint.find(sublayer.norm->module + ".weight");
+      if (stored == nullptr || !is_dense_float(stored->dtype) || !is_comparable(sublayer.dense->input))
         continue;
-      const std::optional<Rows> norm = original(sublayer.norm.module);
-      if (!norm || norm->shape != Shape{1, sublayer.norm.width}) continue;
-      Matrix gains(1, sublayer.norm.width);
+      const std::optional<Rows> norm = original(sublayer.norm->module);
+      if (!norm || norm->shape != Shape{1, sublayer.norm->width}) continue;
+      Matrix gains(1, sublayer.norm->width);
       norm->read(0, gains);
       const auto factors = norm_factors(stored->floats(), gains.values());
       if (!factors) continue;
       folds.fold_norm(sublayer, gains.values(), *factors);
 
       const LinearSpec::Part* up = Folds::up_of(sublayer);
-      if (up == nullptr || !folds.gains.contains(sublayer.norm.module) || !is_comparable(sublayer.output))
+      if (up == nullptr || !folds.gains.contains(sublayer.norm->module) ||
+          !is_comparable(sublayer.dense->output))
         continue;
       const Rows actual(verified.reader->matrix(*verified.find_compressed(up->module), pool));
       const Rows expected = original(up->module).value();

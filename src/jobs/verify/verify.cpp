@@ -42,7 +42,7 @@ bool expect_decodable(const Verified& verified, const CompressedModule& module, 
 
 bool is_zeroed_weight(const Tensor& tensor, bool vectors_too) {
   return tensor.name.ends_with(".weight") && (vectors_too || tensor.shape.size() > 1) &&
-         tensor.elements() > 0 &&
+         tensor.elements() > 0 && !tensor.derivation &&
          std::ranges::all_of(tensor.bytes(), [](std::byte byte) { return byte == std::byte{0}; });
 }
 
@@ -128,9 +128,11 @@ Verification verify(const fs::path& path, const std::optional<fs::path>& source_
           "bitfold does not run this model, so only --source would show a lost dense tensor.");
     }
     verify_side_files(verified, runs, result.notes);
-    verify_data(verified,
-                {.refuses_zero_norms = runs && spec->final_norm.weight_offset == 0, .refuses_zeros = !source},
-                runtime.pool, reporter);
+    verify_data(
+        verified,
+        {.refuses_zero_norms = runs && !spec->is_multimodal && spec->norms().back()->weight_offset == 0,
+         .refuses_zeros = !source},
+        runtime.pool, reporter);
     if (source) {
       problems.check([&] { verify_side_files_against(verified, *source, result.notes); });
       result.errors = verify_against(verified, spec, *source, runtime.pool, reporter);

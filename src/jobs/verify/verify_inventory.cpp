@@ -4,6 +4,7 @@
 
 #include <fmt/core.h>
 
+#include "architectures/families.h"
 #include "bitfold/error.h"
 #include "jobs/stored_weights.h"
 #include "jobs/verify/verify_steps.h"
@@ -33,12 +34,10 @@ void expect_linear(const Verified& verified, const LinearSpec& spec) {
   }
 }
 
-void expect_norm(const Checkpoint& checkpoint, const NormSpec& spec) {
-  checkpoint.check(spec.module, [&] {
-    checkpoint.at(spec.module + ".weight").expect_shape({spec.width}).expect_dense_float();
-    if (spec.kind == NormKind::Layer)
-      checkpoint.at(spec.module + ".bias").expect_shape({spec.width}).expect_dense_float();
-  });
+void expect_array(const Checkpoint& checkpoint, const ArraySpec& spec) {
+  const auto rule = [&] { checkpoint.at(spec.tensor).expect_shape(spec.shape).expect_dense_float(); };
+  const std::optional<std::string> module = module_of_weight(spec.tensor);
+  module ? checkpoint.check(*module, rule) : checkpoint.check(rule);
 }
 
 /// 0 if there is no such module.
@@ -55,11 +54,15 @@ void expect_model(const Verified& verified, const ModelSpec& spec, size_t vocabu
   const std::string embedding = Embedding::stored_module(spec, checkpoint);
   if (vocabulary == 0) vocabulary = stored_rows(verified, embedding);
   expect_weight(verified, embedding, {vocabulary, spec.hidden});
-  if (spec.positions) expect_weight(verified, *spec.positions, {spec.context, spec.hidden});
+  for (const std::optional<TableSpec>& table : {spec.positions, spec.token_types}) {
+    if (table) expect_weight(verified, table->module, {table->rows, spec.hidden});
+  }
+  if (const auto& own = spec.layer_embeddings)
+    expect_weight(verified, own->table, {vocabulary, own->columns()});
   for (const LinearSpec* linear : spec.linears()) expect_linear(verified, *linear);
-  for (const NormSpec* norm : spec.norms()) expect_norm(checkpoint, *norm);
-  if (stored_rows(verified, HeadSpec::kModule) > 0 || (spec.head.is_promised && !spec.head.is_tied)) {
-    expect_weight(verified, HeadSpec::kModule, {vocabulary, spec.hidden});
+  for (const ArraySpec& array : spec.arrays()) expect_array(checkpoint, array);
+  if (stored_rows(verified, spec.head.module) > 0 || (spec.head.is_promised && !spec.head.is_tied)) {
+    expect_weight(verified, spec.head.module, {vocabulary, spec.hidden});
   }
 }
 
@@ -70,7 +73,7 @@ void expect_indexed(const Checkpoint& checkpoint) {
   const std::optional<JsonView> index = checkpoint.side_json(single_file + ".index.json");
   if (!index) return;
   for (const auto& entry : index->at("weight_map").members()) {
-    checkpoint.check([&] { checkpoint.at(entry.first); });
+    if (!checkpoint.stores(entry.first)) checkpoint.check([&] { checkpoint.at(entry.first); });
   }
 }
 
@@ -100,6 +103,8 @@ void refuse_extras(const Verified& verified, const std::optional<ModelSpec>& spe
     }
   }
   suffixes.erase(".weight");
+  const std::vector<ArraySpec> arrays = spec ? spec->arrays() : std::vector<ArraySpec>{};
+  for (const ArraySpec& array : arrays) parts.insert(array.tensor);
 
   const auto is_extra = [&](const Tensor& tensor) {
     const std::string_view name = tensor.name;
@@ -110,10 +115,8 @@ void refuse_extras(const Verified& verified, const std::optional<ModelSpec>& spe
     // Tools leave scalars, empty tensors and RoPE's frequencies behind as a matter of course.
     const bool is_trivial = tensor.shape.empty() || tensor.elements() == 0;
     if (rest == ".weight" || is_trivial || name.ends_with(".inv_freq")) return false;
-    if (spec &&
-        std::ranges::any_of(spec->leftovers, [&](std::string_view end) { return name.ends_with(end); }))
-      return false;
-    if (all_claimed || !owner.empty()) return true;
+    const bool is_ignored = spec && spec->ignores(name);
+    if (!is_ignored && (all_claimed || !owner.empty())) return true;
     const bool bare_codes =
         name.ends_with(".weight") && (tensor.dtype == DType::I8 || tensor.dtype == DType::U8);
     return bare_codes ||
@@ -134,7 +137,8 @@ std::optional<ModelSpec> verify_inventory(const Verified& verified, std::vector<
   }
   if (spec) {
     size_t vocabulary = 0;
-    verified.problems.check([&] { vocabulary = verified.checkpoint.config()->count_or("vocab_size", 0); });
+    verified.problems.check(
+        [&] { vocabulary = text_config_of(*verified.checkpoint.config()).count_or("vocab_size", 0); });
     expect_model(verified, *spec, vocabulary);
   }
   refuse_extras(verified, spec);
@@ -142,8 +146,7 @@ std::optional<ModelSpec> verify_inventory(const Verified& verified, std::vector<
 }
 
 void require_complete(const Checkpoint& dense) {
-  std::optional<ModelSpec> spec;
-  Problems().check([&] { spec = describe_model(dense); });
+  const std::optional<ModelSpec> spec = describe_if_runnable(dense);
   if (!spec || !fs::is_directory(dense.path()) || dense.config()->has("auto_map")) return;
   Problems none;
   expect_model({dense, nullptr, none}, *spec, 0);

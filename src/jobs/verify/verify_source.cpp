@@ -11,6 +11,7 @@
 #include "formats/module_names.h"
 #include "formats/registry.h"
 #include "jobs/verify/verify_steps.h"
+#include "model/describe.h"
 
 namespace bitfold {
 namespace {
@@ -28,6 +29,7 @@ class SourceCheck {
   SourceCheck(const Verified& verified, const Checkpoint& source, ThreadPool& pool)
       : verified_(verified),
         source_(source),
+        source_spec_(describe_if_runnable(source)),
         source_names_(source),
         source_reader_(open_reader(source)),
         pool_(pool) {
@@ -86,9 +88,12 @@ class SourceCheck {
     if (checkpoint.find(name) == nullptr && may_be_left_out(original)) return;
     const Tensor& copy = checkpoint.at(name);
     explained_.insert(name);
+    if (const std::optional<Rows> placed = placed_rows(original, copy))
+      return expect_copy(name, Rows(copy), *placed);
     if (copy.shape != original.shape) fail_shape(name, copy.shape, original.shape);
     if (folds_.gains.contains(module_of_weight(name).value_or(""))) return;
-    if (copy.dtype != original.dtype || !std::ranges::equal(copy.bytes(), original.bytes())) {
+    if (copy.dtype != original.dtype || copy.derivation || original.derivation ||
+        !std::ranges::equal(copy.bytes(), original.bytes())) {
       if (!is_dense_float(copy.dtype) || !is_dense_float(original.dtype))
         fail(name, "differs from the source's");
       expect_copy(name, Rows(copy), Rows(original));
@@ -159,10 +164,25 @@ class SourceCheck {
     return module && (verified_.is_faulty(*module) || verified_.find_compressed(*module) != nullptr);
   }
 
-  /// A tied weight is stored once, and a bare decoder has no head.
+  /// A GGUF drops the rows that come before the first position.
+  std::optional<Rows> placed_rows(const Tensor& original, const Tensor& copy) const {
+    if (!source_spec_ || !source_spec_->unplaced_token ||
+        original.name != source_spec_->positions->module + ".weight" || copy.rows() != source_spec_->context)
+      return std::nullopt;
+    Rows rows(original);
+    rows.read = [read = rows.read, skipped = *source_spec_->unplaced_token + 1](size_t first, Floats values) {
+      read(skipped + first, values);
+    };
+    rows.shape[0] -= std::min(rows.shape[0], *source_spec_->unplaced_token + 1);
+    return rows;
+  }
+
+  /// A tied weight is stored once, a bare decoder has no head, and a GGUF has only what is run.
   bool may_be_left_out(const Tensor& original) {
     const bool is_bare = verified_.checkpoint.find("embed_tokens.weight") != nullptr;
-    return is_incidental(original) || (is_bare && original.name == "lm_head.weight") ||
+    const bool is_one_file = !verified_.checkpoint.container().inner_files().empty();
+    return is_incidental(original) || (is_one_file && source_spec_ && source_spec_->ignores(original.name)) ||
+           (is_bare && original.name == "lm_head.weight") ||
            (is_tieable(original.name) && has_twin(original, verified_.checkpoint));
   }
 
@@ -184,7 +204,8 @@ class SourceCheck {
   void expect_copy(const std::string& name, const Rows& actual, const Rows& expected) {
     const WeightDistance distance = measure(name, actual, expected);
     if (distance.relative_error > 0) errors_.push_back({name, distance.relative_error});
-    if (distance.is_copy) return;
+    // A GGUF stores the exponential of this one.
+    if (distance.is_copy || (name.ends_with(".A_log") && distance.relative_error < 1e-5)) return;
     fail(name, fmt::format("is not compressed, and yet differs from the source's (relative error {:.2g})",
                            distance.relative_error));
   }
@@ -209,6 +230,7 @@ class SourceCheck {
 
   const Verified& verified_;
   const Checkpoint& source_;
+  std::optional<ModelSpec> source_spec_;
   SourceNames source_names_;
   std::unique_ptr<Reader> source_reader_;
   ThreadPool& pool_;

@@ -70,9 +70,8 @@ Rows::Rows(const Module& module)
       }) {}
 
 Rows::Rows(Tensor tensor, const Shape& matrix) : shape(matrix) {
-  tensor.shape = matrix;
-  read = [tensor](size_t first, Floats rows) {
-    tensor.read_rows(first, {rows.data, rows.rows * rows.columns});
+  read = [tensor = std::move(tensor)](size_t first, Floats rows) {
+    tensor.read(first * rows.columns, {rows.data, rows.rows * rows.columns});
   };
 }
 

@@ -67,7 +67,7 @@ class Attention {
       : task_(task),
         head_dim_(task.cache.layout.head_dim),
         padded_dim_(task.cache.layout.padded_dim()),
-        heads_(task.queries.columns / head_dim_),
+        heads_(task.outputs.columns / head_dim_),
         count_(task.queries.rows * heads_),
         queries_(scratch),
         sums_(queries_ + count_ * padded_dim_),
@@ -76,11 +76,11 @@ class Attention {
 
   void run() {
     start();
-    for (size_t page = first_seen(0) / kPagePositions * kPagePositions; page <= position(count_ - 1);
+    for (size_t page = first_seen(0) / kPagePositions * kPagePositions; page <= last_seen(count_ - 1);
          page += kPagePositions) {
       for_each_tile<kTileQueries>(count_, [&](size_t first, auto queries) {
         const bool in_sight =
-            page <= position(first + queries - 1) && page + kPagePositions > first_seen(first);
+            page <= last_seen(first + queries - 1) && page + kPagePositions > first_seen(first);
         if (in_sight) absorb_page<queries>(page, first);
       });
     }
@@ -89,19 +89,22 @@ class Attention {
 
  private:
   size_t position(size_t query) const { return task_.first_position + query / heads_; }
+  size_t last_seen(size_t query) const { return std::max(position(query), task_.horizon); }
   size_t first_seen(size_t query) const {
     return position(query) + 1 - std::min(task_.window, position(query) + 1);
   }
 
   void start() {
     const float scale = task_.score_scale;
+    const size_t stride = task_.queries.columns / heads_;
     for (size_t query = 0; query < count_; ++query) {
-      const float* source = &task_.queries.row(query / heads_)[query % heads_ * head_dim_];
+      const float* source = &task_.queries.row(query / heads_)[query % heads_ * stride];
       for_each_vector(head_dim_, [&](size_t i, auto lanes) {
         store(queries_ + query * padded_dim_ + i, load(source + i, lanes) * scale);
       });
-      peaks_[query] = std::numeric_limits<float>::lowest();
-      totals_[query] = 0;
+      peaks_[query] =
+          task_.sinks != nullptr ? task_.sinks[query % heads_] : std::numeric_limits<float>::lowest();
+      totals_[query] = task_.sinks != nullptr ? 1 : 0;
     }
     std::memset(sums_, 0, count_ * padded_dim_ * sizeof(float));
   }
@@ -112,11 +115,11 @@ class Attention {
     constexpr size_t kWidth = kVectors * kLanes;
     const T* keys = page_at<T>(task_.cache, page);
     const T* values = keys + task_.cache.layout.key_elements();
-    const bool is_last = page + kPagePositions > position(count_ - 1);
+    const bool is_last = page + kPagePositions > last_seen(count_ - 1);
     const T* next_keys = is_last ? keys : page_at<T>(task_.cache, page + kPagePositions);
     const BFloat16* scales = scales_at<T>(task_.cache, page);
     unroll<2 * kPagePositions / kScalesPerLine>([&](auto line) { prefetch(scales + line * kScalesPerLine); });
-    const size_t used = std::min(kPagePositions, position(first + Queries - 1) + 1 - page);
+    const size_t used = std::min(kPagePositions, last_seen(first + Queries - 1) + 1 - page);
 
     float weights[Queries][kPagePositions];
     for (size_t slot = 0; slot < used; slot += kWidth) {
@@ -152,7 +155,7 @@ class Attention {
   /// earlier sums to the new peak.
   float weigh(float* scores, const BFloat16* value_scales, size_t used, size_t page, size_t query) {
     const auto lowest = static_cast<int32_t>(first_seen(query) - page);
-    const auto highest = static_cast<int32_t>(position(query) - page);
+    const auto highest = static_cast<int32_t>(last_seen(query) - page);
     F32 peaks = splat(peaks_[query]);
     for (size_t slot = 0; slot < used; slot += kLanes) {
       const I32 slots = lane_indices() + static_cast<int32_t>(slot);

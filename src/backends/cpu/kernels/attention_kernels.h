@@ -1,4 +1,4 @@
-// Causal attention over a paged cache.
+// Attention over a paged cache.
 //
 // A page holds one head's keys for `kPagePositions` positions, transposed ([dimension][position]), then its
 // values ([position][padded dimension]). Both products are then "broadcast one number, multiply a vector".
@@ -37,7 +37,7 @@ struct HeadCache {
   size_t offset;
 };
 
-/// Consecutive tokens of one sequence. A row holds, side by side, the query heads of one key-value head.
+/// Consecutive tokens of one sequence. A row holds the query heads of one key-value head, evenly spaced.
 struct AttentionTask {
   HeadCache cache;
   ConstFloats queries;
@@ -45,6 +45,10 @@ struct AttentionTask {
   size_t first_position;
   size_t window;  ///< how many positions a token sees, its own included
   float score_scale;
+  /// Every token sees as far as this position, even if its own is earlier.
+  size_t horizon = 0;
+  /// For each query head, a score that has no value. May be null.
+  const float* sinks = nullptr;
 };
 
 /// Floats of scratch for each query head of each token.

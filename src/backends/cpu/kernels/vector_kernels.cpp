@@ -26,6 +26,12 @@ void add(std::span<float> sums, const float* terms) {
   });
 }
 
+void add_scaled(std::span<float> sums, const float* terms, float factor) {
+  for_each_vector(sums.size(), [&](size_t i, auto lanes) {
+    store(&sums[i], mul_add(load(terms + i, lanes), splat(factor), load(&sums[i], lanes)), lanes);
+  });
+}
+
 void center(std::span<const float> x, float* y) {
   F32 sums{};
   for_each_vector(x.size(), [&](size_t i, auto lanes) { sums += load(&x[i], lanes); });
@@ -57,6 +63,23 @@ void rotate_halves(std::span<float> head, const float* cosines, const float* sin
   });
 }
 
+/// x times the normal distribution, whose tail is Abramowitz and Stegun's 7.1.26: within 1e-7.
+F32 gelu(F32 x) {
+  const F32 t = 1.0F / mul_add(abs(x), splat(0.3275911F * 0.70710678F), splat(1));
+  F32 series = splat(1.061405429F);
+  for (const float term : {-1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F})
+    series = mul_add(series, t, splat(term));
+  const F32 tail = 0.5F * t * series * exp(-0.5F * x * x);
+  return x * (x < 0 ? tail : 1.0F - tail);
+}
+
+/// A NaN stays one, to be noticed in the output.
+F32 clamped_swiglu(F32 gate, F32 up) {
+  gate = min(splat(kSwigluLimit), gate);
+  up = max(splat(-kSwigluLimit), min(splat(kSwigluLimit), up));
+  return gate / (1.0F + exp(-kSwigluSlope * gate)) * (up + 1.0F);
+}
+
 [[gnu::flatten]] void activate(Activation activation, std::span<float> values, const float* factors) {
   const auto apply = [&](const auto& function) {
     for_each_vector(values.size(), [&](size_t i, auto lanes) {
@@ -73,7 +96,23 @@ void rotate_halves(std::span<float> head, const float* cosines, const float* sin
       return apply([](F32 x) { return max(F32{}, x) * max(F32{}, x); });
     case Activation::TanhGelu:
       return apply([](F32 x) { return x / (1.0F + exp(-x * (kGeluLinear + kGeluCubic * x * x))); });
+    case Activation::Gelu:
+      return apply([](F32 x) { return gelu(x); });
+    case Activation::Sigmoid:
+      return apply([](F32 x) { return 1.0F / (1.0F + exp(-x)); });
+    case Activation::ClampedSwiglu:
+      return for_each_vector(values.size(), [&](size_t i, auto lanes) {
+        store(&values[i], clamped_swiglu(load(&values[i], lanes), load(factors + i, lanes)), lanes);
+      });
   }
+}
+
+[[gnu::flatten]] void soft_cap(std::span<float> values, float cap) {
+  for_each_vector(values.size(), [&](size_t i, auto lanes) {
+    const F32 x = load(&values[i], lanes);
+    const F32 capped = cap - 2 * cap / (1.0F + exp(x * (2 / cap)));
+    store(&values[i], abs(x) == kInfinity ? x : capped, lanes);
+  });
 }
 
 Magnitudes magnitudes(std::span<const float> x) {
@@ -117,7 +156,7 @@ float largest(std::span<const float> x) {
 
 }  // namespace
 
-const VectorKernels vector_kernels = {widen,    add,        center,       rms_norm, rotate_halves,
-                                      activate, magnitudes, round_scaled, largest,  exponentials};
+const VectorKernels vector_kernels = {widen,    add,      add_scaled, center,       rms_norm, rotate_halves,
+                                      activate, soft_cap, magnitudes, round_scaled, largest,  exponentials};
 
 }  // namespace bitfold::BITFOLD_ISA

@@ -19,6 +19,7 @@ struct VectorKernels {
   /// `stored` holds a dense float type.
   void (*widen)(DType dtype, const std::byte* stored, std::span<float> values);
   void (*add)(std::span<float> sums, const float* terms);
+  void (*add_scaled)(std::span<float> sums, const float* terms, float factor);
   /// Subtracts the mean.
   void (*center)(std::span<const float> x, float* y);
   void (*rms_norm)(std::span<const float> x, const float* weights, float epsilon, float* y);
@@ -26,6 +27,8 @@ struct VectorKernels {
   void (*rotate_halves)(std::span<float> head, const float* cosines, const float* sines);
   /// values = activation(values) * factors, which may be null.
   void (*activate)(Activation activation, std::span<float> values, const float* factors);
+  /// values = cap * tanh(values / cap). An infinity stays one.
+  void (*soft_cap)(std::span<float> values, float cap);
 
   Magnitudes (*magnitudes)(std::span<const float> x);
   /// codes = x * factor, within ±limit, rounded to nearest with ties to even.

@@ -1,8 +1,8 @@
 // Head norms, RoPE, the cache and attention itself. The cache is 16-bit, or float32 on the exact path.
-#include "backends/cpu/sublayers/attention.h"
-
 #include <algorithm>
 
+#include "backends/cpu/kernels/attention_kernels.h"
+#include "backends/cpu/sublayers/body.h"
 #include "backends/cpu/sublayers/norm.h"
 
 namespace bitfold {
@@ -34,17 +34,24 @@ class Attention final : public SublayerBody {
   Attention(const AttentionSpec& spec, const BodyContext& context)
       : spec_(spec),
         group_(spec.heads / spec.kv_heads),
-        index_(context.index),
+        query_stride_(spec.head_dim * (spec.is_gated ? 2 : 1)),
+        has_own_pages_(!spec.borrows_at || !context.lenders.contains(*spec.borrows_at)),
+        pages_(has_own_pages_ ? context.index : context.lenders.at(*spec.borrows_at)),
         layout_{context.runtime.exact ? DType::F32 : DType::F16, spec.head_dim},
         runtime_(context.runtime),
         query_norm_(optional_norm(spec.query_norm, context.weights, runtime_.isa)),
-        key_norm_(optional_norm(spec.key_norm, context.weights, runtime_.isa)) {}
+        key_norm_(optional_norm(spec.key_norm, context.weights, runtime_.isa)),
+        value_norm_(optional_norm(spec.value_norm, context.weights, runtime_.isa)),
+        sinks_(spec.sinks ? context.weights.array(*spec.sinks) : std::vector<float>{}) {}
 
-  bool mixes_tokens() const override { return true; }
+  bool remembers() const override { return has_own_pages_; }
+  bool forgets() const override { return spec_.window != AttentionSpec::kNoWindow; }
 
   Floats apply(Floats qkv, size_t skipped, Batch& batch) const override {
-    for (const auto& [cache, position, length] : batch.runs) {
-      static_cast<PagedCache*>(cache)->reserve(index_, position + length, spec_.kv_heads * layout_.bytes());
+    for (const Run& run : batch.runs) {
+      if (has_own_pages_)
+        static_cast<PagedCache*>(run.cache)->reserve(pages_, run, spec_.window,
+                                                     spec_.kv_heads * layout_.bytes());
     }
     batch.scratch.reshape(qkv.rows, spec_.heads * spec_.head_dim);
     // Head by head, so that a thread mostly reads the cache lines that it wrote.
@@ -55,64 +62,115 @@ class Attention final : public SublayerBody {
         (this->*stage)(qkv, batch, task / pieces.size(), pieces[task % pieces.size()]);
       });
     };
-    for_each_piece(0, &Attention::rotate_and_cache);
+    if (has_own_pages_) for_each_piece(0, &Attention::remember);
     for_each_piece(skipped, &Attention::attend);
     return batch.scratch.view().slice_rows(skipped, qkv.rows - skipped);
   }
 
  private:
   HeadCache head_cache(const PagedCache& cache, size_t kv_head) const {
-    return {layout_, cache.pages(index_), kv_head * layout_.bytes()};
+    return {layout_, cache.pages(pages_), kv_head * layout_.bytes()};
   }
 
-  void rotate_and_cache(Floats qkv, Batch& batch, size_t kv_head, Piece piece) const {
-    const size_t dim = spec_.head_dim;
+  void rotate(std::span<float> head, const std::optional<Norm>& norm, const Batch& batch,
+              size_t token) const {
+    if (norm) norm->apply(head);
+    if (!spec_.rope) return;
+    const std::vector<float>& all = batch.angles[*spec_.rope];
+    const size_t width = all.size() / batch.places.size();
+    const float* angles = &all[token * width];
+    vector_kernels(runtime_.isa).rotate_halves(head.first(width), angles, angles + width / 2);
+  }
+
+  /// Among rows that hold every head's key, and then every head's value.
+  std::span<float> head_at(float* keys, size_t head) const {
+    return {keys + head * spec_.head_dim, spec_.head_dim};
+  }
+
+  void remember(Floats qkv, Batch& batch, size_t kv_head, Piece piece) const {
+    std::vector<float> unnormed_key(spec_.values_are_keys ? spec_.head_dim : 0);
     for (size_t token = piece.first; token < piece.first + piece.count; ++token) {
-      const auto head_at = [&](size_t index) { return qkv.row(token).subspan(index * dim, dim); };
-      const auto rotate = [&](std::span<float> head, const std::optional<Norm>& norm) {
-        if (norm) norm->apply(head);
-        if (!spec_.rope) return;
-        const float* angles = &batch.angles[*spec_.rope][token * dim];
-        vector_kernels(runtime_.isa).rotate_halves(head, angles, angles + dim / 2);
-      };
-      for (size_t i = 0; i < group_; ++i) rotate(head_at(kv_head * group_ + i), query_norm_);
-      const std::span<float> key = head_at(spec_.heads + kv_head);
-      const std::span<float> value = head_at(spec_.heads + spec_.kv_heads + kv_head);
-      rotate(key, key_norm_);
-      const auto& [cache, position] = batch.places[token];
-      attention_kernels(runtime_.isa).append(head_cache(*cache, kv_head), position, key.data(), value.data());
+      const std::span<float> state = batch.states.row(token);
+      float* keys =
+          spec_.borrows_at ? &state[*spec_.borrows_at] : &qkv.row(token)[spec_.heads * query_stride_];
+      const std::span<float> key = head_at(keys, kv_head);
+      const std::span<float> value =
+          spec_.values_are_keys ? unnormed_key : head_at(keys, spec_.kv_heads + kv_head);
+      if (spec_.values_are_keys) std::ranges::copy(key, value.begin());
+      if (!spec_.borrows_at) rotate(key, key_norm_, batch, token);
+      if (value_norm_) value_norm_->apply(value);
+      if (spec_.lends_at) {
+        std::ranges::copy(key, head_at(&state[*spec_.lends_at], kv_head).begin());
+        std::ranges::copy(value, head_at(&state[*spec_.lends_at], spec_.kv_heads + kv_head).begin());
+      }
+      const Batch::Place& place = batch.places[token];
+      attention_kernels(runtime_.isa)
+          .append(head_cache(*place.cache, kv_head), place.position, key.data(), value.data());
     }
   }
 
+  void prepare_query(std::span<float> query, const Batch& batch, size_t token) const {
+    rotate(query, query_norm_, batch, token);
+    if (!spec_.temperature) return;
+    const size_t periods = batch.places[token].position / spec_.temperature->period;
+    const float factor = 1 + spec_.temperature->growth * std::log1p(static_cast<float>(periods));
+    for (float& value : query) value *= factor;
+  }
+
   void attend(Floats qkv, Batch& batch, size_t kv_head, Piece piece) const {
-    const size_t width = group_ * spec_.head_dim;
-    const auto part_of = [&](Floats rows) {
-      return rows.block(piece.first, kv_head * width, piece.count, width);
+    const size_t dim = spec_.head_dim;
+    const Floats queries =
+        qkv.block(piece.first, kv_head * group_ * query_stride_, piece.count, group_ * query_stride_);
+    const Floats outputs =
+        batch.scratch.view().block(piece.first, kv_head * group_ * dim, piece.count, group_ * dim);
+    const auto for_each_query = [&](const auto& work) {
+      for (size_t row = 0; row < piece.count; ++row) {
+        for (size_t head = 0; head < group_; ++head) work(row, head, &queries.row(row)[head * query_stride_]);
+      }
     };
-    const auto& [cache, position] = batch.places[piece.first];
-    const AttentionTask task{head_cache(*cache, kv_head),
-                             part_of(qkv),
-                             part_of(batch.scratch),
-                             position,
-                             spec_.window,
-                             spec_.score_scale};
+    for_each_query([&](size_t row, size_t /*head*/, float* query) {
+      prepare_query({query, dim}, batch, piece.first + row);
+    });
+
+    const Batch::Place& place = batch.places[piece.first];
+    const AttentionTask task{.cache = head_cache(*place.cache, kv_head),
+                             .queries = queries,
+                             .outputs = outputs,
+                             .first_position = place.position,
+                             .window = spec_.window,
+                             .score_scale = spec_.score_scale,
+                             .horizon = spec_.is_causal ? 0 : place.end - 1,
+                             .sinks = spec_.sinks ? &sinks_[kv_head * group_] : nullptr};
     thread_local Buffer<float> scratch;
     attention_kernels(runtime_.isa)
         .attend(task, scratch.scratch(piece.count * group_ * attention_scratch_per_query(layout_)).data());
+
+    if (!spec_.is_gated) return;
+    for_each_query([&](size_t row, size_t head, float* query) {
+      const std::span<float> gates(query + dim, dim);
+      float* output = &outputs.row(row)[head * dim];
+      vector_kernels(runtime_.isa).activate(Activation::Sigmoid, gates, output);
+      std::ranges::copy(gates, output);
+    });
   }
 
   const AttentionSpec& spec_;
   size_t group_;  ///< query heads for each key head
-  size_t index_;
+  size_t query_stride_;
+  /// A borrower reads its lender's, if that is in the same stack.
+  bool has_own_pages_;
+  size_t pages_;
   PageLayout layout_;
   Runtime& runtime_;
   std::optional<Norm> query_norm_;
   std::optional<Norm> key_norm_;
+  std::optional<Norm> value_norm_;
+  std::vector<float> sinks_;
 };
 
 }  // namespace
 
-std::unique_ptr<const SublayerBody> make_body(const AttentionSpec& spec, const BodyContext& context) {
+BodyPtr make_body(const AttentionSpec& spec, const BodyContext& context) {
   return std::make_unique<Attention>(spec, context);
 }
 

@@ -1,7 +1,7 @@
-#include "backends/cpu/sublayers/mlp.h"
-
+// Bodies that act on each token by itself.
 #include "backends/cpu/for_each_token.h"
 #include "backends/cpu/kernels/vector_kernels.h"
+#include "backends/cpu/sublayers/body.h"
 
 namespace bitfold {
 namespace {
@@ -9,8 +9,6 @@ namespace {
 class Mlp final : public SublayerBody {
  public:
   Mlp(const MlpSpec& spec, Runtime& runtime) : spec_(spec), runtime_(runtime) {}
-
-  bool mixes_tokens() const override { return false; }
 
   Floats apply(Floats projected, size_t skipped, Batch& /*batch*/) const override {
     const size_t width = projected.columns / (spec_.is_gated ? 2 : 1);
@@ -28,10 +26,32 @@ class Mlp final : public SublayerBody {
   Runtime& runtime_;
 };
 
+class LayerEmbedding final : public SublayerBody {
+ public:
+  LayerEmbedding(const LayerEmbeddingSpec& spec, Runtime& runtime) : spec_(spec), runtime_(runtime) {}
+
+  Floats apply(Floats projected, size_t skipped, Batch& batch) const override {
+    const Floats inner = projected.slice_rows(skipped, projected.rows - skipped);
+    for_each_token(runtime_.pool, inner.rows, [&](size_t token) {
+      vector_kernels(runtime_.isa)
+          .activate(spec_.activation, inner.row(token), &batch.states.row(skipped + token)[spec_.column]);
+    });
+    return inner;
+  }
+
+ private:
+  LayerEmbeddingSpec spec_;
+  Runtime& runtime_;
+};
+
 }  // namespace
 
-std::unique_ptr<const SublayerBody> make_body(const MlpSpec& spec, const BodyContext& context) {
+BodyPtr make_body(const MlpSpec& spec, const BodyContext& context) {
   return std::make_unique<Mlp>(spec, context.runtime);
+}
+
+BodyPtr make_body(const LayerEmbeddingSpec& spec, const BodyContext& context) {
+  return std::make_unique<LayerEmbedding>(spec, context.runtime);
 }
 
 }  // namespace bitfold

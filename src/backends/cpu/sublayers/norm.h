@@ -3,6 +3,7 @@
 #include <optional>
 #include <span>
 
+#include "backends/cpu/for_each_token.h"
 #include "backends/cpu/kernels/vector_kernels.h"
 #include "backends/stack.h"
 
@@ -34,6 +35,14 @@ class Norm {
 inline std::optional<Norm> optional_norm(const std::optional<NormSpec>& spec, const LayerWeights& weights,
                                          Isa isa) {
   return spec ? std::optional(Norm(*spec, weights, isa)) : std::nullopt;
+}
+
+/// The rows of `x` after `norm`. They are left in `storage`, unless there is no norm.
+inline ConstFloats normed(const std::optional<Norm>& norm, ConstFloats x, Matrix& storage, ThreadPool& pool) {
+  if (!norm) return x;
+  storage.reshape(x.rows, x.columns);
+  for_each_token(pool, x.rows, [&](size_t token) { norm->apply(x.row(token), storage.row(token)); });
+  return storage;
 }
 
 }  // namespace bitfold

@@ -2,31 +2,50 @@
 
 #include <vector>
 
-#include "backends/cpu/kernels/attention_kernels.h"
 #include "backends/stack.h"
 #include "base/buffer.h"
 
 namespace bitfold {
 
-/// One sequence's keys and values, for each sublayer of a stack.
+/// One sequence's past in each sublayer of a stack: pages of keys and values, or a state of fixed size.
 class PagedCache final : public Cache {
  public:
-  explicit PagedCache(size_t sublayers) : pages_(sublayers) {}
+  PagedCache(size_t sublayers, bool forgets)
+      : forgets_(forgets), now_{.sublayers = std::vector<Past>(sublayers)} {}
 
-  void reserve(size_t sublayer, size_t positions, size_t page_bytes) {
-    std::vector<std::byte*>& pages = pages_[sublayer];
-    const size_t wanted = ceil_div(positions, kPagePositions);
-    if (wanted <= pages.size()) return;
-    // In one piece, which for a prompt is large enough to get huge pages.
-    std::byte* page = memory_.emplace_back((wanted - pages.size()) * page_bytes).data();
-    for (; pages.size() < wanted; page += page_bytes) pages.push_back(page);
-  }
+  /// Adds pages for `run`, and frees those that its window has passed.
+  void reserve(size_t sublayer, const Run& run, size_t window, size_t page_bytes);
+  /// Those that have been freed are null.
+  std::byte* const* pages(size_t sublayer) const { return now_.sublayers[sublayer].pages.data(); }
+  /// Makes room for a state that `run` will change. It is zeros at the start of a text.
+  void reserve_state(size_t sublayer, const Run& run, size_t floats);
+  float* state(size_t sublayer) { return now_.sublayers[sublayer].state.data(); }
 
-  std::byte* const* pages(size_t sublayer) const { return pages_[sublayer].data(); }
+  bool forgets() const override { return forgets_; }
+  size_t reach(size_t length) const override;
+  void rewind(size_t length) override;
+  void save(size_t length) override;
 
  private:
-  std::vector<std::vector<std::byte*>> pages_;
-  std::vector<Buffer<std::byte>> memory_;
+  struct Past {
+    std::vector<std::byte*> pages;
+    std::vector<std::shared_ptr<std::byte>> owners;
+    size_t freed_pages = 0;
+    std::vector<float> state;
+  };
+
+  /// Copies share their pages, so a saved one is cut short wherever the present one is rewound.
+  struct Moment {
+    std::vector<Past> sublayers;
+    /// It can go on from any length between these.
+    size_t shortest = 0;
+    size_t longest = SIZE_MAX;
+  };
+
+  bool forgets_;
+  Moment now_;
+  /// The latest is last.
+  std::vector<Moment> saved_;
 };
 
 }  // namespace bitfold

@@ -59,6 +59,8 @@ class Backend {
   virtual bool has_sparse_product() = 0;
   /// Copies the matrices to the device. Their outputs lie side by side.
   virtual LinearPtr linear(std::span<const Matrix> matrices) = 0;
+  /// If not, it can only multiply for this model, whose other steps then run on the CPU.
+  virtual bool has_kernels_for(const ModelSpec& model) const = 0;
   /// `model` outlives the stack, and `weights` gives this back end's own Linears.
   virtual std::unique_ptr<Stack> stack(const ModelSpec& model, const LayerWeights& weights) = 0;
   /// Makes a draw for each row of `states`, among the first `vocabulary` outputs of this back end's `head`.
@@ -71,4 +73,4 @@ class Backend {
 }  // namespace bitfold::device
 
 /// The library's one symbol. Raise its number with any change to this header, or to the types that it names.
-extern "C" bitfold::device::Backend* bitfold_open_cuda_3(const bitfold::device::Host& host);
+extern "C" bitfold::device::Backend* bitfold_open_cuda_4(const bitfold::device::Host& host);

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "containers/checkpoint.h"
+#include "formats/encoder.h"
+#include "quantize/sensitivity.h"
+#include "quantize/statistics.h"
+
+namespace bitfold {
+
+/// What `bitfold.torch.calibrate` has measured of a model that torch ran. docs/python.md has the file's
+/// tensors.
+class GivenStatistics {
+ public:
+  /// Throws unless the file was made from a model like `source`.
+  GivenStatistics(const fs::path& file, const Checkpoint& source);
+
+  bool has(const Module& module) const { return modules_.contains(module.name); }
+  InputStatistics of(const Module& module) const;
+  /// Of the file's bytes.
+  std::string digest() const;
+  /// Empty if no gradient reached the model's output.
+  Sensitivities sensitivities() const;
+
+ private:
+  const Tensor& at(const std::string& module, const char* part) const;
+
+  Checkpoint file_;
+  /// The file's name for each, by the source's and by the one that a plan may give it.
+  std::map<std::string, std::string> modules_;
+};
+
+/// Those that the plan would calibrate, by the source's names.
+std::vector<std::string> modules_without(const GivenStatistics& statistics, const Plan& plan);
+
+}  // namespace bitfold
