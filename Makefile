@@ -11,7 +11,7 @@ CXX_FILES = $(shell find bench examples include python src tests -name '*.cpp' -
 
 .PHONY: build mpi module wheel demo test gpu-check conformance interop quality lint format
 .PHONY: check-all check-install check-real-models check-avx512 check-neon check-sanitize check-threads fuzz
-.PHONY: bench bench-embeddings bench-frontier bench-gguf bench-quanto bench-orbitquant clean configure sanitized everything python
+.PHONY: replay bench bench-embeddings bench-torch bench-frontier bench-gguf bench-quanto bench-orbitquant clean configure sanitized everything python
 .NOTPARALLEL:
 
 ## The program, at build/bitfold, its library, and its CUDA back end where nvcc is found.
@@ -142,6 +142,15 @@ bench: PEER = $(CACHE)/peer$(ISA:%=-%)
 bench: everything python
 	@tools/build-peer.sh $(VENV) $(PEER) $(ISA)
 	$(VENV)/bin/python bench/versus_llama.py $(PEER) $(ISA:%=--isa %) $(if $(TEXT),--text $(TEXT)) $(BENCH_FLAGS)
+
+## One of the four defining manifests at its model's true size: `make replay MANIFEST=file`.
+replay: everything module python
+	PYTHONPATH=build/python $(VENV)/bin/python bench/replay.py $(MANIFEST)
+
+## What calibration through torch gains on Whisper and ViT: `make bench-torch TEXT=file PHOTOGRAPHS=folder`.
+bench-torch: module
+	@tools/install-packages.sh speech
+	PYTHONPATH=build/python $(VENV)/bin/python bench/torch_route.py $(TEXT) $(PHOTOGRAPHS)
 
 ## Embeddings beside sentence-transformers: `make bench-embeddings TEXT=file`.
 bench-embeddings: build python

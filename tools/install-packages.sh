@@ -13,9 +13,10 @@ case ${1:-} in
   cache) wanted=(ccache) ;;
   python) wanted=(python3 python3-dev python3-venv) ;;
   sanitize) wanted=(clang-19 libclang-rt-19-dev llvm-19) ;;
+  speech) wanted=(espeak-ng) ;;
   lint) wanted=(clang-format-19 clang-tidy-22) ;;
   *)
-    echo "usage: $0 build|mpi|avx512|arm64|cache|python|sanitize|lint" >&2
+    echo "usage: $0 build|mpi|avx512|arm64|cache|python|sanitize|speech|lint" >&2
     exit 2
     ;;
 esac

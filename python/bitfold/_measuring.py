@@ -11,10 +11,11 @@ from torch.utils._pytree import tree_leaves
 
 from ._calls import Name
 from ._errors import Error, UsageError
+from ._shrinkage import shrunk
 
 Run = Callable[[nn.Module, Any], Any]
 
-_DAMPING = 0.04
+_EVEN_SHARE = 0.5
 
 
 def is_linear(module: nn.Module) -> bool:
@@ -49,61 +50,62 @@ class _Probe:
 
     def __init__(self, module: nn.Module) -> None:
         self.mean_square_weight = float(module.get_parameter("weight").detach().float().square().mean())
-        self.gram: torch.Tensor | float = 0.0
+        # Of the even samples and of the odd ones.
+        self.grams: dict[int, torch.Tensor] = {}
+        self.half = 0
         self.tokens = 0
         self.peaks: list[tuple[float, float]] = []
         self.leverage = 0.0
-        # For each call in this sample: a zero that was added to the output, and each input's squared length.
+        # For each call in this sample: its input, and a zero that was added to its output.
         self.calls: list[tuple[torch.Tensor, torch.Tensor]] = []
 
     def __call__(self, _module: nn.Module, inputs: tuple[torch.Tensor, ...], y: torch.Tensor) -> torch.Tensor:
         if not inputs or y.numel() == 0:
             return y
         x = _rows(inputs[0])
-        self.gram = self.gram + x.T @ x
-        self.tokens += len(x)
         self.peaks.append((float(x.abs().max()), float(y.detach().abs().max())))
         if not torch.is_grad_enabled():
+            self.add(x, None)
             return y
         zero = torch.zeros((), dtype=y.dtype, device=y.device, requires_grad=True).expand_as(y)
-        self.calls.append((zero, x.square().sum(1)))
+        self.calls.append((x.clone(), zero))  # the model may change its own in place
         return y + zero
 
+    def add(self, x: torch.Tensor, gradient: torch.Tensor | None) -> None:
+        """Tokens count by their effect on the output. A classifier reads one token in hundreds."""
+        self.tokens += len(x)
+        effects = _rows(gradient).square().sum(1) if gradient is not None else torch.zeros(len(x))
+        if 0 < effects.sum() < torch.inf:
+            self.leverage += float(effects @ x.square().sum(1))
+            x = x * (_EVEN_SHARE + (1 - _EVEN_SHARE) * effects / effects.mean()).sqrt()[:, None]
+        self.grams[self.half] = self.grams.get(self.half, 0) + x.T @ x
+
     def tensors(self, with_sensitivity: bool) -> dict[str, torch.Tensor]:
-        hessian = torch.as_tensor(self.gram).cpu() / self.tokens
+        """Uses the sums up, so that memory never holds them and all of the results."""
+        gram, share_left = shrunk([self.grams.pop(half) for half in list(self.grams)])
         inputs, outputs = torch.tensor(self.peaks).T
         parts = {
-            "hessian": hessian,
+            "hessian": gram.cpu() / self.tokens,
             "tokens": torch.tensor(float(self.tokens)),
             "input_peaks": inputs.contiguous(),
             "output_peaks": outputs.contiguous(),
         }
         if with_sensitivity:
-            cost = self.leverage * self.mean_square_weight * _share_left_by_feedback(hessian)
-            parts["sensitivity"] = torch.tensor(cost)
+            parts["sensitivity"] = torch.tensor(self.leverage * self.mean_square_weight * share_left)
         return parts
 
 
-def _share_left_by_feedback(hessian: torch.Tensor) -> float:
-    """Feedback pays only for the part of each input that the ones after it do not predict."""
-    energies = hessian.diagonal().double()
-    if not energies.sum() > 0:
-        return 1.0
-    order = energies.argsort()
-    damped = hessian.double() + torch.diag(_DAMPING * energies.clamp(min=float(energies.mean()) * 1e-3))
-    factor = torch.linalg.cholesky_ex(damped[order][:, order]).L
-    return float(factor.diagonal().square().sum() / energies.sum())
-
-
-def _add_leverages(probes: Iterable[_Probe], output: torch.Tensor, random: torch.Generator) -> None:
+def _add_calls(probes: Iterable[_Probe], output: torch.Tensor | None, random: torch.Generator) -> None:
     """One random projection's gradient estimates the whole Jacobian's square, as in Hutchinson's trace."""
-    calls = [(probe, zero, lengths) for probe in probes for zero, lengths in probe.calls]
-    signs = (2 * torch.randint(2, output.shape, generator=random) - 1).to(output.device)
-    projection = (output.float() * signs).sum() / output.detach().float().norm().clamp(min=1e-20)
-    gradients = torch.autograd.grad(projection, [zero for _, zero, _ in calls], allow_unused=True)
-    for (probe, _, lengths), gradient in zip(calls, gradients, strict=True):
-        if gradient is not None:
-            probe.leverage += float(_rows(gradient).square().sum(1) @ lengths)
+    calls = [(probe, x, zero) for probe in probes for x, zero in probe.calls]
+    gradients = [None] * len(calls)
+    if calls and output is not None and output.requires_grad:
+        signs = (2 * torch.randint(2, output.shape, generator=random) - 1).to(output.device)
+        projection = (output.float() * signs).sum() / output.detach().float().norm().clamp(min=1e-20)
+        gradients = torch.autograd.grad(projection, [zero for _, _, zero in calls], allow_unused=True)
+    for (probe, x, _), gradient in zip(calls, gradients, strict=True):
+        probe.add(x, gradient)
+        probe.calls.clear()
 
 
 def calibrate(
@@ -111,34 +113,28 @@ def calibrate(
 ) -> None:
     """Runs the dense `model` on each sample, and writes to `path` what `compress(statistics=path)` needs.
 
-    `sensitivities` lets a budget favour the modules that matter, and costs a backward pass for each sample.
+    `sensitivities` favours the tokens and modules that matter most, for a backward pass a sample.
     """
     from safetensors.torch import save_file
 
     probes = {name: _Probe(module) for name, module in model.named_modules() if is_linear(module)}
     random = torch.Generator().manual_seed(0)
-    has_gradients = False
     with ExitStack() as stack, torch.set_grad_enabled(sensitivities):
         _evaluating(model, stack)
         for name, probe in probes.items():
             stack.enter_context(model.get_submodule(name).register_forward_hook(probe))
-        for sample in samples:
-            output = _output_of(run(model, sample))
-            if output is not None and output.requires_grad and any(probe.calls for probe in probes.values()):
-                _add_leverages(probes.values(), output, random)
-                has_gradients = True
+        for index, sample in enumerate(samples):
             for probe in probes.values():
-                probe.calls.clear()
+                probe.half = index % 2
+            _add_calls(probes.values(), _output_of(run(model, sample)), random)
 
     reached = {name: probe for name, probe in probes.items() if probe.tokens > 0}
     if not reached:
         raise UsageError("samples: none of them reached a Linear; give at least one, and the dense model")
-    if broken := [
-        name for name, probe in reached.items() if not torch.as_tensor(probe.gram).isfinite().all()
-    ]:
-        raise Error(
-            f"{broken[0]}: its inputs are NaN or infinite; check the samples, or run the model in float32"
-        )
+    for name, probe in reached.items():
+        if not all(gram.isfinite().all() for gram in probe.grams.values()):
+            raise Error(f"{name}: its inputs are not finite; check the samples, or use float32")
+    has_gradients = any(probe.leverage > 0 for probe in reached.values())
     tensors = {
         f"{name}.{part}": tensor
         for name, probe in reached.items()

@@ -106,6 +106,8 @@ def _require_fit(origin: str, tensors: dict[str, torch.Tensor], stored: dict[str
         if id(tensor) not in filled and (isinstance(tensor, nn.Parameter) or tensor.is_meta)
     ]
     if lacking := [name for name in missing if isinstance(tensors[name], nn.Parameter)]:
+        if origin.endswith(".gguf"):
+            fix += ". A GGUF has only the text model, and `bitfold export` gives that in transformers' form"
         raise Error(f"{origin}: it lacks {_abridged(lacking)}; {fix}")
     if missing:
         raise Error(

@@ -64,7 +64,8 @@ std::optional<std::string> Generation::next(Reporter& reporter) {
   while (!state.generator.finish()) {
     const std::optional<Token> token = state.generator.next(report);
     if (token) state.tokens.push_back(*token);
-    std::string piece = token ? state.text.push(*token) : state.text.finish();
+    std::string piece = token ? state.text.push(*token) : "";
+    if (state.generator.finish()) piece += state.text.finish();
     if (!piece.empty()) return piece;
   }
   return std::nullopt;

@@ -234,7 +234,9 @@ std::vector<std::string> modules_with(const Checkpoint& checkpoint, std::string_
 }
 
 std::string model_class(const Checkpoint& checkpoint) {
-  if (model_type(checkpoint).empty() || checkpoint.config()->has("auto_map") ||
+  const std::string type = model_type(checkpoint);
+  // Phi-3's checkpoints still name the code that they came with, which transformers has since taken in.
+  if (type.empty() || (checkpoint.config()->has("auto_map") && type != "phi3") ||
       !checkpoint.config()->has("architectures"))
     return "";
   const std::vector<std::string> classes = checkpoint.config()->at("architectures").strings();

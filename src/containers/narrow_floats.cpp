@@ -28,6 +28,7 @@ Tensor scaled(const Tensor& codes, const Tensor& scales, Shape block, DType dtyp
     codes.fail("is not a matrix", "download or save the model again");
   const size_t height = codes.shape.end()[-2];
   const size_t width = codes.shape.back();
+  if (block.empty() && height > 1 && scales.elements() == codes.elements() / width) block = {1, width};
   if (block.empty() || scales.elements() == codes.elements() / height / width) block = {height, width};
   Shape grid = codes.shape;
   const size_t down = grid.end()[-2] = ceil_div(height, block[0]);
@@ -58,15 +59,19 @@ void decode_float8(std::vector<Tensor>& tensors, const Shape& block) {
   std::set<std::string> used;
   for (Tensor& tensor : tensors) {
     if (tensor.dtype != DType::F8_E4M3 && tensor.dtype != DType::F8_E5M2) continue;
-    const auto scales = by_name.find(tensor.name + "_scale_inv");
+    auto scales = by_name.find(tensor.name + "_scale_inv");  // which is no inverse, despite its name
+    if (scales == by_name.end()) scales = by_name.find(tensor.name + "_scale");
     if (scales == by_name.end())
-      tensor.fail("is float8, and its _scale_inv is missing", "download or save the model again");
+      tensor.fail("is float8, and has no _scale_inv or _scale", "download or save the model again");
     used.insert(scales->first);
     tensor = scaled(tensor, *scales->second, block, dtype);
   }
   std::erase_if(tensors, [&](const Tensor& tensor) {
-    return used.contains(tensor.name) || tensor.name.ends_with("activation_scale") ||
-           tensor.name.ends_with(".input_scale");
+    constexpr std::array kOfActivations = {"activation_scale", ".input_scale", ".k_scale", ".v_scale",
+                                           ".kv_scale"};
+    return used.contains(tensor.name) || std::ranges::any_of(kOfActivations, [&](const char* ending) {
+             return tensor.name.ends_with(ending);
+           });
   });
 }
 

@@ -37,7 +37,7 @@ Speeds time_once(Decoder& decoder, const BenchmarkRequest& request) {
 
 BenchmarkRequest usual_benchmark(const Decoder& decoder, const fs::path& folder) {
   return {.prompt_tokens = std::min<size_t>(512, decoder.context() / 2),
-          .generated_tokens = std::min<size_t>(64, decoder.context() / 4),
+          .generated_tokens = decoder.spec().is_causal() ? std::min<size_t>(64, decoder.context() / 4) : 0,
           .repeats = 3,
           .sampling = default_sampling(folder)};
 }
@@ -46,7 +46,8 @@ Speeds benchmark(Decoder& decoder, const BenchmarkRequest& request, Reporter& re
   decoder.require_context(std::max<size_t>(request.prompt_tokens, 1) + request.generated_tokens,
                           "the benchmark");
   Progress progress(reporter, "benchmarking", request.repeats);
-  time_once(decoder, {.prompt_tokens = 1, .generated_tokens = 1, .sampling = request.sampling});  // warms up
+  const size_t warm_up_tokens = std::min<size_t>(request.generated_tokens, 1);
+  time_once(decoder, {.prompt_tokens = 1, .generated_tokens = warm_up_tokens, .sampling = request.sampling});
 
   std::vector<double> prefill;
   std::vector<double> decode;

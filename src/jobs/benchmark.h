@@ -19,6 +19,9 @@ BenchmarkRequest usual_benchmark(const Decoder& decoder, const fs::path& folder)
 struct Speeds {
   double prefill_tokens_per_s;
   double decode_tokens_per_s;
+
+  /// An encoder does not decode.
+  double decisive() const { return decode_tokens_per_s > 0 ? decode_tokens_per_s : prefill_tokens_per_s; }
 };
 
 /// Times `generate` on a prompt of random ids: prefill up to the first chosen token, then decode from there

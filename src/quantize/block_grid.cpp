@@ -17,7 +17,6 @@
 namespace bitfold {
 namespace {
 
-constexpr float kDamping = 0.04F;
 /// What each trial multiplies a row's scales by. They are clipped, and feedback may need them wider.
 constexpr std::array kStretches = {1.0F, 1.04F, 1.1F};
 
@@ -261,8 +260,8 @@ std::vector<std::string> round_to_blocks(const CodedMatrix& weights, const Block
                                          const BlockSink& sink) {
   BlockGrid grid(weights, coding, rounding, runtime, sink);
   if (const InputStatistics* statistics = rounding.statistics) {
-    const ErrorFeedback feedback(statistics->hessian, statistics->tokens, kDamping, grid.cell(), runtime,
-                                 statistics->held_out_hessian);
+    const ErrorFeedback feedback(statistics->hessian, statistics->tokens, ErrorFeedback::kDamping,
+                                 grid.cell(), runtime, statistics->held_out_hessian);
     feedback.sweep(weights.rows, [&](size_t first, Floats rows) { grid.read(first, rows); }, grid);
     return feedback.notes();
   }

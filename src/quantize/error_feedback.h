@@ -19,6 +19,8 @@ class ErrorFeedback {
   /// Enough rows to repay a pass over the Hessian's factor, and few enough to stay in the cache. Every usual
   /// vector length divides it.
   static constexpr size_t kStripRows = 48;
+  /// The usual share of each input's energy that is added to it.
+  static constexpr float kDamping = 0.04F;
 
   /// The first arguments are those of `factor_with_relative_damping`. Given the Hessian of other text, which
   /// it borrows, it also tries `Splitting`, and each row keeps whichever does better there.

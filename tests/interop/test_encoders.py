@@ -1,5 +1,7 @@
 """BERT and XLM-RoBERTa: against transformers, sentence-transformers and llama.cpp."""
 
+import shutil
+
 import numpy as np
 import peer
 import pytest
@@ -8,7 +10,7 @@ from oracle import ROOT, load_weights, relative_l2
 from safetensors.torch import save_file
 from sentence_transformers import SentenceTransformer
 from serving import MODEL, serving
-from transformers import AutoConfig, AutoModel, AutoModelForMaskedLM
+from transformers import AutoConfig, AutoModel, AutoModelForMaskedLM, AutoModelForSequenceClassification
 
 FILES = ("*.json", "*.txt", "*.safetensors", "1_Pooling/*")
 TEXTS = [
@@ -76,6 +78,28 @@ def test_real_embeddings(bitfold, fetch_model, tmp_path, name):
     assert worst_cosine(embed(bitfold, path, TEXTS), expected[:-1]) > 0.995
     with peer.loaded(path, embedding=True, n_threads=2, n_threads_batch=2) as theirs:
         assert worst_cosine(theirs.embed(TEXTS), expected[:-1]) > 0.995
+
+
+def test_pooling_survives_a_gguf_and_its_export(bitfold, fetch_model, tmp_path):
+    source = fetch_model("sentence-transformers/all-MiniLM-L6-v2", FILES)
+    source = shutil.copytree(source, tmp_path / "source", copy_function=shutil.copyfile)
+    (source / "1_Pooling/config.json").write_text('{"word_embedding_dimension": 384, "pooling_mode": "cls"}')
+    bitfold("export", source, tmp_path / "model.gguf")
+    bitfold("export", tmp_path / "model.gguf", tmp_path / "again")
+    expected = SentenceTransformer(str(source)).encode(TEXTS)
+    assert np.allclose(SentenceTransformer(str(tmp_path / "again")).encode(TEXTS), expected, atol=1e-4)
+    assert worst_cosine(embed(bitfold, tmp_path / "again", TEXTS), expected) > 0.9999
+
+    compared = bitfold.json("compare", source, "--method", "gguf:Q8_0", "--max-tokens", 256)
+    assert all(row["prefill_tokens_per_s"] > 0 == row["decode_tokens_per_s"] for row in compared["rows"])
+
+
+def test_a_gguf_does_not_lose_a_classifier(bitfold, tmp_path):
+    config = AutoConfig.for_model(
+        "bert", vocab_size=99, hidden_size=48, intermediate_size=32, num_hidden_layers=1
+    )
+    AutoModelForSequenceClassification.from_config(config).save_pretrained(tmp_path / "source")
+    assert "task's head" in bitfold("compress", tmp_path / "source", tmp_path / "out.gguf", status=1).stderr
 
 
 def test_minilm_is_calibrated_and_scored(bitfold, fetch_model, tmp_path):

@@ -360,3 +360,49 @@ def test_a_multimodal_model_runs_as_its_text_model(bitfold, forward, tiny, tmp_p
     assert any("leaves out" in note for note in bitfold.json("export", source, path)["notes"])
     assert relative_l2(peer.logits(path, ids), expected) < 3e-3
     bitfold("verify", path, "--source", source)
+
+
+@pytest.mark.parametrize("effort", ["none", "quick", "normal"])
+def test_compressing_a_mixture_holds_one_layer(bitfold, tmp_path, effort):
+    def peak(layers):
+        source = tmp_path / str(layers)
+        sizes = {
+            "hidden_size": 128,
+            "moe_intermediate_size": 128,
+            "head_dim": 16,
+            "num_hidden_layers": layers,
+        }
+        experts = {"num_experts": 24, "num_experts_per_tok": 2, "norm_topk_prob": True}
+        save_tiny_model(source, "qwen3_moe", sizes | experts, torch.float32)
+        options = ["--method", "gguf:Q4_0", "--effort", effort, "--calibration-tokens", 256, "--threads", 2]
+        return bitfold.peak_megabytes("compress", source, tmp_path / f"{layers}.gguf", *options)[0]
+
+    assert peak(22) < peak(2) + 15  # of 94 MB more experts
+
+
+@pytest.mark.parametrize("options", ["compressed-tensors --effort none", "compressed-tensors", "vptq"])
+def test_unread_keys_and_values_are_stored_like_the_rest(bitfold, tiny, tmp_path, options):
+    weights = load_weights(tiny("gemma4-shared"))
+    for name in ("k_proj", "v_proj"):
+        weights[f"model.layers.3.self_attn.{name}.weight"] = (
+            2 * weights[f"model.layers.0.self_attn.{name}.weight"]
+        )
+    source = rewritten(tiny("gemma4-shared"), tmp_path / "source", weights)
+    budget = ["--bits", 8] if options == "vptq" else []
+    report = bitfold.json(
+        "compress", source, tmp_path / "out", "--method", *options.split(), *budget, *FEW_TOKENS
+    )
+    assert "model.layers.3.self_attn.k_proj" in [module["name"] for module in report["modules"]]
+    bitfold("verify", tmp_path / "out", "--source", source)
+
+
+@pytest.mark.parametrize("by_row", [False, True])
+def test_fp8_with_plain_scales(forward, tiny, tmp_path, by_row):
+    dense, narrow = load_weights(tiny("phi3")), load_weights(tiny("phi3"))
+    for name in [name for name in dense if name.endswith("_proj.weight")]:
+        scales = 0.002 + 0.002 * torch.rand((len(dense[name]), 1) if by_row else ())
+        narrow[name], narrow[f"{name}_scale"] = (dense[name] / scales).to(torch.float8_e4m3fn), scales
+        dense[name] = narrow[name].float() * scales
+    source = rewritten(tiny("phi3"), tmp_path / "fp8", narrow, {"quant_method": "fp8"})
+    twin = rewritten(tiny("phi3"), tmp_path / "twin", dense)
+    assert relative_l2(forward(source, IDS, "--exact"), logits_of(twin)) < 1e-4

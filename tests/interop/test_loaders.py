@@ -210,12 +210,12 @@ def test_packed_groups_on_each_kind(check, name):
     assert advises == ("slidesparse" in KINDS[name].untried or reads_weights)
 
 
-@pytest.mark.parametrize("name", ["llama", "llama-tied", "mistral", "qwen2", "qwen3"])
-def test_vptq_on_each_kind_that_calibrates(check, name):
+@pytest.mark.parametrize("name", ["llama", "llama-tied", "mistral", "qwen2", "qwen3", "phi3"])
+def test_vptq_on_each_kind_that_its_loader_takes(check, name):
     assert not advises_load_into(check(name, ["vptq:v2-k256-256", "--calibration-tokens", 256], 0.15))
 
 
-@pytest.mark.parametrize("name", ["qwen3_moe", "bert", "phi3"])
+@pytest.mark.parametrize("name", ["qwen3_moe", "mixtral"])
 def test_vptq_on_kinds_that_its_loader_may_not_take(check, name):
     assert advises_load_into(check(name, ["vptq:v2-k256-256", "--calibration-tokens", 256], 0.15))
 

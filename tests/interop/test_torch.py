@@ -141,6 +141,13 @@ def test_statistics_from_torch_lessen_the_error(measured, tmp_path, method):
     assert plain["cosine"] < calibrated["cosine"] < 1
 
 
+def test_what_has_no_statistics_is_rounded_all_the_same(measured, tmp_path):
+    plain = compress(tmp_path / "dense", tmp_path / "plain", "quanto:qint4")
+    calibrated = compress(tmp_path / "dense", tmp_path / "calibrated", "quanto:qint4", statistics=measured[2])
+    assert calibrated["module_count"] == plain["module_count"]
+    assert any("no statistics" in note and "patch_embeddings" in note for note in calibrated["notes"])
+
+
 def test_statistics_serve_a_budget_and_only_their_own_model(measured, real_model, tmp_path):
     model, samples, statistics = measured
     report = compress(tmp_path / "dense", tmp_path / "sized", "quanto", bits=6.5, statistics=statistics)

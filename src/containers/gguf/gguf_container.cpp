@@ -183,12 +183,18 @@ std::vector<GgufContainer::StoredMatrix> GgufContainer::matrices() const {
 std::vector<std::string> GgufContainer::inner_files() const {
   std::vector<std::string> names = {"config.json", "generation_config.json"};
   if (has_vocabulary(metadata())) names.insert(names.end(), {"tokenizer.json", "tokenizer_config.json"});
+  if (pooling_json(metadata())) names.insert(names.end(), {"modules.json", std::string(kPoolingFile)});
   return names;
 }
 
 std::optional<JsonView> GgufContainer::side_json(std::string_view name) const {
-  if (name == kPoolingFile) return pooling_json(metadata());
+  constexpr const char* kModules = R"([
+      {"idx": 0, "name": "0", "path": "", "type": "sentence_transformers.models.Transformer"},
+      {"idx": 1, "name": "1", "path": "1_Pooling", "type": "sentence_transformers.models.Pooling"},
+      {"idx": 2, "name": "2", "path": "2_Normalize", "type": "sentence_transformers.models.Normalize"}])";
   if (std::ranges::count(inner_files(), name) == 0) return std::nullopt;
+  if (name == kPoolingFile) return pooling_json(metadata());
+  if (name == "modules.json") return JsonView::parse(kModules, metadata().origin());
   if (name == "config.json") return contents().config;
   if (name == "generation_config.json") return generation_config_json(metadata());
   return name == "tokenizer.json" ? tokenizer_json(metadata()) : tokenizer_config_json(metadata());

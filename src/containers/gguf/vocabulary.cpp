@@ -345,11 +345,14 @@ JsonView generation_config_json(const Metadata& metadata) {
 }
 
 std::optional<JsonView> pooling_json(const Metadata& metadata) {
-  const std::string key = metadata.string_or("general.architecture", "") + ".pooling_type";
+  const std::string architecture = metadata.string_or("general.architecture", "");
+  const std::string key = architecture + ".pooling_type";
   const size_t type = metadata.count_or(key, 0);
   if (type == 0) return std::nullopt;
   if (type > kPoolings.size()) metadata.refuse(key, fmt::format("is {}", type));
-  return JsonView::parse(Json{{"pooling_mode", kPoolings[type - 1]}}.dump(), metadata.origin());
+  const Json config = {{"word_embedding_dimension", metadata.count_or(architecture + ".embedding_length", 0)},
+                       {"pooling_mode", kPoolings[type - 1]}};
+  return JsonView::parse(config.dump(), metadata.origin());
 }
 
 }  // namespace bitfold::gguf

@@ -162,8 +162,10 @@ uint64_t SideFiles::bytes() const {
 }
 
 void SideFiles::copy_to(const fs::path& folder) const {
-  for (const std::string& name : container_.inner_files())
+  for (const std::string& name : container_.inner_files()) {
+    fs::create_directories((folder / name).parent_path());
     write_json(folder / name, container_.side_json(name)->value());
+  }
   for (const fs::path& file : copied_) {
     fs::create_directories((folder / file).parent_path());
     // Not fs::copy_file, which would carry over a read-only source's permissions.

@@ -153,6 +153,9 @@ void ModelWriter::require_nothing_left() {
                              [&](const std::string& ending) { return name.ends_with(ending); }))
       left_out.insert(part_of_model(name));
   }
+  if (left_out.contains("classifier") || left_out.contains("qa_outputs"))
+    throw Unsupported(source_.path().string(),
+                      "its answers come from a task's head, which the GGUF would lack", kWriteFolder);
   if (left_out.empty()) return;
   plan_.description.notes.push_back("The file has only what bitfold runs. It leaves out " +
                                     abridged_list({left_out.begin(), left_out.end()}) + ".");

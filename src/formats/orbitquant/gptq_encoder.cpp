@@ -12,7 +12,7 @@ namespace {
 
 /// Rotation spreads the outliers' energy over all inputs, so each input is damped by its own before that, and
 /// afterwards only as much as float32 needs.
-constexpr float kDamping = 0.04F;
+constexpr float kDamping = ErrorFeedback::kDamping;
 constexpr float kRotatedDamping = 1e-4F;
 
 /// What each trial multiplies a row's norm by. Feedback widens the spread that the codebook was made for.

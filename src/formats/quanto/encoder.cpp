@@ -43,6 +43,9 @@ void write_activation_scales(const ModuleWriter& module, const QType* type) {
     module.context.writer.write_floats(name + suffix, 0, {&scale, 1});
   };
   const InputStatistics* seen = module.context.statistics;
+  if (type != nullptr && seen->peaks.inputs.empty())
+    module.source.weight->fail("was not reached, so its activations have no scale",
+                               "leave it dense with --exclude");
   write(kInputScaleSuffix, type != nullptr ? calibrated_scale(seen->peaks.inputs, *type, module.dtype) : 1);
   write(kOutputScaleSuffix,
         type != nullptr ? calibrated_scale(seen->peaks.outputs.at(name), *type, module.dtype) : 1);

@@ -11,8 +11,6 @@
 namespace bitfold::quanto {
 namespace {
 
-constexpr float kDamping = 0.04F;
-
 /// What each trial multiplies a row's ranges by. Searched groups are clipped already, and feedback may need
 /// them wider.
 constexpr std::array kSymmetricStretches = {1.0F, 0.94F, 0.88F};
@@ -194,8 +192,8 @@ std::vector<std::string> encode_gptq(const ModuleWriter& module) {
     return {};
   }
   const InputStatistics& statistics = *module.context.statistics;
-  const ErrorFeedback feedback(statistics.hessian, statistics.tokens, kDamping, {}, module.context.runtime,
-                               statistics.held_out_hessian);
+  const ErrorFeedback feedback(statistics.hessian, statistics.tokens, ErrorFeedback::kDamping, {},
+                               module.context.runtime, statistics.held_out_hessian);
   const auto read = [&](size_t first, Floats rows) {
     module.source.read_outputs(first, {rows.data, rows.rows * rows.columns});
   };

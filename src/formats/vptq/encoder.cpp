@@ -7,6 +7,7 @@
 #include "base/json/json.h"
 #include "base/strings.h"
 #include "bitfold/error.h"
+#include "formats/loader_notes.h"
 #include "formats/vptq/quantizer.h"
 #include "formats/vptq/request.h"
 #include "formats/vptq/vptq.h"
@@ -14,6 +15,9 @@
 
 namespace bitfold::vptq {
 namespace {
+
+/// It has no example, since it needs a patch to start under transformers 5.
+constexpr Loader kLoader = {"vptq", "llama mistral qwen2 qwen3 phi3", ""};
 
 Matrix read_weights(const Module& module) {
   Matrix weights(module.out_features(), module.in_features());
@@ -123,6 +127,7 @@ class VptqEncoder final : public Encoder {
       plan_.add(module, layouts_[i].scheme(), layouts_[i].tensors(module.name, dtype_of(module)));
     }
     add_notes(request);
+    if (!kLoader.loads(source)) kLoader.advise(source, plan_);
   }
 
   const Plan& plan() const override { return plan_; }

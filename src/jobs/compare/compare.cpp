@@ -273,7 +273,7 @@ void mark_unbeaten(std::vector<CompareRow>& rows) {
     return rival.loss() < own.loss() ? rival.size_bytes <= own.size_bytes : rival.size_bytes < own.size_bytes;
   };
   const auto beats_on_speed = [](const Measures& rival, const Measures& own) {
-    const double ratio = rival.speeds.decode_tokens_per_s / own.speeds.decode_tokens_per_s;
+    const double ratio = rival.speeds.decisive() / own.speeds.decisive();
     return rival.loss() < own.loss() ? ratio >= 1 - kSpeedTolerance : ratio > 1 + kSpeedTolerance;
   };
   for (CompareRow& row : rows) {

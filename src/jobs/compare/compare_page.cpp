@@ -172,13 +172,13 @@ std::string CompareReport::html() const {
   const auto megabytes = [](const Measures& measures) {
     return static_cast<double>(measures.size_bytes) / 1e6;
   };
-  const auto speed = [](const Measures& measures) { return measures.speeds.decode_tokens_per_s; };
+  const auto speed = [](const Measures& measures) { return measures.speeds.decisive(); };
   page += section("Quality against size",
                   "Lower and further left is better. The line joins those that are unbeaten.",
                   quality_chart(result, "size on disk, MB", megabytes, &Measures::unbeaten_on_size));
   page += section("Speed against quality",
                   "Lower and further right is better. The line joins those that are unbeaten.",
-                  quality_chart(result, "decode, tokens a second", speed, &Measures::unbeaten_on_speed));
+                  quality_chart(result, "tokens a second", speed, &Measures::unbeaten_on_speed));
   page +=
       section("Error by layer",
               fmt::format("The error in what each layer adds to a token's state, when given the source's own "

@@ -62,14 +62,15 @@ class Compression {
         saved_(source_, runtime, reporter) {
     lay_out(recipe_);
     if (request.statistics_file) given_.emplace(*request.statistics_file, source_);
-    spared_ = given_ ? modules_without(*given_, plan()) : modules_to_spare(source_, plan(), recipe_);
+    spared_ = modules_to_spare(source_, plan(), recipe_);
     recipe_.exclude.insert(recipe_.exclude.end(), spared_.begin(), spared_.end());
     if (!spared_.empty()) lay_out(recipe_);
+    unmeasured_ = given_ ? modules_without(*given_, plan()) : leftover_modules(source_, plan());
     if (const std::optional<std::string> caveat = caveat_on_experts(source_, plan())) reporter.warn(*caveat);
     if (!request.method.takes_quantized(source_)) require_complete(source_);
     if (plan().budget) {
       allotment_.emplace(plan(), output_->size(), request.source.string());
-      allot(given_ ? given_->sensitivities() : Sensitivities{});
+      allot(given_ ? given_->sensitivities(plan()) : Sensitivities{});
     }
     if (plan().calibration == Calibration::None) {
       if (request.calibration.file || request.method.effort > Effort::None) {
@@ -253,15 +254,17 @@ class Compression {
     Description description = plan().description;
     if (request_.dry_run && measures_widths())
       description.notes.emplace_back("The widths are provisional: the real run measures them.");
-    std::set<std::string> spared;
-    for (const std::string& module : spared_)
-      spared.insert(given_ ? without_layer_numbers(module) : part_of_model(module));
-    if (!spared.empty()) {
-      description.notes.push_back(
-          fmt::format("These parts stay dense, since {}: {}.",
-                      given_ ? "there are no statistics of them" : "bitfold does not run them",
-                      abridged_list({spared.begin(), spared.end()})));
-    }
+    const auto note_parts = [&](std::string_view text, const auto& modules, auto part_of) {
+      std::set<std::string> parts;
+      for (const std::string& module : modules) parts.insert(part_of(module));
+      if (!parts.empty())
+        description.notes.push_back(
+            fmt::format("{}: {}.", text, abridged_list({parts.begin(), parts.end()})));
+    };
+    note_parts("These parts stay dense, since bitfold does not run them", spared_, part_of_model);
+    if (given_)
+      note_parts("These have no statistics, so they are rounded to nearest", unmeasured_,
+                 without_layer_numbers);
     if (source_.config() && !describe_if_runnable(source_)) {
       description.notes.emplace_back(
           "bitfold does not run this model, so it has not measured the loss. In Python, "
@@ -296,7 +299,8 @@ class Compression {
   std::set<std::string> calibrated(const Modules& modules) const {
     std::set<std::string> names;
     for (const size_t module : modules) {
-      if (plan().calibrates(plan().sources[module])) names.insert(plan().sources[module].name);
+      const Module& source = plan().sources[module];
+      if (plan().calibrates(source) && !unmeasured_.contains(source.name)) names.insert(source.name);
     }
     return names;
   }
@@ -350,14 +354,14 @@ class Compression {
       if (std::ranges::binary_search(modules, module)) progress.advance(work_of(module));
     };
 
-    for (const size_t module : modules) {
-      if (!plan().calibrates(plan().sources[module]) && (ranks.leads() || !is_sequential()))
+    for (const size_t module : ranks.leads() || !is_sequential() ? modules : Modules{}) {
+      const Module& source = plan().sources[module];
+      if (!plan().calibrates(source)) {
         finish_module(module, {});
-    }
-    for (const size_t module : given_ ? modules : Modules{}) {
-      if (!plan().calibrates(plan().sources[module])) continue;
-      const InputStatistics statistics = given_->of(plan().sources[module]);
-      finish_module(module, {&statistics});
+      } else if (const bool is_unmeasured = unmeasured_.contains(source.name); is_unmeasured || given_) {
+        const InputStatistics statistics = is_unmeasured ? even_statistics(source) : given_->of(source);
+        finish_module(module, {&statistics});
+      }
     }
     if (!dense_model_) return;
     const auto index_of = [&](const std::string& name) {
@@ -390,6 +394,8 @@ class Compression {
   /// The request's, less the modules that are spared.
   Recipe recipe_;
   std::vector<std::string> spared_;
+  /// Compressed, though no text or sample reaches them.
+  std::set<std::string> unmeasured_;
   SavedWork saved_;
   std::unique_ptr<Encoder> encoder_;
   std::unique_ptr<Output> output_;

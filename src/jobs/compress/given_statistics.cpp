@@ -6,6 +6,7 @@
 #include <fmt/core.h>
 
 #include "base/files/sha256.h"
+#include "base/median.h"
 #include "bitfold/error.h"
 #include "containers/finite.h"
 #include "containers/loaded_names.h"
@@ -60,25 +61,29 @@ InputStatistics GivenStatistics::of(const Module& planned) const {
   return statistics;
 }
 
-Sensitivities GivenStatistics::sensitivities() const {
+Sensitivities GivenStatistics::sensitivities(const Plan& plan) const {
   Sensitivities all;
-  for (const auto& [module, listed] : modules_) {
-    if (file_.find(listed + ".sensitivity") == nullptr) continue;
-    const Tensor& tensor = at(module, ".sensitivity");
+  std::vector<double> per_weight;
+  for (const Module& module : plan.sources) {
+    if (!has(module) || file_.find(modules_.at(module.name) + ".sensitivity") == nullptr) continue;
+    const Tensor& tensor = at(module.name, ".sensitivity");
     expect_finite(tensor);
-    all[module] = std::abs(tensor.floats().front());
+    all[module.name] = std::abs(tensor.floats().front());
+    per_weight.push_back(all[module.name] / static_cast<double>(module.weight->elements()));
   }
+  if (all.empty()) return all;
+  const double usual = median(per_weight);
+  for (const Module& module : plan.sources)
+    all.emplace(module.name, usual * static_cast<double>(module.weight->elements()));
   return all;
 }
 
 std::string GivenStatistics::digest() const { return sha256_of_file(file_.weight_files().front()); }
 
-std::vector<std::string> modules_without(const GivenStatistics& statistics, const Plan& plan) {
-  std::vector<std::string> lacking;
+std::set<std::string> modules_without(const GivenStatistics& statistics, const Plan& plan) {
+  std::set<std::string> lacking;
   for (const Module& module : plan.sources) {
-    if (plan.calibrates(module) && !statistics.has(module))
-      lacking.push_back(module.kind == ModuleKind::Head ? module.name
-                                                        : *module_of_weight(module.weight->name));
+    if (plan.calibrates(module) && !statistics.has(module)) lacking.insert(module.name);
   }
   return lacking;
 }

@@ -18,8 +18,8 @@ class GivenStatistics {
   InputStatistics of(const Module& module) const;
   /// Of the file's bytes.
   std::string digest() const;
-  /// Empty if no gradient reached the model's output.
-  Sensitivities sensitivities() const;
+  /// A module that was not measured counts as a usual one. Empty if none was.
+  Sensitivities sensitivities(const Plan& plan) const;
 
  private:
   const Tensor& at(const std::string& module, const char* part) const;
@@ -29,7 +29,7 @@ class GivenStatistics {
   std::map<std::string, std::string> modules_;
 };
 
-/// Those that the plan would calibrate, by the source's names.
-std::vector<std::string> modules_without(const GivenStatistics& statistics, const Plan& plan);
+/// Among those that the plan would calibrate.
+std::set<std::string> modules_without(const GivenStatistics& statistics, const Plan& plan);
 
 }  // namespace bitfold

@@ -123,7 +123,7 @@ Loading loading_for(const std::optional<Loading>& loading, const Checkpoint& sou
                             : "from bitfold.torch import empty_weights, load_into\n"
                               "from transformers import AutoConfig, {model}\n"
                               "with empty_weights():\n"
-                              "    model = {model}(AutoConfig.from_pretrained({path}))\n"
+                              "    model = {model}(AutoConfig.from_pretrained({path})).float()\n"
                               "load_into(model, {path})"});
   chosen.example = fmt::format(fmt::runtime(chosen.example),
                                fmt::arg("path", chosen.language == "sh" ? shell_word(path) : quoted(path)),

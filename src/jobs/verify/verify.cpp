@@ -62,6 +62,7 @@ void verify_data(const Verified& verified, DataChecks checks, ThreadPool& pool, 
   std::set<std::string_view> scanned;
   const auto scan = [&](const Tensor& tensor) {
     if (verified.reader != nullptr && verified.reader->holds_integers(tensor)) return;
+    if (tensor.name.ends_with("put_min") || tensor.name.ends_with("put_max")) return;  // bounds may be open
     problems.check([&] { expect_finite(tensor); });
   };
   const auto finish = [&](const Tensor& tensor) {
