@@ -1,6 +1,5 @@
 """Writes a random VPTQ checkpoint with the shapes and the legacy config of a Llama manifest."""
 
-import argparse
 import json
 import math
 from pathlib import Path
@@ -32,6 +31,7 @@ def random_module(name: str, entry: dict[str, Any]) -> dict[str, torch.Tensor]:
 
 
 def write_model(config: dict[str, Any], folder: Path) -> None:
+    torch.manual_seed(0)
     hidden, vocabulary = config["hidden_size"], config["vocab_size"]
     tensors = {
         "model.embed_tokens.weight": bell(vocabulary, hidden),
@@ -46,12 +46,3 @@ def write_model(config: dict[str, Any], folder: Path) -> None:
     folder.mkdir()
     save_file(tensors, folder / "model.safetensors")
     (folder / "config.json").write_text(json.dumps(config))
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("manifest", type=Path)
-    parser.add_argument("folder", type=Path)
-    arguments = parser.parse_args()
-    torch.manual_seed(0)
-    write_model(json.loads(arguments.manifest.read_text()), arguments.folder)

@@ -18,6 +18,7 @@ namespace {
 template <class Body>
 std::vector<const Body*> bodies_of(const ModelSpec& spec) {
   std::vector<const Body*> bodies;
+  bodies.reserve(spec.layers.size());
   for (const LayerSpec& layer : spec.layers) bodies.push_back(layer.front().body<Body>());
   return bodies;
 }
@@ -92,6 +93,7 @@ class KeyWriter {
 
   void set_mlps() {
     std::vector<size_t> widths;
+    widths.reserve(spec_.layers.size());
     for (const LayerSpec& layer : spec_.layers)
       widths.push_back(layer[1].paths().front()->output.in_features);
     if (name_ != "gemma4") widths.resize(1);
@@ -221,6 +223,7 @@ std::optional<ModelSpec> read_back(const ModelSpec& spec, size_t vocabulary_size
   const Names names =
       name_tensors(spec, *keys.architecture, [](const std::string& /*tensor*/) { return false; });
   std::vector<TensorInfo> tensors;
+  tensors.reserve(names.matrices.size() + names.arrays.size());
   for (const NamedModule& matrix : names.matrices)
     tensors.push_back({matrix.place.tensor, Type::F32, {vocabulary_size, spec.hidden}});
   for (const NamedArray& array : names.arrays) tensors.push_back({array.place.tensor, Type::F32, {1}});

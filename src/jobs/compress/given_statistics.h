@@ -15,7 +15,7 @@ class GivenStatistics {
   GivenStatistics(const fs::path& file, const Checkpoint& source);
 
   bool has(const Module& module) const { return modules_.contains(module.name); }
-  InputStatistics of(const Module& module) const;
+  InputStatistics of(const Module& planned) const;
   /// Of the file's bytes.
   std::string digest() const;
   /// A module that was not measured counts as a usual one. Empty if none was.
