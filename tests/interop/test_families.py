@@ -406,3 +406,13 @@ def test_fp8_with_plain_scales(forward, tiny, tmp_path, by_row):
     source = rewritten(tiny("phi3"), tmp_path / "fp8", narrow, {"quant_method": "fp8"})
     twin = rewritten(tiny("phi3"), tmp_path / "twin", dense)
     assert relative_l2(forward(source, IDS, "--exact"), logits_of(twin)) < 1e-4
+
+
+def test_phi_3_is_not_custom_code_and_open_bounds_are_sound(bitfold, tiny, tmp_path):
+    weights = load_weights(tiny("phi3")) | {"tower.proj.input_max": torch.tensor(torch.inf)}
+    source = rewritten(tiny("phi3"), tmp_path / "source", weights)
+    config = json.loads((source / "config.json").read_text())
+    (source / "config.json").write_text(json.dumps(config | {"auto_map": {"AutoConfig": "own.Phi3Config"}}))
+    report = bitfold.json("compress", source, tmp_path / "out", "--method", "quanto")
+    assert report["loading"]["tool"] == "optimum-quanto"
+    assert bitfold.json("verify", source)["ok"]
