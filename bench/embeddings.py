@@ -4,7 +4,6 @@ import argparse
 import base64
 import json
 import os
-import subprocess
 import tempfile
 import time
 import urllib.request
@@ -14,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from engines import BUILD, bitfold, print_table
+from engines import BUILD, bitfold, print_table, serving
 from numpy.typing import NDArray
 from sentence_transformers import SentenceTransformer
 
@@ -40,13 +39,8 @@ def served(url: str, texts: list[str]) -> Vectors:
 
 
 def time_server(model: Path | str, texts: list[str], repeats: int) -> tuple[float, Vectors]:
-    command = [str(BUILD / "bitfold"), "serve", str(model), "--port", "0", "--name", "m", "--json", "--quiet"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
-        assert server.stdout is not None
-        try:
-            return fastest(partial(served, json.loads(server.stdout.readline())["url"], texts), repeats)
-        finally:
-            server.terminate()
+    with serving(model, "--name=m", "--quiet") as url:
+        return fastest(partial(served, url, texts), repeats)
 
 
 def main() -> None:

@@ -5,7 +5,8 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -33,6 +34,18 @@ def run(*command: object, stdin: str | None = None, **environment: object) -> st
 
 def bitfold(*arguments: object, **environment: object) -> Any:
     return json.loads(run(BUILD / "bitfold", *arguments, "--json", "--quiet", stdin=None, **environment))
+
+
+@contextmanager
+def serving(model: Path | str, *options: str) -> Iterator[str]:
+    """Gives the server's URL."""
+    command = [str(BUILD / "bitfold"), "serve", str(model), "--port=0", "--json", *options]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            assert server.stdout is not None
+            yield json.loads(server.stdout.readline())["url"]
+        finally:
+            server.terminate()
 
 
 def print_table(title: str, header: str, rows: Iterable[Sequence[object]]) -> None:

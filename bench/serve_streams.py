@@ -8,7 +8,6 @@ import argparse
 import http.client
 import json
 import statistics
-import subprocess
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -16,7 +15,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from engines import BUILD, bitfold, run
+from engines import BUILD, bitfold, run, serving
 
 SAMPLINGS: dict[str, dict[str, float]] = {
     "greedy": {"temperature": 0},
@@ -54,32 +53,19 @@ def tokens_per_second(address: str, streams: int, prompt: int, request: dict[str
 
 
 def measure(model: Path, arguments: argparse.Namespace) -> None:
-    command = [
-        str(BUILD / "bitfold"),
-        "serve",
-        str(model),
-        "--port=0",
-        f"--slots={arguments.streams}",
-        "--json",
-    ]
-    if arguments.isa:
-        command.append(f"--isa={arguments.isa}")
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
-        try:
-            assert server.stdout is not None
-            address = urlsplit(json.loads(server.stdout.readline())["url"]).netloc
-            print(f"| Sampling | 1 stream | {arguments.streams} streams | Ratio |\n|---|---|---|---|")
-            for name in arguments.sampling or SAMPLINGS:
-                tokens_per_second(address, 1, 1, SAMPLINGS[name] | {"max_tokens": 4})  # to warm up
-                request = SAMPLINGS[name] | {"max_tokens": arguments.generate}
-                rounds = [
-                    [tokens_per_second(address, n, arguments.prompt, request) for n in (1, arguments.streams)]
-                    for _ in range(arguments.repeats)
-                ]
-                one, all_at_once = map(statistics.median, zip(*rounds, strict=True))
-                print(f"| {name} | {one:.1f} | {all_at_once:.1f} | {all_at_once / one:.2f}× |", flush=True)
-        finally:
-            server.terminate()
+    isa = [f"--isa={arguments.isa}"] if arguments.isa else []
+    with serving(model, f"--slots={arguments.streams}", *isa) as url:
+        address = urlsplit(url).netloc
+        print(f"| Sampling | 1 stream | {arguments.streams} streams | Ratio |\n|---|---|---|---|")
+        for name in arguments.sampling or SAMPLINGS:
+            tokens_per_second(address, 1, 1, SAMPLINGS[name] | {"max_tokens": 4})  # to warm up
+            request = SAMPLINGS[name] | {"max_tokens": arguments.generate}
+            rounds = [
+                [tokens_per_second(address, n, arguments.prompt, request) for n in (1, arguments.streams)]
+                for _ in range(arguments.repeats)
+            ]
+            one, all_at_once = map(statistics.median, zip(*rounds, strict=True))
+            print(f"| {name} | {one:.1f} | {all_at_once:.1f} | {all_at_once / one:.2f}× |", flush=True)
 
 
 def main() -> None:
