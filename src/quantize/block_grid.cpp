@@ -247,6 +247,14 @@ std::unique_ptr<Grid::Strip> BlockGrid::fit(size_t first_row, ConstFloats rows,
   return std::make_unique<BlockStrip>(*this, first_row, rows, costs);
 }
 
+/// The fewer tokens there are to each input, the more of the Hessian is chance. With fewer than one, it is
+/// singular, and its factorization raises the damping to the same ceiling.
+float damping_for(const InputStatistics& statistics) {
+  const float chance = static_cast<float>(statistics.hessian.rows()) / static_cast<float>(statistics.tokens);
+  return chance > 1 ? ErrorFeedback::kDamping
+                    : std::min(ErrorFeedback::kDamping + chance, 10 * ErrorFeedback::kDamping);
+}
+
 }  // namespace
 
 BlockSearch::BlockSearch(const BlockCoding& searched) : coding(searched), levels(levels_of(coding)) {
@@ -260,7 +268,7 @@ std::vector<std::string> round_to_blocks(const CodedMatrix& weights, const Block
                                          const BlockSink& sink) {
   BlockGrid grid(weights, coding, rounding, runtime, sink);
   if (const InputStatistics* statistics = rounding.statistics) {
-    const ErrorFeedback feedback(statistics->hessian, statistics->tokens, ErrorFeedback::kDamping,
+    const ErrorFeedback feedback(statistics->hessian, statistics->tokens, damping_for(*statistics),
                                  grid.cell(), runtime, statistics->held_out_hessian);
     feedback.sweep(weights.rows, [&](size_t first, Floats rows) { grid.read(first, rows); }, grid);
     return feedback.notes();

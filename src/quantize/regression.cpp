@@ -44,7 +44,8 @@ Regression::Solution Regression::solve() && {
 
   // The fewer tokens there are to each input, the more of the fit is noise.
   const auto tokens = static_cast<float>(statistics.tokens);
-  const float damping = std::min(kLeastDamping + static_cast<float>(order.size()) / tokens, 1.0F);
+  const float scarcity = static_cast<float>(order.size()) / tokens;
+  const float damping = std::min(kLeastDamping + scarcity + 8 * scarcity * scarcity, 1.0F);
   const Matrix upper =
       factor_with_relative_damping(statistics.hessian, statistics.tokens, damping, order, runtime_).upper;
   Matrix half(cross.rows(), cross.columns());
