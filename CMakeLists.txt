@@ -40,6 +40,7 @@ endif()
 find_dependencies()
 
 include(cmake/Kernels.cmake)
+include(cmake/XGrammar.cmake)
 add_subdirectory(src)
 if(BITFOLD_PYTHON)
   add_subdirectory(python)

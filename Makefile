@@ -11,7 +11,7 @@ CXX_FILES = $(shell find bench examples include python src tests -name '*.cpp' -
 
 .PHONY: build mpi module wheel demo test gpu-check conformance interop quality lint format
 .PHONY: check-all check-install check-real-models check-avx512 check-neon check-sanitize check-threads fuzz
-.PHONY: replay bench bench-embeddings bench-torch bench-frontier bench-gguf bench-quanto bench-orbitquant clean configure sanitized everything python
+.PHONY: replay bench bench-assistant bench-embeddings bench-torch bench-frontier bench-gguf bench-quanto bench-orbitquant clean configure sanitized everything python
 .NOTPARALLEL:
 
 ## The program, at build/bitfold, its library, and its CUDA back end where nvcc is found.
@@ -41,7 +41,7 @@ wheel: python
 demo: build
 	@tools/demo.sh
 
-## Needs no GPU, no Hub, no Python and no reference data.
+## Needs no GPU, no Hub and no reference data.
 test: everything
 	ctest --test-dir build -j $(JOBS) --output-on-failure --progress
 
@@ -142,6 +142,11 @@ bench: PEER = $(CACHE)/peer$(ISA:%=-%)
 bench: everything python
 	@tools/build-peer.sh $(VENV) $(PEER) $(ISA)
 	$(VENV)/bin/python bench/versus_llama.py $(PEER) $(ISA:%=--isa %) $(if $(TEXT),--text $(TEXT)) $(BENCH_FLAGS)
+
+## The server's cache, drafts, schemas, streams and sampling, beside llama-server: `make bench-assistant TEXT=file`.
+bench-assistant: build python
+	@TARGETS=llama-server tools/build-peer.sh $(VENV) $(CACHE)/peer
+	$(VENV)/bin/python bench/assistant.py $(CACHE)/peer --text $(TEXT) $(BENCH_FLAGS)
 
 ## One of the four defining manifests at its model's true size: `make replay MANIFEST=file`.
 replay: everything module python

@@ -140,7 +140,9 @@ void bind_jobs(nb::module_& module) {
 
 void bind_model(nb::module_& module) {
   nb::class_<Generation>(module, "Generation")
-      .def("next", [](Generation& self, Watcher& watcher) { return self.next(watcher); }, WithoutGil());
+      .def(
+          "next", [](Generation& self, Watcher& watcher) { return self.next(watcher); }, WithoutGil())
+      .def("message", &Generation::message);
   nb::class_<Model>(module, "Model")
       .def_prop_ro("context", &Model::context)
       .def_prop_ro("output_width", &Model::output_width)
@@ -154,6 +156,7 @@ void bind_model(nb::module_& module) {
             return self.generate(prompt, flags);
           },
           WithoutGil())
+      .def("chat", &Model::chat, WithoutGil())
       .def("forward", [](const Model& self, const Tokens& tokens, Watcher& watcher) {
         return array_of([&] { return self.forward(tokens, watcher); });
       });

@@ -34,8 +34,8 @@ class Program:
         """Another program of the same build."""
         return Program(Path(self.path).with_name(name))
 
-    def __call__(self, *arguments, status=0):
-        result = subprocess.run(self.command(arguments), capture_output=True, text=True)
+    def __call__(self, *arguments, status=0, typed=None):
+        result = subprocess.run(self.command(arguments), input=typed, capture_output=True, text=True)
         assert result.returncode == status, result.stderr
         return result
 

@@ -9,9 +9,11 @@ import subprocess
 import time
 from pathlib import Path
 from urllib.parse import urlsplit
+from urllib.request import urlopen
 
 import openai
 import torch
+from prometheus_client.parser import text_string_to_metric_families
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import LlamaConfig, LlamaForCausalLM, LlamaModel, PreTrainedTokenizerFast
 
@@ -25,17 +27,20 @@ TEMPLATE = (
 
 
 @torch.no_grad()
-def save_tiny_model(folder, *, bare=False):
+def save_tiny_model(folder, *, bare=False, template=TEMPLATE, special_tokens=()):
     """One token a byte, so that its random text splits characters, then </s>. Returns both halves."""
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
     backend = Tokenizer(models.BPE({letter: i for i, letter in enumerate(alphabet)}, []))
     backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     backend.decoder = decoders.ByteLevel()
-    tokenizer = PreTrainedTokenizerFast(tokenizer_object=backend, eos_token="</s>", chat_template=TEMPLATE)
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=backend, eos_token="</s>", chat_template=template)
+    tokenizer.add_tokens(list(special_tokens), special_tokens=True)
     tokenizer.save_pretrained(folder)
 
     sizes = {"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 2, "num_attention_heads": 2}
-    config = LlamaConfig(**sizes, vocab_size=END + 1, max_position_embeddings=1 << 20, eos_token_id=END)
+    config = LlamaConfig(
+        **sizes, vocab_size=len(tokenizer), max_position_embeddings=1 << 20, eos_token_id=END
+    )
     torch.manual_seed(0)
     model = (LlamaModel if bare else LlamaForCausalLM)(config).eval().requires_grad_(False)
     for parameter in model.parameters():
@@ -79,6 +84,15 @@ class Server:
         status, health = self.request("GET", "/health")
         assert (status, health["status"]) == (200, "ok")
         return health["requests"], health["busy_slots"]
+
+    def metrics(self):
+        with urlopen(f"{self.url}/metrics") as response:
+            families = text_string_to_metric_families(response.read().decode())
+            return {
+                sample.name.removeprefix("bitfold_"): sample.value
+                for each in families
+                for sample in each.samples
+            }
 
     def resident_bytes(self):
         pages = Path(f"/proc/{self.process.pid}/statm").read_text().split()[1]

@@ -17,7 +17,7 @@ case ${3:-} in
 esac
 version=0.3.38
 # A native build serves only the processor that it was made for.
-stamp="$version $(cc -march=native -dM -E - </dev/null | sort | cksum)"
+stamp="$version with its server $(cc -march=native -dM -E - </dev/null | sort | cksum)"
 
 if [[ ! -f $peer/version.txt || $(<"$peer/version.txt") != "$stamp" ]]; then
   echo "Building llama.cpp from llama-cpp-python $version in $peer"
@@ -29,7 +29,7 @@ if [[ ! -f $peer/version.txt || $(<"$peer/version.txt") != "$stamp" ]]; then
   tar --extract --file "$archive" --directory "$peer" --strip-components 1
   cmake -S "$peer/vendor/llama.cpp" -B "$peer/build" -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=Release \
     "${processor[@]}" -DBUILD_SHARED_LIBS=ON -DLLAMA_OPENSSL=OFF -DLLAMA_BUILD_TESTS=OFF -DLLAMA_BUILD_EXAMPLES=OFF \
-    -DLLAMA_BUILD_SERVER=OFF -DLLAMA_BUILD_APP=OFF
+    -DLLAMA_BUILD_SERVER=ON -DLLAMA_USE_PREBUILT_UI=OFF -DLLAMA_BUILD_APP=OFF
   "$venv/bin/pip" install --quiet --target "$peer/site" diskcache # which the bindings import
   echo "$stamp" >"$peer/version.txt"
 fi

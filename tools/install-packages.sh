@@ -5,7 +5,7 @@ set -euo pipefail
 case ${1:-} in
   build)
     mapfile -t libraries < <("$(dirname "$0")/list-libraries.sh")
-    wanted=(ca-certificates cmake g++ ninja-build pkg-config "${libraries[@]}")
+    wanted=(ca-certificates cmake g++ ninja-build pkg-config python3-pip "${libraries[@]}")
     ;;
   mpi) wanted=(libopenmpi-dev openmpi-bin) ;;
   avx512) wanted=(libsimde-dev) ;;

@@ -24,6 +24,11 @@ class BITFOLD_API Generation {
   std::optional<std::string> next(Reporter& reporter = Reporter::silent());
   /// The new tokens so far.
   const std::vector<Token>& tokens() const;
+  /// How many of the prompt's tokens did not have to be run. It is known after the first `next`.
+  size_t cached_tokens() const;
+  /// The answer so far, as the JSON of an assistant's message in OpenAI's API. For a chat it has the thinking
+  /// and the calls of tools, which `next` leaves out.
+  std::string message() const;
 
  private:
   friend class Model;
@@ -36,8 +41,9 @@ class BITFOLD_API Generation {
 /// A language model, dense or compressed. Copies share it, and calls from several threads take turns.
 class BITFOLD_API Model {
  public:
-  /// `name` is a folder, a .safetensors file or a Hub name. Takes `--threads`, `--isa`, `--device`, `--exact`
-  /// and `--activation-bits`.
+  /// `name` is a folder, a .safetensors file or a Hub name. Takes `--threads`, `--isa`, `--device`,
+  /// `--exact`,
+  /// `--activation-bits`, `--cache-type`, `--cache-size`, `--no-prefix-cache` and `--draft`.
   explicit Model(const std::string& name, const Flags& flags = {}, Reporter& reporter = Reporter::silent());
 
   /// The most tokens that a text may have.
@@ -52,8 +58,11 @@ class BITFOLD_API Model {
   std::vector<Token> encode_chat(std::string_view json, const Flags& flags = {}) const;
   std::string decode(std::span<const Token> tokens) const;
 
-  /// Takes `--max-tokens`, and the sampling options of `bitfold run`.
+  /// Takes `--max-tokens`, `--json-schema`, and the sampling options of `bitfold run`.
   Generation generate(std::span<const Token> prompt, const Flags& flags = {}) const;
+  /// Answers messages, which are as in OpenAI's API. Also takes `--tools`, `--tool-choice`, `--var` and
+  /// `--special-tokens-in-messages`.
+  Generation chat(std::string_view json, const Flags& flags = {}) const;
 
   /// A row of `output_width()` for each token: logits, or the hidden states of a model with no head.
   std::vector<float> forward(std::span<const Token> tokens, Reporter& reporter = Reporter::silent()) const;

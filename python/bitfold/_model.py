@@ -14,6 +14,7 @@ from ._errors import Error
 
 Prompt: TypeAlias = str | Iterable[SupportsIndex] | Iterable[Mapping[str, Any]]
 """Plain text, token ids, or chat messages."""
+Object: TypeAlias = Mapping[str, Any]
 
 
 def _ids(tokens: Iterable[SupportsIndex]) -> list[int]:
@@ -22,6 +23,10 @@ def _ids(tokens: Iterable[SupportsIndex]) -> list[int]:
         if token.bit_length() > 31:
             raise Error(f"the prompt: token id {token} is out of range; use ids from the model's tokenizer")
     return ids
+
+
+def _json(value: object) -> str | None:
+    return None if value is None else json.dumps(value)
 
 
 def _pieces(generation: _core.Generation) -> Iterator[str]:
@@ -35,7 +40,8 @@ def _pieces(generation: _core.Generation) -> Iterator[str]:
 class Model:
     """A language model, dense or compressed. Calls from several threads take turns.
 
-    Keywords are `threads`, `isa`, `device`, `exact` and `activation_bits`.
+    Keywords are `threads`, `isa`, `device`, `exact`, `activation_bits`, `cache_type`, `cache_size`,
+    `no_prefix_cache` and `draft`.
     """
 
     def __init__(self, name: Name, *, progress: Progress | None = None, **options: Option) -> None:
@@ -64,20 +70,63 @@ class Model:
         return self._model.decode(_ids(tokens))
 
     def stream(
-        self, prompt: Prompt, max_tokens: int | None = None, **sampling: float | None
+        self,
+        prompt: Prompt,
+        max_tokens: int | None = None,
+        *,
+        json_schema: Object | None = None,
+        **sampling: float | None,
     ) -> Iterator[str]:
         """The answer, piece by piece. It is computed only as far as it is read.
 
         Keywords are `temperature`, `top_k`, `top_p`, `min_p`, `repetition_penalty`, `seed` and
         `ignore_generation_config`. Defaults are those of `bitfold run`.
         """
-        return _pieces(
-            self._model.generate(self.tokenize(prompt), flags({"max_tokens": max_tokens, **sampling}))
+        options = flags({"max_tokens": max_tokens, "json_schema": _json(json_schema), **sampling})
+        return _pieces(self._model.generate(self.tokenize(prompt), options))
+
+    def generate(
+        self,
+        prompt: Prompt,
+        max_tokens: int | None = None,
+        *,
+        json_schema: Object | None = None,
+        **sampling: float | None,
+    ) -> str:
+        """All that `stream` gives."""
+        return "".join(self.stream(prompt, max_tokens, json_schema=json_schema, **sampling))
+
+    def chat(
+        self,
+        messages: Iterable[Object],
+        max_tokens: int | None = None,
+        *,
+        tools: Iterable[Object] | None = None,
+        tool_choice: str | None = None,
+        json_schema: Object | None = None,
+        variables: Object | None = None,
+        **sampling: float | None,
+    ) -> dict[str, Any]:
+        """The assistant's message, with any `reasoning_content` and `tool_calls`, as in OpenAI's API.
+
+        `tool_choice` is "auto", "none", "required" or a tool's name. `variables` go to the chat template.
+        """
+        rules: dict[str, Option] = {
+            "tools": _json(None if tools is None else list(tools)),
+            "tool_choice": tool_choice,
+            "json_schema": _json(json_schema),
+            "var": [f"{name}={json.dumps(value)}" for name, value in (variables or {}).items()],
+        }
+        generation = self._model.chat(
+            json.dumps(list(messages)), flags({"max_tokens": max_tokens, **rules, **sampling})
         )
 
-    def generate(self, prompt: Prompt, max_tokens: int | None = None, **sampling: float | None) -> str:
-        """All that `stream` gives."""
-        return "".join(self.stream(prompt, max_tokens, **sampling))
+        def finish(watcher: _core.Watcher) -> None:
+            while generation.next(watcher) is not None:
+                pass
+
+        interruptibly(finish)
+        return cast(dict[str, Any], json.loads(generation.message()))
 
     def forward(self, prompt: Prompt) -> NDArray[np.float32]:
         """Logits as [tokens, vocabulary], or the hidden states of a model with no head."""

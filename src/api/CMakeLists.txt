@@ -4,6 +4,7 @@ target_sources(bitfold PRIVATE
   layers.cpp
   loaded_model.cpp
   model.cpp
+  reply_options.cpp
   reports.cpp
   requests.cpp
   run_options.cpp)

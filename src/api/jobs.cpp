@@ -42,7 +42,7 @@ Verdict verify(const std::string& model, const Flags& flags, Reporter& reporter)
 Score evaluate(const std::string& model, const std::string& text_file, const Flags& flags,
                Reporter& reporter) {
   Options options =
-      checked_options(flags, {{"", scored_text_options()}, {"", {reference_option()}}, inference_options()});
+      checked_options(flags, {{"", scored_text_options()}, {"", {reference_option()}}, model_options()});
   options.add("MODEL", model);
   if (!text_file.empty()) options.add("--text", text_file);
   const ScoredText text = scored_text(options);

@@ -6,22 +6,39 @@
 
 #include "api/flags.h"
 #include "api/loaded_model.h"
+#include "api/reply_options.h"
 #include "base/arithmetic.h"
+#include "base/json/json.h"
 #include "bitfold/error.h"
 #include "engine/generate.h"
 #include "jobs/forward.h"
-#include "text/chat_template.h"
 
 namespace bitfold {
 
 struct Model::State : LoadedModel {
   using LoadedModel::LoadedModel;
 
-  /// Read on first use, since a model with no tokenizer still runs on ids.
-  const Tokenizer& tokenizer() {
+  /// What needs a tokenizer.
+  struct Writer {
+    explicit Writer(LoadedModel& model) : tokenizer(model.folder()), engine(model.make_engine(tokenizer)) {}
+
+    Tokenizer tokenizer;
+    Engine engine;
+    GrammarCompiler grammars{tokenizer};
+  };
+
+  /// These are made on first use, since a model with no tokenizer or no template still runs on ids.
+  Writer& writer() {
     const std::scoped_lock lock(reading_);
-    if (!tokenizer_) tokenizer_.emplace(folder());
-    return *tokenizer_;
+    if (!writer_) writer_.emplace(*this);
+    return *writer_;
+  }
+  const Tokenizer& tokenizer() { return writer().tokenizer; }
+  const Assistant& assistant() {
+    const Tokenizer& own = tokenizer();
+    const std::scoped_lock lock(reading_);
+    if (!assistant_) assistant_.emplace(ChatTemplate(folder()), own);
+    return *assistant_;
   }
 
   /// Held while the decoder runs.
@@ -29,23 +46,31 @@ struct Model::State : LoadedModel {
 
  private:
   std::mutex reading_;
-  std::optional<Tokenizer> tokenizer_;
+  std::optional<Writer> writer_;
+  std::optional<Assistant> assistant_;
 };
 
 struct Generation::State {
-  State(std::shared_ptr<Model::State> owner, std::span<const Token> prompt, GenerationSettings settings)
+  State(std::shared_ptr<Model::State> owner, const ChatPrompt& prompt, const Options& options)
       : model(std::move(owner)),
-        slot(model->decoder),
-        generator(slot, prompt, std::move(settings)),
-        text(model->tokenizer(), /*continues_text=*/true),
-        prompt_batches(ceil_div(prompt.size(), model->decoder.batch_tokens())) {}
+        generator(model->writer().engine, prompt.tokens, settings_for(*model, prompt, options)),
+        parser(model->tokenizer(), prompt.parsing),
+        prompt_batches(ceil_div(prompt.tokens.size(), model->decoder.batch_tokens())) {}
+
+  static GenerationSettings settings_for(Model::State& model, const ChatPrompt& prompt,
+                                         const Options& options) {
+    GenerationSettings settings =
+        with_overrides(own_generation(model.folder(), model.tokenizer(), options), options);
+    settings.grammar = prompt.grammar;
+    return settings;
+  }
 
   std::shared_ptr<Model::State> model;
-  Slot slot;
   Generator generator;
-  TextStream text;
+  ReplyParser parser;
   size_t prompt_batches;
   std::vector<Token> tokens;
+  Reply reply;
 };
 
 Generation::Generation(std::unique_ptr<State> state) : state_(std::move(state)) {}
@@ -58,23 +83,26 @@ std::optional<std::string> Generation::next(Reporter& reporter) {
   Progress progress(reporter, "generating", state.tokens.empty() ? state.prompt_batches : 1);
   const auto report = [&] {
     progress.advance();
-    return false;
+    return state.parser.is_over();
   };
   const std::scoped_lock lock(state.model->running);
   while (!state.generator.finish()) {
     const std::optional<Token> token = state.generator.next(report);
     if (token) state.tokens.push_back(*token);
-    std::string piece = token ? state.text.push(*token) : "";
-    if (state.generator.finish()) piece += state.text.finish();
-    if (!piece.empty()) return piece;
+    Reply piece = token ? state.parser.push(*token) : Reply{};
+    if (state.generator.finish()) piece.append(state.parser.finish());
+    state.reply.append(piece);
+    if (!piece.content.empty()) return std::move(piece.content);
   }
   return std::nullopt;
 }
 
 const std::vector<Token>& Generation::tokens() const { return state_->tokens; }
+size_t Generation::cached_tokens() const { return state_->generator.cached_tokens(); }
+std::string Generation::message() const { return state_->reply.message().dump(); }
 
 Model::Model(const std::string& name, const Flags& flags, Reporter& reporter) {
-  Options options = checked_options(flags, {inference_options()});
+  Options options = checked_options(flags, {model_options(), engine_options()});
   options.add("MODEL", name);
   state_ = std::make_shared<State>(options, reporter);
 }
@@ -108,10 +136,21 @@ std::string Model::decode(std::span<const Token> tokens) const {
 }
 
 Generation Model::generate(std::span<const Token> prompt, const Flags& flags) const {
-  const Options options = checked_options(flags, {{"", {max_tokens_option()}}, sampling_options()});
-  GenerationSettings settings =
-      with_overrides(own_generation(state_->folder(), state_->tokenizer(), options), options);
-  return Generation(std::make_unique<Generation::State>(state_, prompt, std::move(settings)));
+  const Options options =
+      checked_options(flags, {{"", {max_tokens_option(), schema_option()}}, sampling_options()});
+  const std::optional<JsonView> schema = json_schema(options);
+  const ChatPrompt plain{{prompt.begin(), prompt.end()},
+                         schema ? state_->writer().grammars.compile_schema(*schema) : nullptr,
+                         {.continues_text = true}};
+  return Generation(std::make_unique<Generation::State>(state_, plain, options));
+}
+
+Generation Model::chat(std::string_view json, const Flags& flags) const {
+  const Options options =
+      checked_options(flags, {{"", {max_tokens_option()}}, reply_options(), sampling_options()});
+  const ChatPrompt prompt =
+      state_->assistant().prompt(JsonView::parse(json, "the messages"), reply_rules(options));
+  return Generation(std::make_unique<Generation::State>(state_, prompt, options));
 }
 
 std::vector<float> Model::forward(std::span<const Token> tokens, Reporter& reporter) const {

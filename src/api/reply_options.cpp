@@ -1,9 +1,10 @@
-#include "cli/template_variables.h"
+#include "api/reply_options.h"
 
 #include "base/json/json.h"
+#include "base/strings.h"
 #include "bitfold/error.h"
 
-namespace bitfold::cli {
+namespace bitfold {
 namespace {
 
 Json parse_value(const std::string& text, const std::string& origin) {
@@ -19,6 +20,12 @@ Json parse_value(const std::string& text, const std::string& origin) {
     }
     return text;
   }
+}
+
+std::optional<JsonView> json_of(const Options& options, const std::string& name) {
+  const std::optional<std::string> given = options.text(name);
+  if (!given) return std::nullopt;
+  return trim(*given).find_first_of("{[") == 0 ? JsonView::parse(*given, name) : JsonView::read(*given);
 }
 
 }  // namespace
@@ -57,4 +64,31 @@ JsonView template_variables(const Options& options, const std::optional<JsonView
   return JsonView::parse(dump_json(variables, -1), "--var");
 }
 
-}  // namespace bitfold::cli
+OptionSpec schema_option() {
+  return {"--json-schema", "FILE", "Answer in JSON that follows this schema: a file, or the schema itself"};
+}
+
+std::optional<JsonView> json_schema(const Options& options) { return json_of(options, schema_option().name); }
+
+OptionGroup reply_options() {
+  return {"Replies",
+          {schema_option(),
+           {"--tools", "FILE",
+            "Functions that the model may call, as OpenAI lists them: a file, or the list itself"},
+           {"--tool-choice", "WHICH", "auto (default), none, required, or the name of the tool to call"},
+           variable_option(),
+           special_tokens_option()}};
+}
+
+ReplyRules reply_rules(const Options& options) {
+  const std::string choice = options.text("--tool-choice").value_or("auto");
+  const bool requires_call = choice != "auto" && choice != "none";
+  return {.tools = choice == "none" ? std::nullopt : json_of(options, "--tools"),
+          .requires_call = requires_call,
+          .required_tool = requires_call && choice != "required" ? std::optional(choice) : std::nullopt,
+          .schema = json_schema(options),
+          .variables = template_variables(options),
+          .special_tokens = special_tokens_in_messages(options)};
+}
+
+}  // namespace bitfold

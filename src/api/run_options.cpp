@@ -2,6 +2,8 @@
 
 #include <random>
 
+#include <fmt/core.h>
+
 #include "bitfold/error.h"
 
 namespace bitfold {
@@ -21,6 +23,28 @@ OptionGroup inference_options() {
       {"--activation-bits", "N",
        "Overrule the file: 2, 3, 4, 6, 8 or 16 bits for orbitquant; 8 or 16 for slidesparse"});
   return group;
+}
+
+OptionGroup model_options() {
+  OptionGroup group = inference_options();
+  group.options.push_back(
+      {"--cache-type", "TYPE", "f16 (default), or q8, which halves the cache of keys and values"});
+  return group;
+}
+
+OptionSpec draft_option(std::string_view usual) {
+  return {"--draft", "SOURCE",
+          fmt::format(
+              "Guess tokens ahead, which changes only the speed: ngram, none, or a small MODEL (default {})",
+              usual)};
+}
+
+OptionGroup engine_options() {
+  return {"Engine",
+          {draft_option("ngram; cuda none"),
+           {"--cache-size", "SIZE",
+            "Memory for all caches, as in 2GB (default: up to a quarter of the machine's)"},
+           {"--no-prefix-cache", "", "Run each prompt whole, and keep nothing of it"}}};
 }
 
 RuntimeOptions inference_runtime_options(const Options& options) {

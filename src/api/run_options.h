@@ -19,10 +19,16 @@ constexpr int64_t kMaxTokens = int64_t{1} << 40;
 /// `--threads`, `--isa` and `--device`; for commands that run a model, `--exact` and `--activation-bits` too.
 OptionGroup machine_options();
 OptionGroup inference_options();
+/// With `--cache-type` too, for a whole model.
+OptionGroup model_options();
 /// The first refuses any device but the CPU.
 RuntimeOptions runtime_options(const Options& options);
 RuntimeOptions cpu_runtime_options(const Options& options);
 RuntimeOptions inference_runtime_options(const Options& options);
+
+/// `--draft`; and with it, `--cache-size` and `--no-prefix-cache`.
+OptionSpec draft_option(std::string_view usual);
+OptionGroup engine_options();
 
 /// `--max-tokens`, where it limits an answer.
 constexpr size_t kDefaultMaxTokens = 256;

@@ -5,6 +5,7 @@ target_sources(bitfold PRIVATE
   runtime.cpp
   cpu/codebook_quantizer.cpp
   cpu/linear_algebra.cpp
+  cpu/page_pool.cpp
   cpu/products/codebook_linear.cpp
   cpu/products/cpu_linear.cpp
   cpu/products/dense_linear.cpp

@@ -13,6 +13,7 @@ namespace bitfold {
 LinearPtr make_linear(std::span<const CodedMatrix> matrices, Runtime& runtime);
 
 /// All the layers of `model`, which outlives the stack. `weights` makes its Linears with `make_linear`.
-std::unique_ptr<Stack> make_stack(const ModelSpec& model, const LayerWeights& weights, Runtime& runtime);
+std::unique_ptr<Stack> make_stack(const ModelSpec& model, const LayerWeights& weights, Runtime& runtime,
+                                  CacheType cache_type);
 
 }  // namespace bitfold

@@ -28,21 +28,22 @@ class LayerWeights {
   virtual std::vector<float> array(const ArraySpec& spec) const = 0;
 };
 
+/// How attention's keys and values are kept.
+enum class CacheType { F16, Q8 };
+
 /// What one sequence has left in a stack's layers. It grows on demand.
 ///
-/// It may forget: a window lets go of what it has passed, and a recurrent state cannot be unwound. It can
-/// then go back only to where it was saved, or to the start.
+/// It may forget: a window lets go of what it has passed, and a recurrent state cannot be unwound.
 class Cache {
  public:
   virtual ~Cache() = default;
 
-  virtual bool forgets() const { return false; }
-  /// The most of its first `length` tokens that it can go on from.
-  virtual size_t reach(size_t length) const { return length; }
-  /// `length` is its own reach.
-  virtual void rewind(size_t /*length*/) {}
-  /// Makes `length`, where it now stands, a place to go back to. Only the latest few are kept.
-  virtual void save(size_t /*length*/) {}
+  /// The two share their memory, until one of them writes to it.
+  virtual std::unique_ptr<Cache> fork() const = 0;
+  /// The fewest of its tokens that it can go on from, other than none.
+  virtual size_t shortest() const { return 0; }
+  /// Keeps its first `length` tokens: none, or at least `shortest`.
+  virtual void rewind(size_t length) = 0;
 };
 
 /// Consecutive tokens of one sequence. Its cache ends at `position`, or has been rewound to there.
@@ -59,6 +60,13 @@ class Stack {
   virtual ~Stack() = default;
 
   virtual std::unique_ptr<Cache> new_cache() const = 0;
+  /// Whether its caches do.
+  virtual bool forgets() const { return false; }
+  /// The most that a cache of `tokens` takes, if no run is longer than `longest_run`.
+  virtual size_t cache_bytes(size_t tokens, size_t longest_run) const = 0;
+  /// What all its caches take now, counting once what they share.
+  virtual size_t cache_bytes_in_use() const = 0;
+
   /// Updates the states, which have a row of `ModelSpec::state_width` for each token of the runs. Rows before
   /// `first_wanted` are only cached, and may be left half done.
   virtual void apply(std::span<const Run> runs, Floats states, size_t first_wanted) = 0;

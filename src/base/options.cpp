@@ -63,6 +63,22 @@ std::optional<double> Options::number(std::string_view name, double lowest, doub
   return value;
 }
 
+std::optional<uint64_t> Options::size(std::string_view name) const {
+  constexpr std::pair<std::string_view, double> kUnits[] = {
+      {"b", 1},        {"kb", 1e3},     {"mb", 1e6},     {"gb", 1e9},    {"tb", 1e12},
+      {"kib", 0x1p10}, {"mib", 0x1p20}, {"gib", 0x1p30}, {"tib", 0x1p40}};
+  const std::optional<std::string> given = text(name);
+  if (!given) return std::nullopt;
+  double number = 0;
+  const char* end =
+      std::from_chars(given->data(), given->data() + given->size(), number, std::chars_format::fixed).ptr;
+  for (const auto& [unit, bytes] : kUnits) {
+    if (ascii_lower(trim(end)) == unit && number > 0 && number * bytes < 0x1p60)
+      return static_cast<uint64_t>(number * bytes);
+  }
+  fail(name, "that is not a size", "give a number and a unit, as in 90MB or 3.5GiB");
+}
+
 void Options::fail(std::string_view name, std::string_view cause, std::string_view fix) const {
   throw UsageError(trim(fmt::format("{} {}", name, text(name).value_or(""))), cause, fix);
 }

@@ -45,6 +45,8 @@ class Options {
   std::optional<int64_t> integer(std::string_view name, int64_t lowest = std::numeric_limits<int64_t>::min(),
                                  int64_t highest = std::numeric_limits<int64_t>::max()) const;
   std::optional<double> number(std::string_view name, double lowest, double highest) const;
+  /// Bytes, from a number and a unit: "90MB", "3.5GiB".
+  std::optional<uint64_t> size(std::string_view name) const;
 
   /// Throws "<name> <value>: <cause>; <fix>".
   [[noreturn]] void fail(std::string_view name, std::string_view cause, std::string_view fix) const;

@@ -11,7 +11,6 @@ add_library(bitfold_commands STATIC
   program.cpp
   serve_command.cpp
   summary_report.cpp
-  template_variables.cpp
   tokenize_command.cpp
   verify_command.cpp
   ../base/os/signals.cpp)

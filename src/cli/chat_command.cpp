@@ -1,23 +1,26 @@
 #include <fmt/core.h>
 
 #include "api/loaded_model.h"
+#include "api/reply_options.h"
 #include "base/json/json.h"
 #include "base/stopwatch.h"
 #include "base/strings.h"
 #include "bitfold/error.h"
 #include "cli/chat_input.h"
 #include "cli/command.h"
-#include "cli/template_variables.h"
-#include "engine/conversation.h"
+#include "engine/chat/conversation.h"
 
 namespace bitfold::cli {
 namespace {
 
 std::string json_line(const Conversation::Answer& answer) {
-  const char* reason = answer.finish == Finish::EndToken  ? "stop"
+  const char* reason = answer.finish == Finish::EndToken
+                           ? (answer.reply.calls.empty() ? "stop" : "tool_calls")
                        : answer.finish == Finish::Stopped ? "interrupted"
                                                           : "length";
-  const Json json = {{"text", answer.text},
+  const Json json = {{"text", answer.reply.content},
+                     {"reasoning", answer.reply.reasoning},
+                     {"tool_calls", answer.reply.message().value("tool_calls", Json::array())},
                      {"ids", answer.ids},
                      {"prompt_tokens", answer.prompt_tokens},
                      {"cached_tokens", answer.cached_tokens},
@@ -26,13 +29,22 @@ std::string json_line(const Conversation::Answer& answer) {
   return json.dump(-1, ' ', /*ensure_ascii=*/true) + '\n';
 }
 
-void take_turn(Conversation& conversation, const std::string& message, bool as_json, Console& console) {
-  const auto show = [&](std::string_view piece) {
-    if (!as_json) Console::print(printable_lines(piece));
+void take_turn(Conversation& conversation, const std::vector<std::string>& texts, bool as_json,
+               Console& console) {
+  bool is_thinking = false;
+  const auto show = [&](const Reply& piece) {
+    if (as_json) return;
+    console.muse(piece.reasoning);
+    is_thinking |= !piece.reasoning.empty();
+    if (piece.content.empty() && piece.calls.empty()) return;
+    if (std::exchange(is_thinking, false)) console.muse("\n\n");
+    Console::print(printable_lines(piece.content));
+    for (const ToolCall& call : piece.calls)
+      Console::print(printable_lines(fmt::format("[call {} {}]", call.name, call.arguments)));
   };
   const Stopwatch stopwatch;
   const Conversation::Answer answer =
-      conversation.reply(message, show, [] { return ChatInput::interrupted(); });
+      conversation.reply(texts, show, [] { return ChatInput::interrupted(); });
   Console::print(as_json ? json_line(answer) : "\n");
 
   if (const size_t count = answer.forgotten_exchanges; count > 0) {
@@ -46,34 +58,39 @@ void take_turn(Conversation& conversation, const std::string& message, bool as_j
   console.inform(fmt::format("[{} prompt tokens, {} of them cached, and {} new ones in {}{}]",
                              answer.prompt_tokens, answer.cached_tokens, answer.ids.size(),
                              format_duration(stopwatch.seconds()), ending));
+  if (!answer.reply.calls.empty()) console.inform("[give the result of each call, one a line]");
 }
 
 void run_chat(const Options& options, Console& console) {
   // A wrong call should not wait for a download.
   options.integer("--max-tokens", 1, kMaxTokens);
   with_overrides({}, options);
-  const JsonView variables = template_variables(options);
+  const ReplyRules rules = reply_rules(options);
 
   LoadedModel model(options, console);
   const Tokenizer tokenizer(model.folder());
+  Engine engine = model.make_engine(tokenizer);
   // Half the context, so that an answer which never ends cannot push out all that came before it.
-  const GenerationSettings settings = with_overrides(own_generation(model.folder(), tokenizer, options),
-                                                     options, model.decoder.context() / 2);
-  Conversation conversation(
-      model.decoder, tokenizer, ChatTemplate(model.folder()),
-      {settings, options.text("--system"), variables, special_tokens_in_messages(options)});
+  const GenerationSettings settings =
+      with_overrides(own_generation(model.folder(), tokenizer, options), options, engine.context() / 2);
+  const Assistant assistant(ChatTemplate(model.folder()), tokenizer);
+  Conversation conversation(engine, assistant, {settings, options.text("--system"), rules});
 
   ChatInput input;
   if (input.is_terminal())
     console.inform("Ctrl-C stops an answer, /clear starts afresh, and Ctrl-D or /exit leaves.");
+  std::vector<std::string> texts;
   while (const std::optional<std::string> message = input.next_message()) {
     if (trim(*message) == "/exit") break;
     if (trim(*message) == "/clear") {
       conversation.clear();
+      texts.clear();
       continue;
     }
+    texts.push_back(*message);
+    if (texts.size() < conversation.open_calls().size()) continue;
     try {
-      take_turn(conversation, *message, options.has("--json"), console);
+      take_turn(conversation, std::exchange(texts, {}), options.has("--json"), console);
     } catch (const Error& error) {
       if (!input.is_terminal()) throw;
       Console(/*quiet=*/false)
@@ -91,11 +108,11 @@ Command chat_command() {
           {{"Options",
             {model_argument("MODEL"),
              {"--system", "TEXT", "The system message (default: the template's own, if any)"},
-             max_tokens_option("The most tokens in one answer (default: half the context)"),
-             variable_option(),
-             special_tokens_option()}},
+             max_tokens_option("The most tokens in one answer (default: half the context)")}},
+           reply_options(),
            sampling_options(),
-           inference_options()},
+           engine_options(),
+           model_options()},
           run_chat};
 }
 

@@ -49,6 +49,12 @@ void Console::inform(std::string_view message) {
   std::fputs((printable(message) + '\n').c_str(), stderr);
 }
 
+void Console::muse(std::string_view text) const {
+  if (quiet_ || text.empty()) return;
+  const std::string shown = printable_lines(text);
+  std::fputs((is_terminal_ ? "\x1b[2m" + shown + "\x1b[0m" : shown).c_str(), stderr);
+}
+
 void Console::on_progress(const ProgressUpdate& update) {
   if (quiet_) return;
   if (is_terminal_) {

@@ -22,6 +22,9 @@ class Console final : public Reporter {
   /// Flushes at once, and throws if the result cannot be written.
   static void print(std::string_view result);
 
+  /// A piece of a model's thinking, which is no result.
+  void muse(std::string_view text) const;
+
   void on_progress(const ProgressUpdate& update) override;
   void on_activity_end() noexcept override;
   void inform(std::string_view message) override;

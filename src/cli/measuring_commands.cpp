@@ -47,6 +47,7 @@ void run_bench(const Options& options, Console& console) {
   request.prompt_tokens = prompt.value_or(request.prompt_tokens);
   request.generated_tokens = generated.value_or(request.generated_tokens);
   request.repeats = repeats.value_or(request.repeats);
+  if (options.has("--draft")) request.engine = model.engine_setup;
   const Speeds speeds = benchmark(model.decoder, request, console);
 
   const device::Backend* backend = model.runtime.backend.get();
@@ -79,7 +80,7 @@ Command eval_command() {
   return {"eval",
           "Measure perplexity, and the distance from a reference model",
           "bitfold eval smol.gguf --reference HuggingFaceTB/SmolLM2-135M-Instruct",
-          {{"Options", options}, inference_options()},
+          {{"Options", options}, model_options()},
           run_eval};
 }
 
@@ -91,8 +92,9 @@ Command bench_command() {
             {model_argument("MODEL"),
              {"--prompt", "N", "Tokens to prefill (default 512, or half the context)"},
              {"--generate", "N", "Tokens to decode after them (default 64)"},
-             {"--repeats", "N", "Runs to take the median of (default 3)"}}},
-           inference_options()},
+             {"--repeats", "N", "Runs to take the median of (default 3)"},
+             draft_option("none")}},
+           model_options()},
           run_bench};
 }
 

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "api/loaded_model.h"
+#include "api/reply_options.h"
 #include "api/requests.h"
 #include "base/json/json.h"
 #include "base/os/terminal.h"
@@ -28,10 +29,12 @@ OptionSpec prompt_option(bool required) {
 
 void run_generate(const Options& options, Console& console) {
   with_overrides({}, options);  // a wrong call should not wait for a download
+  const std::optional<JsonView> schema = json_schema(options);
   LoadedModel model(options, console);
   const Tokenizer tokenizer(model.folder());
-  const GenerationSettings settings =
-      with_overrides(own_generation(model.folder(), tokenizer, options), options);
+  GenerationSettings settings = with_overrides(own_generation(model.folder(), tokenizer, options), options);
+  if (schema) settings.grammar = GrammarCompiler(tokenizer).compile_schema(*schema);
+  Engine engine = model.make_engine(tokenizer);
 
   const std::vector<Token> prompt =
       tokenizer.encode(*options.text("--prompt"), Tokenizer::Specials::Add, "the prompt");
@@ -44,7 +47,7 @@ void run_generate(const Options& options, Console& console) {
     if (!options.has("--json")) Console::print(to_terminal ? printable_lines(piece) : piece);
   };
   const Stopwatch stopwatch;
-  const Finish finish = generate(model.decoder, prompt, settings, [&](Token token) {
+  const Finish finish = generate(engine, prompt, settings, [&](Token token) {
     ids.push_back(token);
     show(stream.push(token));
   });
@@ -57,7 +60,9 @@ void run_generate(const Options& options, Console& console) {
                 {"finish_reason", finish == Finish::EndToken ? "stop" : "length"}},
                "\n");
   if (finish == Finish::ContextFull) {
-    console.warn(fmt::format("stopped because the context of {} tokens is full", model.decoder.context()));
+    console.warn(fmt::format("stopped because the context of {} tokens is full", engine.context()));
+  } else if (finish == Finish::MaxTokens && schema) {
+    console.warn("the JSON was cut short; allow more tokens with -n");
   }
   console.inform(fmt::format("[{} prompt tokens and {} new ones in {}]", prompt.size(), ids.size(),
                              format_duration(stopwatch.seconds())));
@@ -108,9 +113,10 @@ Command run_command() {
   return {"run",
           "Continue a prompt",
           "bitfold run smol-qint8 -p 'The capital of France is' -n 20",
-          {{"Options", {model_argument("MODEL"), prompt_option(true), max_tokens_option()}},
+          {{"Options", {model_argument("MODEL"), prompt_option(true), max_tokens_option(), schema_option()}},
            sampling_options(),
-           inference_options()},
+           engine_options(),
+           model_options()},
           run_generate};
 }
 
@@ -128,7 +134,7 @@ Command forward_command() {
               .required = true,
               .short_name = 'o'},
              {"--force", "", "Replace FILE even if it is not an earlier output"}}},
-           inference_options()},
+           model_options()},
           run_forward};
 }
 

@@ -4,12 +4,12 @@
 #include <fmt/core.h>
 
 #include "api/loaded_model.h"
+#include "api/reply_options.h"
 #include "base/files/public_name.h"
 #include "base/os/signals.h"
 #include "base/strings.h"
 #include "bitfold/error.h"
 #include "cli/command.h"
-#include "cli/template_variables.h"
 #include "server/api.h"
 
 namespace bitfold::cli {
@@ -62,7 +62,8 @@ server::ModelSetup model_setup(const Options& options) {
       .context = static_cast<size_t>(options.integer("--context", 1, kMaxTokens).value_or(kDefaultContext)),
       .answer_bytes = static_cast<size_t>(options.integer("--max-answer", 1).value_or(128'000'000)),
       .ignores_generation_config = options.has("--ignore-generation-config"),
-      .special_tokens = special_tokens_in_messages(options)};
+      .special_tokens = special_tokens_in_messages(options),
+      .schema = json_schema(options)};
 }
 
 void run_serve(const Options& options, Console& console) {
@@ -79,10 +80,15 @@ void run_serve(const Options& options, Console& console) {
   }
 
   LoadedModel loaded(options, console);
-  if (options.has("--context")) loaded.decoder.require_context(setup.context, "--context");
-  setup.context = std::min(setup.context, loaded.decoder.context());
-  const server::ServedModel model(loaded.decoder, loaded.folder(), std::move(setup), console);
-  server::Api api(loaded.decoder, model, limits, std::move(access), console);
+  constexpr size_t kKeptTextsPerSlot = 32;
+  loaded.engine_setup.context = setup.context;
+  loaded.engine_setup.sequences = limits.slots;
+  if (loaded.engine_setup.kept_texts > 0) loaded.engine_setup.kept_texts = kKeptTextsPerSlot * limits.slots;
+  server::ServedModel model(loaded.decoder, loaded.folder(), std::move(setup), console);
+  Engine engine = loaded.make_engine(model.tokenizer);
+  if (options.has("--context")) engine.require_context(model.context, "--context");
+  model.context = engine.context();
+  server::Api api(engine, model, limits, std::move(access), console);
   http.run(api, [&] {
     // One line either way, so that a script can wait for it.
     Console::print(options.has("--json")
@@ -106,6 +112,7 @@ Command serve_command() {
              {"--host", "H", "The address to listen on (default 127.0.0.1)"},
              {"--port", "P", "The port (default 8000); 0 takes a free one"},
              {"--name", "NAME", "What clients call the model (default: its Hub name, or its folder's)"},
+             {schema_option().name, "FILE", "The schema of answers to requests that have no response_format"},
              ignore_generation_config_option()}},
            {"Access",
             {{"--api-key", "K", "Require this key (default: $BITFOLD_API_KEY, or none)"},
@@ -128,7 +135,8 @@ Command serve_command() {
              {"--client-timeout", "SECONDS", "How long a client may keep the server waiting (default 30)"},
              {"--prefill-chunk", "N",
               "Prompt tokens run between two tokens of a stream (default 64; cuda 512)"}}},
-           inference_options()},
+           engine_options(),
+           model_options()},
           run_serve};
 }
 

@@ -14,21 +14,33 @@ Continuation::Continuation(GenerationSettings settings, std::span<const Token> p
       room_in_context_(context - std::min(context, prompt.size())),
       processor_(settings_.rules, settings_.end_tokens, prompt, std::min(max_tokens_, room_in_context_)),
       sampler_(settings_.sampling, isa) {
+  if (settings_.grammar) match_.emplace(*settings_.grammar);
   for (const Token token : prompt) completes_stop_string(token);
 }
 
 Token Continuation::choose(std::span<float> logits) {
+  const auto is_all_banned = [&] {
+    return std::ranges::all_of(logits, [](float logit) { return logit == -INFINITY; });
+  };
   processor_.apply(logits);
-  if (std::ranges::all_of(logits, [](float logit) { return logit == -INFINITY; })) {
+  if (is_all_banned()) {
     throw Error("the model's generation config", "it bans every token that could come next",
                 "correct it, or pass --ignore-generation-config");
+  }
+  if (match_) {
+    match_->mask(logits, settings_.end_tokens);
+    if (is_all_banned()) {
+      throw Error("the schema", "none of the model's tokens could come next in it",
+                  "loosen the schema, or pass --ignore-generation-config");
+    }
   }
   return sampler_.choose(logits);
 }
 
 void Continuation::append(Token token) {
   processor_.append(token);
-  has_ended_ = is_end(token) || completes_stop_string(token);
+  if (match_ && !is_end(token)) match_->accept(token);
+  has_ended_ = is_end(token) || (match_ ? match_->is_over() : completes_stop_string(token));
 }
 
 bool Continuation::is_end(Token token) const { return std::ranges::count(settings_.end_tokens, token) > 0; }

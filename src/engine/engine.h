@@ -2,98 +2,103 @@
 // tasks, and call `step` until those are done.
 #pragma once
 
-#include <exception>
+#include <atomic>
 #include <vector>
 
-#include "engine/task.h"
-#include "model/decoder.h"
+#include "engine/slot.h"
 
 namespace bitfold {
 
-/// A text, and the model's cache of it. It outlives its task, so that the next one can reuse what they share.
-class Slot {
- public:
-  enum class Use { Once, Again };
-
-  explicit Slot(Decoder& decoder, Use use = Use::Once)
-      : decoder_(&decoder), use_(use), sequence_(decoder.new_sequence()) {}
-
-  Decoder& decoder() const { return *decoder_; }
-  size_t cached_tokens() const { return sequence_.length(); }
-  /// How much of `prompt` need not be run. That never includes its last token, whose output is needed.
-  size_t reusable(std::span<const Token> prompt) const;
-
-  /// `task` must live for as long as the slot is stepped.
-  void start(Task& task);
-  /// Frees the cache. The task can go on, and its text will be run again.
-  void drop_cache();
-
-  bool is_done() const { return done_; }
-  /// Throws what ended the task, if the model or the task itself threw.
-  void rethrow_failure() const;
-
- private:
-  friend class Engine;
-
-  std::span<const Token> unread() const { return std::span(text_).subspan(sequence_.length()); }
-  /// As much of that as one step may take.
-  std::span<const Token> next_tokens() const;
-  bool is_decoding() const { return text_.size() > task_->prompt().size() && unread().size() == 1; }
-  void fail(std::exception_ptr failure);
-  void attempt(FunctionRef<void()> work);
-  void extend(Token token);
-  void deliver(ConstFloats states);
-
-  Decoder* decoder_;
-  Use use_;
-  Sequence sequence_;
-  /// The length at which the sequence is saved, if any.
-  size_t save_at_ = 0;
-  Task* task_ = nullptr;
-  std::vector<Token> text_;  ///< the prompt, and then the chosen tokens
-  size_t delivered_ = 0;     ///< how much of the prompt the task has read
-  bool done_ = true;
-  std::exception_ptr failure_;
+struct EngineSetup {
+  /// Tasks choose among so many tokens, if the model has them.
+  size_t vocabulary_size = SIZE_MAX;
+  /// The longest text, if the model and `cache_bytes` allow it.
+  size_t context = SIZE_MAX;
+  /// For all caches together. By default there is room for `sequences` and one more, up to a quarter of the
+  /// memory, and always for one.
+  std::optional<size_t> cache_bytes{};
+  size_t sequences = 1;
+  /// How many the prefix cache may hold.
+  size_t kept_texts = 0;
+  bool drafts_ngrams = false;
+  /// It outlives the engine.
+  Decoder* draft_model = nullptr;
 };
 
 class Engine {
  public:
+  /// Since the start. Any thread may read them.
+  struct Counts {
+    std::atomic<size_t> steps, prompt_tokens, cached_tokens, generated_tokens, drafted_tokens,
+        accepted_tokens;
+    /// As of the last step.
+    std::atomic<size_t> cache_bytes;
+  };
+
   /// How many tokens of prompts one step takes.
   struct Chunk {
     size_t alone;
     size_t beside_decoding;  ///< fewer, since streams are waiting on the step
   };
 
-  /// Tasks choose among the first `vocabulary_size` tokens.
-  Engine(Decoder& decoder, size_t vocabulary_size, Chunk chunk)
-      : decoder_(decoder), vocabulary_size_(vocabulary_size), chunk_(chunk) {}
+  Engine(Decoder& decoder, const EngineSetup& setup);
 
-  /// One pass of the model, over the next token of every slot that is decoding and a chunk of the prompts. A
+  Decoder& decoder() const { return decoder_; }
+  size_t context() const { return context_; }
+  /// As the decoder's, which may be longer.
+  void require_context(size_t tokens, std::string_view what) const;
+  const Counts& counts() const { return counts_; }
+
+  /// The slots that are stepped or hold a cache stay within the budget if their `bytes_for` add up to no
+  /// more. The prefix cache has what they leave.
+  size_t budget() const { return budget_; }
+  size_t bytes_for(size_t tokens) const;
+
+  /// One pass of the model, over the next tokens of every slot that is decoding and a chunk of the prompts. A
   /// failure ends the tasks that it touches, and stays in their slots.
-  void step(std::span<Slot* const> slots);
+  void step(std::span<Slot* const> slots, Chunk chunk);
+  void step(std::span<Slot* const> slots) { step(slots, {decoder_.batch_tokens(), decoder_.batch_tokens()}); }
+
+  /// Hands a slot's cache to the prefix cache, as happens when it is done. It can still be stepped again.
+  void release(Slot& slot);
 
  private:
   /// One slot's part in a step.
   struct Turn {
     Slot* slot;
-    std::span<const Token> tokens;
+    /// The last `drafted` are guesses.
+    std::vector<Token> tokens;
+    size_t drafted = 0;
   };
 
-  /// A slot that is due a token, and the final state that decides it.
+  /// A slot that is due a token. The first state decides it, and each guess that is right brings on the next.
   struct Chooser {
     Slot* slot;
-    std::span<const float> state;
+    ConstFloats states;
+    std::span<const Token> draft;
   };
 
-  std::vector<Turn> plan(std::span<Slot* const> slots) const;
-  void run(std::span<const Turn> turns);
-  bool run_head(std::span<const Chooser> choosers, FunctionRef<void(ConstFloats states)> head);
-  void draw_tokens(std::span<const Chooser> choosers, std::span<const Draw> draws);
-  void choose_tokens(std::span<const Chooser> choosers);
+  void attach(Slot& slot, std::span<Slot* const> others);
+  std::vector<Turn> plan(std::span<Slot* const> slots, Chunk chunk) const;
+  void add_drafts(std::span<Turn> turns);
+  void run(std::span<const Turn> turns, Chunk chunk);
+  bool take(Chooser& chooser, Token token);
+  bool run_head(std::span<const Chooser> choosers, size_t most_rows,
+                FunctionRef<void(ConstFloats states)> head);
+  void draw_tokens(std::vector<Chooser>& choosers);
+  void choose_tokens(std::span<Chooser> choosers);
 
   Decoder& decoder_;
+  EngineSetup setup_;
   size_t vocabulary_size_;
-  Chunk chunk_;
+  size_t context_;
+  size_t budget_;
+  /// The part of that which the draft model's caches have.
+  size_t draft_budget_;
+  PrefixCache prefixes_;
+  std::optional<DraftModel> draft_model_;
+  StepCosts costs_;
+  Counts counts_{};
   Matrix last_states_;
   Matrix logits_;
 };

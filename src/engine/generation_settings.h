@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "engine/grammar.h"
 #include "engine/logit_processor.h"
 #include "engine/sampler.h"
 #include "text/tokenizer.h"
@@ -30,6 +31,8 @@ struct GenerationSettings {
   size_t vocabulary_size = kNoLimit;
   /// Spells the tokens for `stop_strings`.
   const Tokenizer* tokenizer = nullptr;
+  /// What the text must match. That alone then says where it ends, short of a limit.
+  std::shared_ptr<const Grammar> grammar{};
 };
 
 /// Greedy, up to any end token that the model's files name. `tokenizer` may be null, and is not copied.

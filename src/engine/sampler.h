@@ -44,8 +44,9 @@ class Sampler {
     Token token;
   };
 
-  void keep_top_k();
-  void keep_top_p();
+  /// Makes candidates of the tokens that weigh at least `floor`, in the order of their ids.
+  void gather(std::span<const float> weights, float floor);
+  void keep_top_p(double total);
   void keep_typical();
   /// Keeps as few candidates as reach `weight` together, and at least one.
   void keep_first(double weight);
@@ -53,9 +54,13 @@ class Sampler {
   void keep_above(double floor);
   double total_weight() const;
   double entropy() const;
+  double uniform();
   Token draw();
+  /// From all tokens, with no list of them.
+  Token draw(std::span<const float> weights, double total);
 
   Sampling sampling_;
+  Isa isa_;
   const VectorKernels& kernels_;
   std::mt19937_64 random_;
   std::vector<Candidate> candidates_;

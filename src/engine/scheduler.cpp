@@ -7,12 +7,8 @@
 
 namespace bitfold {
 
-Scheduler::Scheduler(Decoder& decoder, size_t vocabulary_size, const SchedulerLimits& limits)
-    : decoder_(decoder),
-      limits_(limits),
-      engine_(decoder, vocabulary_size,
-              {.alone = 4 * limits.prefill_chunk, .beside_decoding = limits.prefill_chunk}),
-      thread_([this] { work(); }) {}
+Scheduler::Scheduler(Engine& engine, const SchedulerLimits& limits)
+    : engine_(engine), limits_(limits), thread_([this] { work(); }) {}
 
 Scheduler::~Scheduler() {
   {
@@ -65,6 +61,7 @@ void Scheduler::attempt(std::optional<std::string>& failure, FunctionRef<void()>
 void Scheduler::work() {
   for (bool stalled = false; take_arrivals(stalled);) {
     retire();
+    shed();
     fill_slots();
     busy_slots_ = running_.size();
     const auto failure = failure_of([&] { stalled = !step(); });
@@ -89,10 +86,11 @@ bool Scheduler::take_arrivals(bool stalled) {
 
 void Scheduler::retire() {
   for (Entry& entry : entries_) entry.demand = entry.job->demand();
-  running_.remove_if([](const Running& running) {
-    const bool leaves = running.slot.is_done() || running.entry->is_stopped();
-    if (leaves) --running.entry->running;
-    return leaves;
+  running_.remove_if([this](Running& running) {
+    if (!running.slot.is_done() && !running.entry->is_stopped()) return false;
+    engine_.release(running.slot);
+    --running.entry->running;
+    return true;
   });
   busy_slots_ = running_.size();
   entries_.remove_if([this](Entry& entry) {
@@ -105,50 +103,81 @@ void Scheduler::retire() {
   });
 }
 
-/// A free slot goes to the job that has the fewest, so a job of many tasks cannot shut the others out.
+size_t Scheduler::bytes_needed() const {
+  size_t bytes = 0;
+  for (const Running& running : running_) bytes += engine_.bytes_for(running.slot.length());
+  return bytes;
+}
+
+/// Its cache goes to the prefix cache, and is there on its return unless the memory was needed.
+void Scheduler::preempt(std::list<Running>::iterator running) {
+  Entry& entry = *running->entry;
+  engine_.release(running->slot);
+  entry.waiting.splice(entry.waiting.end(), running_, running);
+  --entry.running;
+  ++preemptions_;
+}
+
+/// Paused tasks leave, and as the texts outgrow the budget, so do the latest to have come.
+void Scheduler::shed() {
+  for (auto next = running_.begin(); next != running_.end();) {
+    const auto running = next++;
+    if (running->entry->demand == Job::Demand::Paused) preempt(running);
+  }
+  while (running_.size() > 1 && bytes_needed() > engine_.budget()) preempt(std::prev(running_.end()));
+}
+
+/// A slot goes to the job that has the fewest, so a job of many tasks cannot shut the others out.
 void Scheduler::fill_slots() {
   while (true) {
-    Entry* next = nullptr;
-    for (Entry& entry : entries_) {
-      const bool ready = entry.has_more() && entry.demand == Job::Demand::Wanted;
-      if (ready && (next == nullptr || entry.running < next->running)) next = &entry;
+    auto next = entries_.end();
+    for (auto entry = entries_.begin(); entry != entries_.end(); ++entry) {
+      const bool ready = entry->has_more() && entry->demand == Job::Demand::Wanted;
+      if (ready && (next == entries_.end() || entry->running < next->running)) next = entry;
     }
-    if (next == nullptr || (running_.size() == limits_.slots && !evict_one())) return;
-    attempt(next->failure, [&] {
-      if (next->evicted.empty()) {
-        std::unique_ptr<Task> task = next->job->start(next->started++);
-        Slot slot(decoder_);
-        slot.start(*task);
-        running_.push_back({next, std::move(task), std::move(slot)});
-      } else {
-        running_.splice(running_.end(), next->evicted, next->evicted.begin());
-      }
-      ++next->running;
-    });
+    if (next == entries_.end()) return;
+    while (running_.size() == limits_.slots) {
+      if (!make_way_for(*next)) return;
+    }
+    if (next->waiting.empty())
+      attempt(next->failure, [&] { next->waiting.push_back({&*next, next->job->start(next->started++)}); });
+    if (next->failure) continue;
+    const size_t length = next->waiting.front().slot.length();
+    while (!running_.empty() && bytes_needed() + engine_.bytes_for(length) > engine_.budget()) {
+      if (!make_way_for(*next)) return;
+    }
+    // A long text has a longer turn, to be worth running it again.
+    next->waiting.front().turn_end = length + std::max(limits_.turn_tokens, length / 8);
+    running_.splice(running_.end(), next->waiting, next->waiting.begin());
+    ++next->running;
     // Among equals, the job that has waited longest since its last turn comes first.
-    const auto place = std::ranges::find_if(entries_, [&](const Entry& entry) { return &entry == next; });
-    entries_.splice(entries_.end(), entries_, place);
+    entries_.splice(entries_.end(), entries_, next);
   }
 }
 
-bool Scheduler::evict_one() {
-  const auto paused = std::ranges::find(running_, Job::Demand::Paused,
-                                        [](const Running& held) { return held.entry->demand; });
-  if (paused == running_.end()) return false;
-  Entry& entry = *paused->entry;
-  attempt(entry.failure, [&] { paused->slot.drop_cache(); });
-  entry.evicted.splice(entry.evicted.end(), running_, paused);
-  --entry.running;
+bool Scheduler::make_way_for(const Entry& entry) {
+  auto leaver = running_.end();
+  for (auto running = running_.begin(); running != running_.end(); ++running) {
+    const size_t most = leaver == running_.end() ? entry.running + 2 : leaver->entry->running;
+    if (running->entry->running >= most) leaver = running;
+  }
+  if (leaver == running_.end() && entry.running == 0)
+    leaver = std::ranges::find_if(running_,
+                                  [](const Running& each) { return each.slot.length() >= each.turn_end; });
+  if (leaver == running_.end()) return false;
+  const Entry* loser = leaver->entry;
+  preempt(leaver);
+  entries_.splice(entries_.end(), entries_,
+                  std::ranges::find_if(entries_, [&](const Entry& each) { return &each == loser; }));
   return true;
 }
 
 bool Scheduler::step() {
   std::vector<Slot*> slots;
   for (Running& running : running_) {
-    if (!running.entry->is_stopped() && running.entry->demand != Job::Demand::Paused)
-      slots.push_back(&running.slot);
+    if (!running.entry->is_stopped()) slots.push_back(&running.slot);
   }
-  engine_.step(slots);
+  engine_.step(slots, {.alone = 4 * limits_.prefill_chunk, .beside_decoding = limits_.prefill_chunk});
   for (const Running& running : running_)
     attempt(running.entry->failure, [&] { running.slot.rethrow_failure(); });
   return !slots.empty();

@@ -38,6 +38,8 @@ struct SchedulerLimits {
   size_t queue = 64;  ///< jobs that are admitted beyond that number
   /// The prompt tokens in a step that streams are waiting on. Other steps take four times as many.
   size_t prefill_chunk = 64;
+  /// After so many new tokens, a sequence makes way for a job that has none running.
+  size_t turn_tokens = 256;
 };
 
 /// Continuous batching: a thread that steps an Engine for many clients. Tasks join and leave between steps.
@@ -50,8 +52,8 @@ class Scheduler {
   /// A place for one job, which can be held while the job is prepared.
   using Ticket = std::unique_ptr<Scheduler, Release>;
 
-  /// Nothing else may use `decoder` meanwhile. Tasks choose among its first `vocabulary_size` tokens.
-  Scheduler(Decoder& decoder, size_t vocabulary_size, const SchedulerLimits& limits);
+  /// Nothing else may step `engine` meanwhile.
+  Scheduler(Engine& engine, const SchedulerLimits& limits);
   /// Drops the jobs that are left.
   ~Scheduler();
 
@@ -61,6 +63,8 @@ class Scheduler {
 
   size_t admitted() const { return admitted_; }
   size_t busy_slots() const { return busy_slots_; }
+  /// How often a sequence has had to give up its slot.
+  size_t preemptions() const { return preemptions_; }
   /// Null, unless the model's files have changed. Every job fails from then on.
   std::exception_ptr breakdown() const;
 
@@ -70,7 +74,9 @@ class Scheduler {
   struct Running {
     Entry* entry;
     std::unique_ptr<Task> task;
-    Slot slot;
+    Slot slot{*task};
+    /// The length of text at which its turn is over.
+    size_t turn_end = 0;
   };
 
   struct Entry {
@@ -80,29 +86,34 @@ class Scheduler {
     size_t started = 0;
     size_t running = 0;
     std::optional<std::string> failure{};
-    /// Its tasks that gave up their slots while it was paused. Each will run its text again.
-    std::list<Running> evicted{};
+    /// Its tasks that have been made, and have no slot.
+    std::list<Running> waiting{};
 
     bool is_stopped() const { return failure || demand == Job::Demand::Cancelled; }
-    bool has_more() const { return !is_stopped() && (started < job->task_count() || !evicted.empty()); }
+    bool has_more() const { return !is_stopped() && (started < job->task_count() || !waiting.empty()); }
   };
 
   void work();
   bool take_arrivals(bool stalled);
   void retire();
   void fill_slots();
-  /// Frees the slot of a paused job, if there is one.
-  bool evict_one();
+  /// Of the engine's budget, what the running tasks need.
+  size_t bytes_needed() const;
+  void shed();
+  /// Takes a slot from a task that has had more than its share, if there is one.
+  bool make_way_for(const Entry& entry);
+  void preempt(std::list<Running>::iterator running);
   /// False if there was nothing to do.
   bool step();
   /// Returns why `work` threw, if it did.
   std::optional<std::string> failure_of(FunctionRef<void()> work);
   void attempt(std::optional<std::string>& failure, FunctionRef<void()> work);
 
-  Decoder& decoder_;
+  Engine& engine_;
   SchedulerLimits limits_;
   std::atomic<size_t> admitted_ = 0;
   std::atomic<size_t> busy_slots_ = 0;
+  std::atomic<size_t> preemptions_ = 0;
 
   mutable std::mutex mutex_;
   std::condition_variable wake_;
@@ -112,8 +123,8 @@ class Scheduler {
 
   // These belong to the scheduler's thread.
   std::list<Entry> entries_;
+  /// In the order in which they got their slots.
   std::list<Running> running_;
-  Engine engine_;
 
   std::thread thread_;
 };

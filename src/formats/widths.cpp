@@ -1,7 +1,5 @@
 #include "formats/widths.h"
 
-#include <charconv>
-
 #include <fmt/core.h>
 
 #include "base/strings.h"
@@ -14,19 +12,8 @@ std::optional<Budget> parse_budget(const Options& options) {
   if (options.has("--size") && options.has("--bits"))
     options.fail("--bits", "--size sets the budget already", "give one of them");
   if (const std::optional<double> bits = options.number("--bits", 1, 32)) return Budget{.bits = bits};
-  const std::optional<std::string> size = options.text("--size");
-  if (!size) return std::nullopt;
-  constexpr std::pair<std::string_view, double> kUnits[] = {
-      {"b", 1},        {"kb", 1e3},     {"mb", 1e6},     {"gb", 1e9},    {"tb", 1e12},
-      {"kib", 0x1p10}, {"mib", 0x1p20}, {"gib", 0x1p30}, {"tib", 0x1p40}};
-  double number = 0;
-  const char* end =
-      std::from_chars(size->data(), size->data() + size->size(), number, std::chars_format::fixed).ptr;
-  for (const auto& [unit, bytes] : kUnits) {
-    if (ascii_lower(trim(end)) == unit && number > 0 && number * bytes < 0x1p60)
-      return Budget{.bytes = static_cast<uint64_t>(number * bytes)};
-  }
-  options.fail("--size", "that is not a size", "give a number and a unit, as in 90MB or 3.5GiB");
+  const std::optional<uint64_t> size = options.size("--size");
+  return size ? std::optional(Budget{.bytes = *size}) : std::nullopt;
 }
 
 }  // namespace

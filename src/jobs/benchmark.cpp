@@ -17,7 +17,8 @@ Speeds time_once(Decoder& decoder, const BenchmarkRequest& request) {
   const Stopwatch stopwatch;
   std::vector<double> arrivals;
   if (decoder.has_head()) {
-    generate(decoder, prompt, {.sampling = request.sampling, .max_tokens = 1 + request.generated_tokens},
+    Engine engine(decoder, request.engine);
+    generate(engine, prompt, {.sampling = request.sampling, .max_tokens = 1 + request.generated_tokens},
              [&](Token) { arrivals.push_back(stopwatch.seconds()); });
   } else {
     Sequence sequence = decoder.new_sequence();

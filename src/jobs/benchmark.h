@@ -10,6 +10,7 @@ struct BenchmarkRequest {
   size_t generated_tokens;
   size_t repeats;
   Sampling sampling;
+  EngineSetup engine{};
 };
 
 /// 512 tokens and then 64, or what the context holds, chosen as the model's own files say.

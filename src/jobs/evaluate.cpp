@@ -153,10 +153,7 @@ void require_same_tokenizer(const fs::path& model, const fs::path& reference, co
   if (!has_side_file(reference, "tokenizer.json")) return;
   const Tokenizer ours(model);
   const Tokenizer theirs(reference);
-  bool same = ours.prefix() == theirs.prefix();
-  const auto shared = static_cast<Token>(std::min(ours.vocabulary_size(), theirs.vocabulary_size()));
-  for (Token token = 0; same && token < shared; ++token)
-    same = ours.bytes_of(token) == theirs.bytes_of(token);
+  const bool same = ours.prefix() == theirs.prefix() && ours.has_same_tokens(theirs);
 
   // A GGUF has its own rules for cutting text, but both models are given the same ids.
   if (same && (!fs::is_directory(model) || !fs::is_directory(reference))) return;

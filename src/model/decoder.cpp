@@ -56,13 +56,13 @@ class CheckedHead final : public Linear {
 
 }  // namespace
 
-Decoder::Decoder(const Weights& weights)
+Decoder::Decoder(const Weights& weights, CacheType cache_type)
     : watch_(weights.checkpoint().weight_files()),
       path_(weights.checkpoint().path().string()),
       spec_(describe_model(weights.checkpoint())),
       runtime_(weights.runtime()),
       embedding_(spec_, weights),
-      stack_(make_stack(spec_, weights, runtime_)),
+      stack_(make_stack(spec_, weights, runtime_, cache_type)),
       final_norm_(optional_norm(spec_.final_norm, weights, runtime_.isa)) {
   if (!bitfold::has_head(spec_, weights)) return;
   LinearPtr head = load_head(spec_, weights, embedding_);

@@ -28,7 +28,7 @@ class Decoder {
   static constexpr size_t kDeviceBatchTokens = 4096;
 
   /// Keeps the runtime, and nothing else of `weights`.
-  explicit Decoder(const Weights& weights);
+  explicit Decoder(const Weights& weights, CacheType cache_type = CacheType::F16);
   Decoder(const Decoder&) = delete;
   Decoder& operator=(const Decoder&) = delete;
 
@@ -42,6 +42,15 @@ class Decoder {
     return !spec_.is_causal() ? context() : runtime_.backend ? kDeviceBatchTokens : kBatchTokens;
   }
   Sequence new_sequence() const { return Sequence(stack_->new_cache()); }
+  /// If so, a sequence can go back only a little, or not at all, unless it was saved or forked there.
+  bool forgets() const { return stack_->forgets(); }
+  /// Whether what `sequence` holds serves for the start of a text of `length`.
+  bool suits(const Sequence& sequence, size_t length) const {
+    return sequence.is_long_ == (length > spec_.short_context());
+  }
+  /// The most that a sequence of `tokens` takes, if it is run in batches.
+  size_t cache_bytes(size_t tokens) const { return stack_->cache_bytes(tokens, batch_tokens()); }
+  size_t cache_bytes_in_use() const { return stack_->cache_bytes_in_use(); }
 
   /// Throws if `tokens` would not fit the context. `what` names them: "the prompt".
   void require_context(size_t tokens, std::string_view what) const;

@@ -143,15 +143,12 @@ class WindowTask final : public Task {
   Sampler& sampler_;
 };
 
-void extend(std::span<Window> windows, size_t length, Decoder& decoder, Engine& engine, Sampler& sampler,
-            Progress& progress) {
+void extend(std::span<Window> windows, size_t length, Engine& engine, Sampler& sampler, Progress& progress) {
   std::deque<WindowTask> tasks;
   std::deque<Slot> slots;
   std::vector<Slot*> batch;
-  for (Window& window : windows) {
-    batch.push_back(&slots.emplace_back(decoder));
-    batch.back()->start(tasks.emplace_back(window, length, sampler));
-  }
+  for (Window& window : windows)
+    batch.push_back(&slots.emplace_back(tasks.emplace_back(window, length, sampler)));
   while (!std::ranges::all_of(slots, &Slot::is_done)) {
     engine.step(batch);
     for (const Slot& slot : slots) slot.rethrow_failure();
@@ -184,13 +181,13 @@ std::vector<Window> sample_text(const Weights& weights, size_t tokens, uint64_t 
   }
 
   const size_t at_once = has_fused_experts(weights.checkpoint()) ? kWindowsAtOnceInMixture : kWindowsAtOnce;
-  Engine engine(decoder, vocabulary, {decoder.batch_tokens(), decoder.batch_tokens()});
+  Engine engine(decoder, {.vocabulary_size = vocabulary});
   Progress progress(reporter, "sampling calibration text", windows.size() * length / ranks.size());
   for (size_t first = 0; first < windows.size(); first += at_once) {
     if (!ranks.owns(first / at_once)) continue;
     Sampler sampler({.temperature = 1, .seed = seed ^ (first << 32)}, decoder.runtime().isa);
-    extend(std::span(windows).subspan(first, std::min(at_once, windows.size() - first)), length, decoder,
-           engine, sampler, progress);
+    extend(std::span(windows).subspan(first, std::min(at_once, windows.size() - first)), length, engine,
+           sampler, progress);
   }
   for (size_t i = 0; i < windows.size(); ++i) ranks.share(windows[i], ranks.owner_of(i / at_once));
   windows.back().resize(tokens - (windows.size() - 1) * length);

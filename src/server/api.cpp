@@ -6,11 +6,13 @@
 
 #include "base/strings.h"
 #include "bitfold/error.h"
+#include "server/metrics.h"
 
 namespace bitfold::server {
 namespace {
 
 constexpr std::string_view kHealth = "/health";
+constexpr std::string_view kMetrics = "/metrics";
 constexpr std::string_view kModels = "/v1/models";
 constexpr std::string_view kOneModel = "/v1/models/";
 
@@ -21,6 +23,7 @@ struct JobRoute {
 
 constexpr JobRoute kJobRoutes[] = {{"/v1/completions", text_completion_job},
                                    {"/v1/chat/completions", chat_completion_job},
+                                   {"/v1/responses", response_job},
                                    {"/v1/embeddings", embedding_job}};
 
 const JobRoute* find_job_route(std::string_view path) {
@@ -39,12 +42,9 @@ ApiError unknown_model(const ServedModel& model) {
 
 }  // namespace
 
-Api::Api(Decoder& decoder, const ServedModel& model, const SchedulerLimits& limits, Access access,
+Api::Api(Engine& engine, const ServedModel& model, const SchedulerLimits& limits, Access access,
          Reporter& log)
-    : model_(model),
-      access_(std::move(access)),
-      log_(log),
-      scheduler_(decoder, model.vocabulary_size, limits) {}
+    : engine_(engine), model_(model), access_(std::move(access)), log_(log), scheduler_(engine, limits) {}
 
 std::optional<HttpResponse> Api::screen(const HttpRequest& head) {
   if (const std::optional<ApiError> error = access_.refusal_of_stranger(head)) return response_to(*error);
@@ -54,9 +54,10 @@ std::optional<HttpResponse> Api::screen(const HttpRequest& head) {
         {401, "the API key is missing or wrong; send it as 'Authorization: Bearer KEY'", "invalid_api_key"},
         "WWW-Authenticate: Bearer\r\n");
   }
-  const bool describes = head.path == kHealth || head.path == kModels || head.path.starts_with(kOneModel);
+  const bool describes = head.path == kHealth || head.path == kMetrics || head.path == kModels ||
+                         head.path.starts_with(kOneModel);
   if (!describes && find_job_route(head.path) == nullptr) {
-    std::vector<std::string> paths = {std::string(kHealth), std::string(kModels)};
+    std::vector<std::string> paths = {std::string(kHealth), std::string(kMetrics), std::string(kModels)};
     for (const JobRoute& route : kJobRoutes) paths.emplace_back(route.path);
     return response_to({404, "there is no such route; this server has " + join(paths), "unknown_url"});
   }
@@ -75,6 +76,7 @@ HttpResponse Api::describe(std::string_view path) const {
     return {200, fmt::format(R"({{"status":"ok","requests":{},"busy_slots":{}}})", scheduler_.admitted(),
                              scheduler_.busy_slots())};
   }
+  if (path == kMetrics) return metrics(engine_, scheduler_);
   const std::string card =
       fmt::format(R"({{"id":{},"object":"model","created":{},"owned_by":"bitfold","max_model_len":{}}})",
                   json_string(model_.name), started_, model_.context);
@@ -83,26 +85,27 @@ HttpResponse Api::describe(std::string_view path) const {
                                                          : response_to(unknown_model(model_));
 }
 
-void Api::serve(HttpRequest request, std::shared_ptr<Reply> reply) {
-  if (request.method == "GET") return reply->send(describe(request.path));
+void Api::serve(HttpRequest request, std::shared_ptr<Client> client) {
+  if (request.method == "GET") return client->send(describe(request.path));
   Scheduler::Ticket place = scheduler_.admit();
   if (!place) {
-    return reply->send(response_to({429, "the queue is full; try again shortly", "rate_limit_exceeded"},
-                                   "Retry-After: 1\r\n"));
+    return client->send(response_to({429, "the queue is full; try again shortly", "rate_limit_exceeded"},
+                                    "Retry-After: 1\r\n"));
   }
   preparation_.push(
       WorkQueue::Chore([this, ticket = std::move(place), whole = std::move(request),
-                        client = std::move(reply)]() mutable { submit(std::move(ticket), whole, client); }));
+                        asker = std::move(client)]() mutable { submit(std::move(ticket), whole, asker); }));
 }
 
-void Api::submit(Scheduler::Ticket ticket, const HttpRequest& request, const std::shared_ptr<Reply>& reply) {
+void Api::submit(Scheduler::Ticket ticket, const HttpRequest& request,
+                 const std::shared_ptr<Client>& client) {
   const auto refuse = [&](const ApiError& error) {
     ticket.reset();
-    reply->send(response_to(error));
+    client->send(response_to(error));
   };
   try {
-    if (reply->is_abandoned()) return;
-    std::unique_ptr<Job> job = prepare(request, reply);
+    if (client->is_abandoned()) return;
+    std::unique_ptr<Job> job = prepare(request, client);
     scheduler_.submit(std::move(ticket), std::move(job));
   } catch (const ApiError& error) {
     refuse(error);
@@ -113,13 +116,13 @@ void Api::submit(Scheduler::Ticket ticket, const HttpRequest& request, const std
   }
 }
 
-std::unique_ptr<Job> Api::prepare(const HttpRequest& request, std::shared_ptr<Reply> reply) const {
+std::unique_ptr<Job> Api::prepare(const HttpRequest& request, std::shared_ptr<Client> client) const {
   Parameters parameters = Parameters::parse(request.body);
   if (!model_.is_called(parameters.text("model").value_or(model_.name))) throw unknown_model(model_);
   // These label a request, and ask nothing of its answer.
   for (const char* label : {"user", "safety_identifier", "prompt_cache_key", "metadata"})
     parameters.take(label);
-  return find_job_route(request.path)->make_job(parameters, {model_, std::move(reply), log_});
+  return find_job_route(request.path)->make_job(parameters, {model_, std::move(client), log_});
 }
 
 }  // namespace bitfold::server

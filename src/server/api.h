@@ -14,12 +14,11 @@ namespace bitfold::server {
 class Api final : public HttpService {
  public:
   /// `log` is told of failed requests, on the scheduler's thread.
-  Api(Decoder& decoder, const ServedModel& model, const SchedulerLimits& limits, Access access,
-      Reporter& log);
+  Api(Engine& engine, const ServedModel& model, const SchedulerLimits& limits, Access access, Reporter& log);
 
   std::string headers_for(const HttpRequest& head) const override { return access_.cors_headers(head); }
   std::optional<HttpResponse> screen(const HttpRequest& head) override;
-  void serve(HttpRequest request, std::shared_ptr<Reply> reply) override;
+  void serve(HttpRequest request, std::shared_ptr<Client> client) override;
   HttpResponse refusal(int status, std::string_view message) override;
   bool is_broken() const override { return breakdown() != nullptr; }
 
@@ -28,9 +27,10 @@ class Api final : public HttpService {
 
  private:
   HttpResponse describe(std::string_view path) const;
-  std::unique_ptr<Job> prepare(const HttpRequest& request, std::shared_ptr<Reply> reply) const;
-  void submit(Scheduler::Ticket ticket, const HttpRequest& request, const std::shared_ptr<Reply>& reply);
+  std::unique_ptr<Job> prepare(const HttpRequest& request, std::shared_ptr<Client> client) const;
+  void submit(Scheduler::Ticket ticket, const HttpRequest& request, const std::shared_ptr<Client>& client);
 
+  const Engine& engine_;
   const ServedModel& model_;
   Access access_;
   Reporter& log_;

@@ -18,21 +18,27 @@ GenerationSettings settings_for(const CompletionRequest& request, size_t index) 
 
 }  // namespace
 
-Completion::Completion(const ServedModel& model, const CompletionRequest& request, size_t index,
+Usage::Usage(const CompletionRequest& request) {
+  for (const Prompt& each : request.prompts) prompt += each.tokens.size();
+}
+
+Completion::Completion(const ServedModel& model, const CompletionRequest& request, size_t index, Usage& usage,
                        std::function<void(Delta)> emit)
     : model_(model),
       request_(request),
       prompt_(request.prompts[index / request.choices_per_prompt]),
+      is_first_choice_(index % request.choices_per_prompt == 0),
+      usage_(usage),
       emit_(std::move(emit)),
       continuation_(settings_for(request, index), prompt_.tokens, model.context, model.decoder.runtime().isa),
-      text_(model.tokenizer, /*continues_text=*/!request.is_chat),
+      parser_(model.tokenizer, request.parsing),
       stops_(request.stops) {}
 
 void Completion::read(size_t first, ConstFloats hidden) {
   if (request_.echo && request_.logprobs) score_prompt(first, hidden);
-  if (first + hidden.rows < prompt_.tokens.size()) return;
-  Delta delta = request_.echo ? echo() : Delta{};
-  if (!generates()) delta.finish_reason = "length";
+  if (first + hidden.rows < prompt_.tokens.size() || generates()) return;
+  Delta delta = opening();
+  delta.finish_reason = "length";
   emit_(std::move(delta));
 }
 
@@ -50,15 +56,16 @@ void Completion::score_prompt(size_t first, ConstFloats hidden) {
   }
 }
 
-Delta Completion::echo() {
+Delta Completion::opening() {
+  if (!request_.echo) return {};
   const auto spell_out = [&] {
     std::string bytes;
     for (const Token token : prompt_.tokens) bytes += model_.tokenizer.bytes_of(token);
     return Utf8Assembler().push(bytes, /*last=*/true);
   };
-  Delta delta{prompt_.text ? *prompt_.text : spell_out(), std::move(prompt_scores_)};
+  Delta delta{{.content = prompt_.text ? *prompt_.text : spell_out()}, std::move(prompt_scores_)};
   // The text does not show what the tokenizer added to it: BOS, or a first space.
-  std::string_view rest = delta.text;
+  std::string_view rest = delta.reply.content;
   for (ScoredToken& scored : delta.scores) {
     scored.offset = characters_;
     std::string bytes = model_.tokenizer.bytes_of(scored.token);
@@ -67,7 +74,7 @@ Delta Completion::echo() {
     rest.remove_prefix(bytes.size());
     characters_ += count_characters(bytes);
   }
-  characters_ = count_characters(delta.text);
+  characters_ = count_characters(delta.reply.content);
   return delta;
 }
 
@@ -80,25 +87,35 @@ Token Completion::choose(std::span<float> logits) {
 }
 
 bool Completion::accept(Token token) {
+  if (continuation_.length() == 0) emit_(opening());
   continuation_.append(token);
   const bool is_end = continuation_.is_end(token);
   const std::optional<Finish> finish = continuation_.finish();
 
-  Delta delta{.generated = is_end ? 0U : 1U};
+  usage_.generated += is_end ? 0 : 1;
+  usage_.reasoning += !is_end && parser_.is_thinking() ? 1 : 0;
+  Delta delta;
   // Scorers count on a logprob for whatever follows their prompt. A message's logprobs spell its content.
   if (chosen_score_ && !(is_end && request_.is_chat)) {
     delta.scores.emplace_back(std::move(*chosen_score_)).offset = characters_;
   }
-  const std::string piece = is_end ? "" : text_.push(token);
-  characters_ += count_characters(piece);
-  delta.text = stops_.push(piece);
-  if (model_.tokenizer.is_special(token)) delta.text += stops_.push_unseen(model_.tokenizer.bytes_of(token));
-  if (finish) {
-    delta.text += stops_.push(text_.finish());
-    delta.text += stops_.finish();
+  if (!is_end) delta.reply = parser_.push(token);
+  std::string& content = delta.reply.content;
+  characters_ += count_characters(content);
+  content = stops_.push(content);
+  if (model_.tokenizer.is_special(token)) content += stops_.push_unseen(model_.tokenizer.bytes_of(token));
+  if (finish || parser_.is_over()) {
+    Reply rest = parser_.finish();
+    rest.content = stops_.push(rest.content);
+    rest.content += stops_.finish();
+    delta.reply.append(rest);
   }
-  if (finish || stops_.found())
-    delta.finish_reason = finish == Finish::EndToken || stops_.found() ? "stop" : "length";
+  has_called_ |= !delta.reply.calls.empty();
+  if (finish == Finish::EndToken || stops_.found() || parser_.is_over()) {
+    delta.finish_reason = has_called_ ? "tool_calls" : "stop";
+  } else if (finish) {
+    delta.finish_reason = "length";
+  }
 
   const bool goes_on = delta.finish_reason == nullptr;
   emit_(std::move(delta));

@@ -1,6 +1,5 @@
 // The responses and the chunks of /v1/completions and /v1/chat/completions.
 #include <ctime>
-#include <random>
 
 #include <fmt/core.h>
 
@@ -59,17 +58,12 @@ Json text_logprobs(std::span<const ScoredToken> scores, const Tokenizer& tokeniz
 class CompletionJob final : public ApiJob {
  public:
   CompletionJob(CompletionRequest request, Context context)
-      : ApiJob(std::move(context)), request_(std::move(request)), choices_(request_.choice_count()) {
-    std::random_device random;
-    id_ = fmt::format("{}-{:08x}{:08x}{:08x}", request_.is_chat ? "chatcmpl" : "cmpl", random(), random(),
-                      random());
-  }
+      : ApiJob(std::move(context)), request_(std::move(request)), choices_(request_.choice_count()) {}
 
   size_t task_count() const override { return choices_.size(); }
 
   std::unique_ptr<Task> start(size_t index) override {
-    return std::make_unique<Completion>(model(), request_, index, [this, index](Delta delta) {
-      generated_ += delta.generated;
+    return std::make_unique<Completion>(model(), request_, index, usage_, [this, index](Delta delta) {
       return request_.stream ? stream(index, delta) : gather(index, std::move(delta));
     });
   }
@@ -89,32 +83,35 @@ class CompletionJob final : public ApiJob {
  private:
   struct Choice {
     bool has_begun = false;
+    size_t streamed_calls = 0;
     Delta whole;
   };
 
   void gather(size_t index, Delta delta) {
     Delta& whole = choices_[index].whole;
-    whole.text += delta.text;
+    whole.reply.append(delta.reply);
     std::ranges::move(delta.scores, std::back_inserter(whole.scores));
     whole.finish_reason = delta.finish_reason;
   }
 
   void stream(size_t index, const Delta& delta) {
     const bool opens_message = request_.is_chat && !choices_[index].has_begun;
-    if (!opens_message && delta.text.empty() && delta.scores.empty() && delta.finish_reason == nullptr)
+    if (!opens_message && delta.reply.is_empty() && delta.scores.empty() && delta.finish_reason == nullptr)
       return;
     stream_event(envelope(choice(index, delta), request_.include_usage ? "null" : ""));
     choices_[index].has_begun = true;
+    choices_[index].streamed_calls += delta.reply.calls.size();
   }
 
   std::string choice(size_t index, const Delta& delta) const {
     Json json = {{"index", index}};
     if (request_.is_chat) {
-      Json& message = json[request_.stream ? "delta" : "message"];
-      if (!choices_[index].has_begun) message["role"] = "assistant";
-      message["content"] = delta.text;
+      Json& message = json[request_.stream ? "delta" : "message"] = delta.reply.message();
+      if (choices_[index].has_begun) message.erase("role");
+      for (size_t i = 0; request_.stream && i < delta.reply.calls.size(); ++i)
+        message["tool_calls"][i]["index"] = choices_[index].streamed_calls + i;
     } else {
-      json["text"] = delta.text;
+      json["text"] = delta.reply.content;
     }
     const auto describe = request_.is_chat ? chat_logprobs : text_logprobs;
     json["logprobs"] = request_.logprobs ? describe(delta.scores, model().tokenizer) : Json();
@@ -123,11 +120,11 @@ class CompletionJob final : public ApiJob {
   }
 
   std::string usage() const {
-    size_t prompted = 0;
-    for (const Prompt& prompt : request_.prompts) prompted += prompt.tokens.size();
-    return compact_json({{"prompt_tokens", prompted},
-                         {"completion_tokens", generated_},
-                         {"total_tokens", prompted + generated_}});
+    return compact_json({{"prompt_tokens", usage_.prompt},
+                         {"completion_tokens", usage_.generated},
+                         {"total_tokens", usage_.prompt + usage_.generated},
+                         {"prompt_tokens_details", {{"cached_tokens", usage_.cached}}},
+                         {"completion_tokens_details", {{"reasoning_tokens", usage_.reasoning}}}});
   }
 
   /// An empty `usage` is left out.
@@ -142,9 +139,9 @@ class CompletionJob final : public ApiJob {
 
   CompletionRequest request_;
   std::vector<Choice> choices_;
-  std::string id_;
+  std::string id_ = new_id(request_.is_chat ? "chatcmpl-" : "cmpl-");
   std::time_t created_ = std::time(nullptr);
-  size_t generated_ = 0;
+  Usage usage_{request_};
 };
 
 }  // namespace

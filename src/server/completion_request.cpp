@@ -5,8 +5,11 @@
 
 #include <fmt/core.h>
 
+#include "base/files/sha256.h"
 #include "base/json/json.h"
 #include "base/strings.h"
+#include "engine/json_schema.h"
+#include "server/chat_request.h"
 
 namespace bitfold::server {
 namespace {
@@ -25,19 +28,23 @@ constexpr NeutralValue kNeutralValues[] = {
     {"modalities", R"(["text"])"},
     {"parallel_tool_calls", "false"},
     {"parallel_tool_calls", "true"},
-    {"response_format", R"({"type":"text"})"},
-    {"service_tier", R"("auto")"},
-    {"service_tier", R"("default")"},
     {"suffix", R"("")"},
+    {"tool_choice", R"("none")"},
+    {"tool_choice", R"("auto")"},
     {"tools", "[]"},
     {"verbosity", R"("medium")"},
 };
+
+/// They ask about billing, storage or speed, and so change nothing in the answer.
+constexpr const char* kIdleParameters[] = {"store",      "service_tier", "prompt_cache_retention",
+                                           "prediction", "cache_prompt", "keep_alive"};
 
 Sampling read_sampling(Parameters& parameters, Sampling sampling) {
   using Limits = std::numeric_limits<int64_t>;
   sampling.temperature = parameters.number("temperature", 0, 2).value_or(sampling.temperature);
   sampling.top_p = parameters.number("top_p", 0, 1).value_or(sampling.top_p);
   sampling.min_p = parameters.number("min_p", 0, 1).value_or(sampling.min_p);
+  sampling.typical_p = parameters.number("typical_p", 0, 1).value_or(sampling.typical_p);
   // Some clients spell "no limit" as -1.
   if (const auto top_k = parameters.integer("top_k", -1, kMaxCount))
     sampling.top_k = std::max<int64_t>(*top_k, 0);
@@ -50,10 +57,11 @@ std::vector<std::string> read_stops(Parameters& parameters) {
   if (!value) return {};
   std::vector<std::string> stops;
   for (const JsonView& stop : value->is_array() ? value->items() : std::vector{*value}) {
-    const bool fits = stop.is_string() && !stop.string().empty() && stop.string().size() <= kMaxStopBytes;
+    if (stop.value() == "") continue;
+    const bool fits = stop.is_string() && stop.string().size() <= kMaxStopBytes;
     if (!fits || stops.size() == kMaxStops) {
-      parameters.refuse("stop",
-                        fmt::format("must be at most {} strings of 1 to {} bytes", kMaxStops, kMaxStopBytes));
+      parameters.refuse(
+          "stop", fmt::format("must be at most {} strings of up to {} bytes", kMaxStops, kMaxStopBytes));
     }
     stops.push_back(stop.string());
   }
@@ -86,23 +94,46 @@ GenerationSettings read_generation(Parameters& parameters, const ServedModel& mo
     settings.stop_strings.clear();
   }
   LogitRules& rules = settings.rules;
-  rules.repetition_penalty =
-      parameters
-          .number("repetition_penalty", LogitRules::kMinRepetitionPenalty, LogitRules::kMaxRepetitionPenalty)
-          .value_or(rules.repetition_penalty);
+  for (const char* name : {"repeat_penalty", "repetition_penalty"}) {  // llama.cpp's name, and transformers'
+    rules.repetition_penalty =
+        parameters.number(name, LogitRules::kMinRepetitionPenalty, LogitRules::kMaxRepetitionPenalty)
+            .value_or(rules.repetition_penalty);
+  }
   rules.presence_penalty = parameters.number("presence_penalty", -2, 2).value_or(0);
   rules.frequency_penalty = parameters.number("frequency_penalty", -2, 2).value_or(0);
   add_biases(parameters, model.vocabulary_size, rules.biases);
   return settings;
 }
 
-/// A tool that may not be called asks for nothing, and the model is not told of it.
-void pass_over_idle_tools(Parameters& parameters) {
-  const std::optional<JsonView> choice = parameters.take("tool_choice");
-  if (!choice || choice->value() == "auto") return;
-  if (choice->value() != "none")
-    parameters.refuse("tool_choice", R"(is supported only as "none" or "auto")", "unsupported_value");
-  parameters.take("tools");
+std::optional<JsonView> read_schema(Parameters& parameters, const ServedModel& model) {
+  std::optional<Parameters> format = parameters.object("response_format");
+  if (!format) return model.schema;
+  const std::string type = format->text("type").value_or("");
+  if (type == "text") return std::nullopt;
+  if (type != "json_object" && type != "json_schema")
+    format->refuse("type", "must be text, json_object or json_schema");
+  std::optional<Parameters> described = format->object("json_schema");
+  // llama.cpp's clients put the schema beside the type.
+  const std::optional<JsonView> schema = (described ? described : format)->take("schema");
+  if (!schema && type == "json_schema")
+    format->refuse("json_schema.schema", "is required", "missing_required_parameter");
+  return schema ? JsonView::parse(compact_json(schema->value()), "response_format") : any_object_schema();
+}
+
+/// What the cache holds, and how soon it answers, would tell one user of another's prompts.
+std::string read_cache_scope(Parameters& parameters) {
+  Json scope = Json::array();
+  for (const char* name : {"user", "safety_identifier", "prompt_cache_key", "cache_salt"}) {
+    const std::optional<JsonView> value = parameters.take(name);
+    scope.push_back(value ? value->value() : Json());
+  }
+  return sha256_of(compact_json(scope));
+}
+
+/// Some clients spell "no limit" as -1.
+std::optional<size_t> read_limit(Parameters& parameters, std::string_view name, int64_t lowest) {
+  const std::optional<JsonView> given = parameters.take(name);
+  return given && given->value() == -1 ? kMaxCount : parameters.integer(name, lowest, kMaxCount);
 }
 
 /// What the two routes have in common.
@@ -111,60 +142,15 @@ CompletionRequest read_shared(Parameters& parameters, const ServedModel& model) 
       .choices_per_prompt = static_cast<size_t>(parameters.integer("n", 1, kMaxChoices).value_or(1)),
       .generation = read_generation(parameters, model),
       .stops = read_stops(parameters),
+      .cache_scope = read_cache_scope(parameters),
       .stream = parameters.boolean("stream")};
-  pass_over_idle_tools(parameters);
-  parameters.boolean("store");  // it changes nothing in the answer, and there is no route to fetch one from
+  for (const char* name : kIdleParameters) parameters.take(name);
   if (std::optional<Parameters> options = parameters.object("stream_options")) {
-    if (!request.stream) parameters.refuse("stream_options", "needs 'stream' to be true");
     request.include_usage = options->boolean("include_usage");
-    options->refuse_the_rest({{{"include_obfuscation", "false"}}});
+    options->boolean("include_obfuscation");
+    options->refuse_the_rest();
   }
   return request;
-}
-
-void require_text(const Json& content, const Parameters& parameters, const std::string& name) {
-  if (content.is_string()) return;
-  if (!content.is_array()) parameters.refuse(name, "must be a string, or a list of text parts");
-  for (const Json& part : content) {
-    if (!part.is_object() || part.value("type", Json()) != "text" ||
-        !part.value("text", Json()).is_string()) {
-      parameters.refuse(name, "may have only text parts", "unsupported_value");
-    }
-  }
-}
-
-JsonView read_messages(Parameters& parameters, const ServedModel& model) {
-  const JsonView given = parameters.require("messages");
-  if (!given.is_array() || given.value().empty())
-    parameters.refuse("messages", "must be a list that is not empty");
-  Json messages = Json::array();
-  for (Json message : given.value()) {
-    const std::string name = fmt::format("messages[{}]", messages.size());
-    const Json role = message.is_object() ? message.value("role", Json()) : Json();
-    if (role != "system" && role != "developer" && role != "user" && role != "assistant") {
-      parameters.refuse(name + ".role", "must be system, developer, user or assistant");
-    }
-    if (role == "developer") message["role"] = "system";
-    for (const char* key : {"tool_calls", "function_call", "audio"}) {
-      if (!message.value(key, Json()).empty()) {
-        parameters.refuse(fmt::format("{}.{}", name, key), "is not supported", "unsupported_parameter");
-      }
-      message.erase(key);  // some templates ask only whether the key is there
-    }
-    require_text(message.value("content", Json()), parameters, name + ".content");
-    messages.push_back(std::move(message));
-  }
-  const std::string text = compact_json(messages);
-  parameters.require_plausible_size("messages", text.size(), model);
-  return JsonView::parse(text, "messages");
-}
-
-JsonView read_variables(Parameters& parameters) {
-  const std::optional<JsonView> given = parameters.take("chat_template_kwargs");
-  if (given && !given->is_object()) parameters.refuse("chat_template_kwargs", "must be an object");
-  Json variables = given ? given->value() : Json::object();
-  if (const auto effort = parameters.text("reasoning_effort")) variables.emplace("reasoning_effort", *effort);
-  return JsonView::parse(dump_json(variables, -1), "chat_template_kwargs");
 }
 
 /// About what one token adds to an answer's JSON.
@@ -193,7 +179,7 @@ void require_room(const Parameters& parameters, std::string_view name, const Com
 CompletionRequest read_text_request(Parameters& parameters, const ServedModel& model) {
   constexpr size_t kDefaultTokens = 16;
   CompletionRequest request = read_shared(parameters, model);
-  request.generation.limit_tokens(parameters.integer("max_tokens", 0, kMaxCount), kDefaultTokens);
+  request.generation.limit_tokens(read_limit(parameters, "max_tokens", 0), kDefaultTokens);
   request.logprobs = parameters.integer("logprobs", 0, kMaxLogprobs);
   request.echo = parameters.boolean("echo");
   request.prompts = parameters.prompts(
@@ -201,30 +187,34 @@ CompletionRequest read_text_request(Parameters& parameters, const ServedModel& m
         parameters.require_plausible_size("prompt", text.size(), model);
         return model.tokenizer.encode(text, Tokenizer::Specials::Add, "prompt");
       });
+  const std::optional<JsonView> schema = read_schema(parameters, model);
   parameters.refuse_the_rest(kNeutralValues);
   require_room(parameters, "prompt", request, model);
+  if (schema) request.generation.grammar = model.grammars.compile_schema(*schema);
   return request;
 }
 
 CompletionRequest read_chat_request(Parameters& parameters, const ServedModel& model) {
   CompletionRequest request = read_shared(parameters, model);
-  if (!model.chat_template)
-    parameters.refuse("model", "cannot chat: " + model.why_no_chat, "unsupported_model");
+  if (!model.assistant) parameters.refuse("model", "cannot chat: " + model.why_no_chat, "unsupported_model");
   request.is_chat = true;
   const int64_t likeliest = parameters.integer("top_logprobs", 0, kMaxLogprobs).value_or(0);
   if (parameters.boolean("logprobs")) request.logprobs = likeliest;
   if (likeliest > 0 && !request.logprobs) parameters.refuse("top_logprobs", "needs 'logprobs' to be true");
 
-  std::optional<size_t> asked = parameters.integer("max_tokens", 1, kMaxCount);
-  if (const auto newer = parameters.integer("max_completion_tokens", 1, kMaxCount)) asked = *newer;
+  std::optional<size_t> asked = read_limit(parameters, "max_tokens", 1);
+  if (const auto newer = read_limit(parameters, "max_completion_tokens", 1)) asked = *newer;
   const size_t fitting = model.answer_bytes / (request.choices_per_prompt * bytes_per_token(request));
   request.generation.limit_tokens(asked, request.stream ? model.context : std::max<size_t>(fitting, 1));
 
   const JsonView messages = read_messages(parameters, model);
-  const JsonView variables = read_variables(parameters);
+  ReplyRules rules = read_reply_rules(parameters, model);
+  rules.schema = read_schema(parameters, model);
   parameters.refuse_the_rest(kNeutralValues);
-  request.prompts.push_back(
-      {model.chat_template->encode(model.tokenizer, messages, variables, model.special_tokens)});
+  ChatPrompt prompt = model.assistant->prompt(messages, rules);
+  request.prompts.push_back({std::move(prompt.tokens)});
+  request.generation.grammar = std::move(prompt.grammar);
+  request.parsing = std::move(prompt.parsing);
   require_room(parameters, "messages", request, model);
   return request;
 }

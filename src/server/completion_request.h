@@ -8,7 +8,7 @@
 
 namespace bitfold::server {
 
-/// A request to /v1/completions or /v1/chat/completions, checked and tokenized.
+/// A request for text, checked and tokenized.
 struct CompletionRequest {
   bool is_chat = false;
   std::vector<Prompt> prompts;
@@ -16,6 +16,9 @@ struct CompletionRequest {
   /// The model's own settings, overruled by the request's.
   GenerationSettings generation;
   std::vector<std::string> stops;
+  ReplyParser::Setup parsing{.continues_text = true};
+  /// As `Task::cache_scope`.
+  std::string cache_scope{};
 
   /// If set, each token is reported with its log probability, and this many of the likeliest.
   std::optional<size_t> logprobs;
@@ -28,5 +31,7 @@ struct CompletionRequest {
 
 CompletionRequest read_text_request(Parameters& parameters, const ServedModel& model);
 CompletionRequest read_chat_request(Parameters& parameters, const ServedModel& model);
+/// The parameters of a chat that asks the same as a request to /v1/responses.
+Parameters as_chat_parameters(Parameters& parameters);
 
 }  // namespace bitfold::server

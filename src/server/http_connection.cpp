@@ -58,7 +58,7 @@ class Connection final : public HttpConnection, public std::enable_shared_from_t
   Clock::time_point deadline() const override { return deadline_; }
 
   void close() override {
-    if (reply_) reply_->abandoned = true;
+    if (client_) client_->abandoned = true;
     socket_ = tcp::socket(io_);  // unlike its `close`, this cannot throw
   }
 
@@ -69,10 +69,10 @@ class Connection final : public HttpConnection, public std::enable_shared_from_t
 
   void cut_short() override {
     if (state_ != State::Serving) return;
-    reply_->abandoned = true;
+    client_->abandoned = true;
     guarded([&] {
       const HttpResponse response = service_.refusal(503, "the server is stopping");
-      return is_streaming_ ? stream("data: " + response.json + "\n\n", /*last=*/true) : respond(response);
+      return is_streaming_ ? stream("data: " + response.body + "\n\n", /*last=*/true) : respond(response);
     });
   }
 
@@ -86,7 +86,7 @@ class Connection final : public HttpConnection, public std::enable_shared_from_t
   };
 
   /// Carries the service's calls over to the connections' thread.
-  struct Courier final : Reply, std::enable_shared_from_this<Courier> {
+  struct Courier final : Client, std::enable_shared_from_this<Courier> {
     explicit Courier(Connection& owner) : io(owner.io_), connection(owner.weak_from_this()) {}
 
     void send(HttpResponse response) override {
@@ -101,7 +101,7 @@ class Connection final : public HttpConnection, public std::enable_shared_from_t
     void deliver(std::function<void(Connection&)> action) {
       asio::post(io, [self = shared_from_this(), act = std::move(action)] {
         const std::shared_ptr<Connection> owner = self->connection.lock();
-        if (owner && owner->reply_ == self) owner->guarded([&] { act(*owner); });
+        if (owner && owner->client_ == self) owner->guarded([&] { act(*owner); });
       });
     }
 
@@ -166,8 +166,8 @@ class Connection final : public HttpConnection, public std::enable_shared_from_t
     state_ = State::Serving;
     deadline_ = Clock::time_point::max();
     request_.body = std::move(parser_->get().body());
-    reply_ = std::make_shared<Courier>(*this);
-    service_.serve(std::move(request_), reply_);
+    client_ = std::make_shared<Courier>(*this);
+    service_.serve(std::move(request_), client_);
   }
 
   HttpResponse refusal_for(error_code error) {
@@ -211,10 +211,10 @@ class Connection final : public HttpConnection, public std::enable_shared_from_t
   void respond(const HttpResponse& response) {
     closing_ = closing_ || !parser_->is_done();
     state_ = State::Flushing;
-    reply_.reset();
+    client_.reset();
     const std::string headers =
-        fmt::format("Content-Length: {}\r\n{}", response.json.size(), response.headers);
-    write(head_of(response.status, "application/json", headers) + (is_head_ ? "" : response.json));
+        fmt::format("Content-Length: {}\r\n{}", response.body.size(), response.headers);
+    write(head_of(response.status, response.content_type, headers) + (is_head_ ? "" : response.body));
   }
 
   void stream(const std::string& events, bool last) {
@@ -228,7 +228,7 @@ class Connection final : public HttpConnection, public std::enable_shared_from_t
     if (last) {
       if (is_chunked_) bytes += "0\r\n\r\n";
       state_ = State::Flushing;
-      reply_.reset();
+      client_.reset();
     }
     write(bytes);
   }
@@ -240,7 +240,7 @@ class Connection final : public HttpConnection, public std::enable_shared_from_t
   }
 
   void note_congestion() {
-    if (reply_) reply_->congested = sending_.size() - sent_ + queued_.size() > kBlockBytes;
+    if (client_) client_->congested = sending_.size() - sent_ + queued_.size() > kBlockBytes;
   }
 
   void write_block() {
@@ -287,7 +287,7 @@ class Connection final : public HttpConnection, public std::enable_shared_from_t
   bool is_head_ = false;
   bool is_chunked_ = true;
 
-  std::shared_ptr<Courier> reply_;
+  std::shared_ptr<Courier> client_;
   bool is_streaming_ = false;
   std::string sending_;
   size_t sent_ = 0;

@@ -22,14 +22,15 @@ struct HttpRequest {
 
 struct HttpResponse {
   int status;
-  std::string json;
+  std::string body;
   std::string headers{};  ///< more of them, each ending in CRLF
+  std::string_view content_type = "application/json";
 };
 
 /// The way back to one request's client. Any thread may use it, and nothing here blocks.
-class Reply {
+class Client {
  public:
-  virtual ~Reply() = default;
+  virtual ~Client() = default;
 
   virtual void send(HttpResponse response) = 0;
   /// Instead of `send`: the next part of a stream of server-sent events.
@@ -50,7 +51,7 @@ class HttpService {
   virtual std::string headers_for(const HttpRequest& head) const = 0;
   /// Sees a request before its body is read, and may answer it at once.
   virtual std::optional<HttpResponse> screen(const HttpRequest& head) = 0;
-  virtual void serve(HttpRequest request, std::shared_ptr<Reply> reply) = 0;
+  virtual void serve(HttpRequest request, std::shared_ptr<Client> client) = 0;
   /// The response to a request that is too large, is not HTTP, or is cut short when the server stops.
   virtual HttpResponse refusal(int status, std::string_view message) = 0;
   /// It can never serve again, so the server should stop.

@@ -1,6 +1,7 @@
 #include "server/parameters.h"
 
 #include <algorithm>
+#include <random>
 
 #include <fmt/core.h>
 
@@ -15,6 +16,11 @@ std::string compact_json(const Json& value) {
 }
 
 std::string json_string(std::string_view text) { return compact_json(text); }
+
+std::string new_id(std::string_view prefix) {
+  std::random_device random;
+  return fmt::format("{}{:08x}{:08x}{:08x}", prefix, random(), random(), random());
+}
 
 bool is_integer_in(const JsonView& value, int64_t lowest, int64_t highest) {
   try {

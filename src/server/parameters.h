@@ -91,6 +91,9 @@ class Parameters {
 std::string compact_json(const Json& value);
 std::string json_string(std::string_view text);
 
+/// The prefix, and then random digits.
+std::string new_id(std::string_view prefix);
+
 /// Whether `value` is a whole number in this range.
 bool is_integer_in(const JsonView& value, int64_t lowest, int64_t highest);
 

@@ -36,8 +36,9 @@ ServedModel::ServedModel(const Decoder& loaded, fs::path model_folder, ModelSetu
     if (generation->sampling.temperature == 0) generation->sampling = {.temperature = 1};
   });
   try_to_serve("chat", false, why_no_chat, [&] {
-    if (ChatTemplate::is_in(folder)) chat_template.emplace(folder);
+    if (ChatTemplate::is_in(folder)) assistant.emplace(ChatTemplate(folder), tokenizer);
   });
+  if (schema) grammars.compile_schema(*schema);
 }
 
 std::string ServedModel::without_path(std::string_view message) const {

@@ -6,11 +6,11 @@
 
 #include "base/function_ref.h"
 #include "base/progress.h"
+#include "engine/chat/assistant.h"
 #include "engine/generation_settings.h"
 #include "model/decoder.h"
 #include "server/embedding_input.h"
 #include "server/embedding_modules.h"
-#include "text/chat_template.h"
 
 namespace bitfold::server {
 
@@ -25,6 +25,8 @@ struct ModelSetup {
   size_t answer_bytes;
   bool ignores_generation_config = false;
   SpecialTokensInMessages special_tokens = SpecialTokensInMessages::AsText;
+  /// For the requests that give no format of their own.
+  std::optional<JsonView> schema{};
 };
 
 /// A decoder, with all that its folder says about using it. Requests share it, and never change it.
@@ -53,7 +55,8 @@ struct ServedModel : ModelSetup {
   /// For what a request leaves unsaid.
   std::optional<GenerationSettings> generation;
   std::string why_no_text = "it is a bare decoder; use /v1/embeddings";
-  std::optional<ChatTemplate> chat_template;
+  GrammarCompiler grammars{tokenizer};
+  std::optional<Assistant> assistant;
   std::string why_no_chat = "it has no chat template; use /v1/completions";
   std::optional<Embedder> embedder;
   std::string why_no_embeddings = "it has a head and no pooling config; serve a bare decoder";

@@ -36,6 +36,10 @@ inline F32 load(const BFloat16* source) {
 
 inline F32 load(const Float16* source) { return _mm256_cvtph_ps(load_bits<__m128i>(source)); }
 
+inline F32 load(const int8_t* source) {
+  return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_cvtsi64_si128(load_bits<int64_t>(source))));
+}
+
 inline void store(Float16* target, F32 values) {
   store_bits(target, _mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
 }

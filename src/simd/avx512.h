@@ -50,6 +50,11 @@ inline F32 load(const Float16* source) {
   return as<F32>(_mm512_maskz_cvtph_ps(kAllLanes, load_bits<__m256i>(source)));
 }
 
+inline F32 load(const int8_t* source) {
+  return __builtin_convertvector(as<I32>(_mm512_maskz_cvtepi8_epi32(kAllLanes, load_bits<__m128i>(source))),
+                                 F32);
+}
+
 inline void store(Float16* target, F32 values) {
   store_bits(target, _mm512_maskz_cvtps_ph(kAllLanes, as<__m512>(values), _MM_FROUND_TO_NEAREST_INT));
 }

@@ -35,6 +35,10 @@ inline F32 load(const BFloat16* source) { return as<F32>(vshll_n_u16(load_bits<u
 
 inline F32 load(const Float16* source) { return vcvt_f32_f16(load_bits<float16x4_t>(source)); }
 
+inline F32 load(const int8_t* source) {
+  return vcvtq_f32_s32(vmovl_s16(vget_low_s16(vmovl_s8(vcreate_s8(load_bits<uint32_t>(source))))));
+}
+
 inline void store(Float16* target, F32 values) { store_bits(target, vcvt_f16_f32(values)); }
 
 inline void store(int16_t* target, I32 values) { store_bits(target, vmovn_s32(values)); }

@@ -43,6 +43,12 @@ inline F32 load(const Float16* source) {
   return values;
 }
 
+inline F32 load(const int8_t* source) {
+  F32 values{};
+  for (size_t i = 0; i < kLanes; ++i) values[i] = source[i];
+  return values;
+}
+
 /// Rounds to nearest, ties to even.
 inline void store(Float16* target, F32 values) {
   for (size_t i = 0; i < kLanes; ++i) store_bits(target + i, Float16::from(values[i]));

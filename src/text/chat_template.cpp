@@ -91,21 +91,6 @@ std::string joined_text(const JsonView& parts) {
   return join(texts, "\n");
 }
 
-Json checked_messages(const JsonView& messages) {
-  constexpr std::string_view kFix = R"(give a list like [{"role": "user", "content": "Hello"}])";
-  if (!messages.is_array() || messages.value().empty()) messages.fail("is not a list of messages", kFix);
-  Json checked = Json::array();
-  for (const JsonView& message : messages.items()) {
-    if (!message.is_object() || !message.has("role") || !message.at("role").is_string()) {
-      message.fail("is not a message with a role", kFix);
-    }
-    checked.push_back(message.value());
-    const std::optional<JsonView> content = message.find("content");
-    if (content && content->is_array()) checked.back()["content"] = joined_text(*content);
-  }
-  return checked;
-}
-
 /// Put after the content of a message that is to be continued, to see where the template puts its end, and
 /// whether it keeps white space there.
 constexpr std::string_view kEndOfContent = "END_OF_FINAL_MESSAGE ";
@@ -127,7 +112,23 @@ void cut_at_end_of_content(std::string& prompt, const JsonView& last_message) {
 
 }  // namespace
 
+Json checked_messages(const JsonView& messages) {
+  constexpr std::string_view kFix = R"(give a list like [{"role": "user", "content": "Hello"}])";
+  if (!messages.is_array() || messages.value().empty()) messages.fail("is not a list of messages", kFix);
+  Json checked = Json::array();
+  for (const JsonView& message : messages.items()) {
+    if (!message.is_object() || !message.has("role") || !message.at("role").is_string()) {
+      message.fail("is not a message with a role", kFix);
+    }
+    checked.push_back(message.value());
+    const std::optional<JsonView> content = message.find("content");
+    if (content && content->is_array()) checked.back()["content"] = joined_text(*content);
+  }
+  return checked;
+}
+
 struct ChatTemplate::Parts {
+  std::string source;
   jinja::Template usual;
   /// Parsed on use, so that a fault in it does not stop conversations without tools.
   std::optional<Source> with_tools;
@@ -171,12 +172,18 @@ ChatTemplate::ChatTemplate(const fs::path& folder) {
     throw Error(folder.string(), with_tools ? "it has no default chat template" : "it has no chat template",
                 "use an instruction-tuned model, or put a template in its chat_template.jinja");
   }
-  parts_ = std::make_shared<const Parts>(
-      Parts{{usual->text, usual->origin}, std::move(with_tools), own_strings(TokenizerConfig(folder))});
+  parts_ = std::make_shared<const Parts>(Parts{usual->text,
+                                               {usual->text, usual->origin},
+                                               std::move(with_tools),
+                                               own_strings(TokenizerConfig(folder))});
 }
 
 ChatTemplate::ChatTemplate(std::string_view source, std::string origin)
-    : parts_(std::make_shared<const Parts>(Parts{{source, std::move(origin)}})) {}
+    : parts_(std::make_shared<const Parts>(Parts{std::string(source), {source, std::move(origin)}})) {}
+
+bool ChatTemplate::mentions(std::string_view text) const {
+  return contains(parts_->source, text) || (parts_->with_tools && contains(parts_->with_tools->text, text));
+}
 
 std::string ChatTemplate::render(const JsonView& messages, const std::optional<JsonView>& variables) const {
   return parts_->render(messages, variables).text;

@@ -210,6 +210,14 @@ std::string Tokenizer::bytes_of(Token token) const {
   return pipeline_->from_middle.bytes_of(pipeline_->model->vocabulary().spelling(token));
 }
 
+bool Tokenizer::has_same_tokens(const Tokenizer& other) const {
+  const auto shared = static_cast<Token>(std::min(vocabulary_size(), other.vocabulary_size()));
+  for (Token token = 0; token < shared; ++token) {
+    if (bytes_of(token) != other.bytes_of(token)) return false;
+  }
+  return true;
+}
+
 bool Tokenizer::is_special(Token token) const {
   const auto& added = pipeline_->added_tokens.by_id();
   const auto found = added.find(token);

@@ -48,6 +48,8 @@ class Tokenizer {
   std::optional<Token> eos() const;
   /// One more than the largest id.
   size_t vocabulary_size() const;
+  /// Whether each id that both have stands for the same.
+  bool has_same_tokens(const Tokenizer& other) const;
   /// Where it was read from, and where its chat template would be.
   const fs::path& folder() const { return folder_; }
 

@@ -104,6 +104,10 @@ TEST(Cgroup, TheTightestQuotaOnThePathCounts) {
   put("sys/fs/cgroup/jobs/7/cpu.max", "250000 100000\n");
   put("sys/fs/cgroup/cpu.max", "800000 100000\n");
   EXPECT_EQ(cgroup_cores(root.path()), 3);
+  put("sys/fs/cgroup/jobs/7/memory.max", "max\n");
+  EXPECT_EQ(cgroup_memory(root.path()), std::nullopt);
+  put("sys/fs/cgroup/jobs/memory.max", "8000000000\n");
+  EXPECT_EQ(cgroup_memory(root.path()), 8'000'000'000);
 
   put("proc/self/cgroup", "5:cpuset:/other\n4:cpu,cpuacct:/not/mounted/here\n");
   put("sys/fs/cgroup/cpu/cpu.cfs_quota_us", "-1\n");

@@ -444,7 +444,31 @@ TEST_F(Cuda, GeneratesWhatTheCpuDoesWithAndWithoutRules) {
   }
 }
 
-TEST_F(Cuda, RefusesWhatItCannotRun) {}
+TEST_F(Cuda, AForkSharesPagesUntilItWrites) {
+  write_tiny_model(source);
+  Runtime runtime(kOnGpu);
+  Decoder decoder(StoredWeights(source, runtime));
+  const std::vector<Token> tokens = random_tokens(270);
+  const auto next_state = [&](Sequence sequence) {
+    const std::span<const float> state = decoder.advance(sequence, std::span(tokens).first(2)).row(0);
+    return std::vector(state.begin(), state.end());
+  };
+  Sequence sequence = decoder.new_sequence();
+  decoder.advance(sequence, tokens);
+  const std::vector<float> expected = next_state(sequence.fork());
+  Sequence fork = sequence.fork();
+  EXPECT_EQ(decoder.cache_bytes_in_use(), decoder.cache_bytes(tokens.size()));
+  fork.rewind(260);
+  decoder.advance(fork, std::span(tokens).first(3));
+  EXPECT_EQ(decoder.cache_bytes_in_use(), 3 * decoder.cache_bytes(1));
+  EXPECT_EQ(next_state(std::move(sequence)), expected);
+}
+
+TEST_F(Cuda, RefusesACacheOfBytes) {
+  write_tiny_model(source);
+  Runtime runtime(kOnGpu);
+  EXPECT_THAT([&] { Decoder(StoredWeights(source, runtime), CacheType::Q8); }, fails_with("only in 16 bits"));
+}
 
 TEST_F(Cuda, ReportsWeightsThatAreNotFinite) {
   write_tiny_model(source);

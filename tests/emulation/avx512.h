@@ -1,5 +1,5 @@
 // Stands in for <immintrin.h>, so that the AVX-512 kernels can be tested on a processor with only AVX2. SIMDe
-// provides the intrinsics, except for three conversions that Debian 12's version lacks.
+// provides the intrinsics, except for four conversions that Debian 12's version lacks.
 #pragma once
 
 #include <cstdint>
@@ -28,6 +28,12 @@ inline simde__m512i maskz_cvtepu16_epi32(uint16_t mask, __m256i values) {
   return simde_mm512_maskz_mov_epi32(
       mask, join<simde__m512i>(_mm256_cvtepu16_epi32(_mm256_castsi256_si128(values)),
                                _mm256_cvtepu16_epi32(_mm256_extracti128_si256(values, 1))));
+}
+
+inline simde__m512i maskz_cvtepi8_epi32(uint16_t mask, __m128i values) {
+  return simde_mm512_maskz_mov_epi32(
+      mask,
+      join<simde__m512i>(_mm256_cvtepi8_epi32(values), _mm256_cvtepi8_epi32(_mm_srli_si128(values, 8))));
 }
 
 inline simde__m512 maskz_cvtph_ps(uint16_t mask, __m256i values) {
@@ -62,6 +68,7 @@ template <auto kIntrinsic, class... Vectors>
 #define _mm512_shuffle_epi8 emulated::out_of_line<simde_mm512_shuffle_epi8>
 
 #undef _mm512_maskz_cvtps_ph
+#define _mm512_maskz_cvtepi8_epi32 emulated::maskz_cvtepi8_epi32
 #define _mm512_maskz_cvtepu16_epi32 emulated::maskz_cvtepu16_epi32
 #define _mm512_maskz_cvtph_ps emulated::maskz_cvtph_ps
 #define _mm512_maskz_cvtps_ph(mask, values, rounding) emulated::maskz_cvtps_ph<rounding>(mask, values)

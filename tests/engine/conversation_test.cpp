@@ -1,4 +1,4 @@
-#include "engine/conversation.h"
+#include "engine/chat/conversation.h"
 
 #include <random>
 
@@ -30,16 +30,15 @@ class Chat : public testing::Test {
     return {.max_tokens = max_tokens, .vocabulary_size = 128};
   }
 
-  Conversation start(size_t max_tokens) {
-    return {decoder, tokenizer, ChatTemplate(model), {settings(max_tokens), "S"}};
-  }
+  Conversation start(size_t max_tokens) { return {engine, assistant, {settings(max_tokens), "S"}}; }
 
   static Conversation::Answer ask(Conversation& conversation, const std::string& message,
                                   size_t patience = SIZE_MAX) {
     std::string shown;
     const auto answer = conversation.reply(
-        message, [&](std::string_view piece) { shown += piece; }, [&] { return shown.size() >= patience; });
-    EXPECT_EQ(shown, answer.text);
+        {message}, [&](const Reply& piece) { shown += piece.content; },
+        [&] { return shown.size() >= patience; });
+    EXPECT_EQ(shown, answer.reply.content);
     return answer;
   }
 
@@ -58,6 +57,8 @@ class Chat : public testing::Test {
   Runtime runtime{{.exact = true}};
   Decoder decoder{StoredWeights(model, runtime)};
   Tokenizer tokenizer{model};
+  Assistant assistant{ChatTemplate(model), tokenizer};
+  Engine engine{decoder, {.vocabulary_size = 128, .kept_texts = 2}};
 };
 
 TEST_F(Chat, TheTemplateWritesTheOnlyBos) {
@@ -91,27 +92,14 @@ TEST_F(Chat, AMissingTemplateIsExplained) {
   EXPECT_THAT([&] { ChatTemplate{model}; }, fails_with("no chat template", "chat_template.jinja"));
 }
 
-TEST_F(Chat, ACacheGivesWhatAFreshStartWould) {
-  std::mt19937 random(3);
-  Slot slot(decoder);
-  std::vector<Token> prompt = random_tokens(600);
-  for (int round = 0; round < 8; ++round) {
-    std::vector<Token> ids;
-    generate(slot, prompt, settings(4), [&](Token token) { ids.push_back(token); }, [] { return false; });
-    EXPECT_EQ(ids, continuation(prompt, 4));
-    EXPECT_EQ(slot.reusable(prompt), prompt.size() - 1);
-    prompt.resize(1 + random() % prompt.size());
-    for (size_t more = random() % 3 * 40; more > 0; --more)
-      prompt.push_back(static_cast<Token>(random() % 256));
-  }
-}
-
 TEST_F(Chat, ALongPromptCanBeStoppedBetweenBatches) {
-  Slot slot(decoder);
-  const auto finish = generate(
-      slot, random_tokens(600), settings(4), [](Token) { FAIL(); }, [&] { return slot.cached_tokens() > 0; });
-  EXPECT_EQ(finish, Finish::Stopped);
-  EXPECT_EQ(slot.cached_tokens(), Decoder::kBatchTokens);
+  const std::vector<Token> prompt = random_tokens(600);
+  Generator stopped(engine, prompt, settings(4));
+  EXPECT_EQ(stopped.next([&] { return engine.counts().steps > 0; }), std::nullopt);
+  EXPECT_EQ(stopped.finish(), Finish::Stopped);
+  Generator again(engine, prompt, settings(4));
+  again.next([] { return false; });
+  EXPECT_EQ(again.cached_tokens(), Decoder::kBatchTokens);
 }
 
 TEST_F(Chat, ATurnRunsOnlyWhatIsNew) {
@@ -119,7 +107,7 @@ TEST_F(Chat, ATurnRunsOnlyWhatIsNew) {
   const auto first = ask(conversation, "one");
   const auto second = ask(conversation, "two");
   EXPECT_EQ(second.cached_tokens, first.prompt_tokens + 4);
-  EXPECT_EQ(second.ids, continuation(encode("s:S;u:one;a:" + first.text + ";u:two;a:"), 5));
+  EXPECT_EQ(second.ids, continuation(encode("s:S;u:one;a:" + first.reply.content + ";u:two;a:"), 5));
   conversation.clear();
   EXPECT_EQ(ask(conversation, "one").ids, first.ids);
 }
@@ -131,7 +119,7 @@ TEST_F(Chat, AStoppedAnswerIsKeptAsFarAsItGot) {
   EXPECT_EQ(stopped.finish, Finish::Stopped);
   EXPECT_EQ(stopped.ids.size(), 3U);
   EXPECT_EQ(ask(conversation, "two").ids,
-            continuation(encode("s:S;u:one;a:" + stopped.text + ";u:two;a:"), 9));
+            continuation(encode("s:S;u:one;a:" + stopped.reply.content + ";u:two;a:"), 9));
 }
 
 TEST_F(Chat, AFullContextCostsTheOldestExchanges) {
@@ -141,7 +129,7 @@ TEST_F(Chat, AFullContextCostsTheOldestExchanges) {
   for (char letter = 'a'; letter <= 'f'; ++letter) {
     const auto answer = ask(conversation, message(letter));
     EXPECT_EQ(answer.forgotten_exchanges, 0U);
-    if (letter >= 'e') kept += "u:" + message(letter) + ";a:" + answer.text + ";";
+    if (letter >= 'e') kept += "u:" + message(letter) + ";a:" + answer.reply.content + ";";
   }
   EXPECT_THAT([&] { ask(conversation, std::string(700, 'x')); }, fails_with("context holds 700"));
   const auto answer = ask(conversation, message('g'));

@@ -30,6 +30,7 @@ struct Script {
 
   std::vector<Tokens> outputs{};
   size_t prompt_tokens_read = 0;
+  bool reads_prompt = true;
 };
 
 class ScriptedTask final : public Task {
@@ -38,6 +39,8 @@ class ScriptedTask final : public Task {
       : script_(script), index_(index), sampler_(script.sampling, available_isas().back()) {}
 
   std::span<const Token> prompt() const override { return script_.prompts[index_]; }
+  bool reads_prompt() const override { return script_.reads_prompt; }
+  size_t room() const override { return script_.length - script_.outputs[index_].size(); }
   void read(size_t /*first*/, ConstFloats hidden) override { script_.prompt_tokens_read += hidden.rows; }
   bool generates() const override { return true; }
   size_t top_logits() const override { return script_.sampling.top_logits(); }
@@ -82,9 +85,11 @@ class SchedulerTest : public testing::Test {
  protected:
   SchedulerTest() { write_random_model(folder / "dense", tiny_shape()); }
 
-  void start(const SchedulerLimits& limits, const std::string& model = "dense") {
+  void start(const SchedulerLimits& limits, const std::string& model = "dense", EngineSetup setup = {}) {
+    setup.vocabulary_size = kVocabulary;
+    engine.reset();
     decoder.emplace(StoredWeights(folder / model, runtime));
-    scheduler.emplace(*decoder, kVocabulary, limits);
+    scheduler.emplace(engine.emplace(*decoder, setup), limits);
   }
 
   std::future<std::string> submit(Script& script) {
@@ -116,9 +121,21 @@ class SchedulerTest : public testing::Test {
     return outcomes;
   }
 
+  /// The scheduler must be idle.
+  void expect_as_alone(const Script& script) {
+    for (size_t task = 0; task < script.prompts.size(); ++task) {
+      Tokens alone;
+      generate(*decoder, script.prompts[task],
+               {.sampling = script.sampling, .max_tokens = script.length, .vocabulary_size = kVocabulary},
+               [&](Token token) { alone.push_back(token); });
+      EXPECT_EQ(script.outputs[task], alone);
+    }
+  }
+
   const TempFolder folder;
   Runtime runtime{{}};
   std::optional<Decoder> decoder;
+  std::optional<Engine> engine;
   std::optional<Scheduler> scheduler;
 };
 
@@ -142,16 +159,48 @@ TEST_F(SchedulerTest, ABatchGivesWhatEachSequenceGivesAlone) {
     ASSERT_THAT(run_together(all), testing::Each("finished"));
     scheduler.reset();
 
-    for (const Script& script : scripts) {
-      for (size_t task = 0; task < script.prompts.size(); ++task) {
-        Tokens alone;
-        generate(*decoder, script.prompts[task],
-                 {.sampling = script.sampling, .max_tokens = script.length, .vocabulary_size = kVocabulary},
-                 [&](Token token) { alone.push_back(token); });
-        EXPECT_EQ(script.outputs[task], alone) << model;
-      }
-    }
+    for (const Script& script : scripts) expect_as_alone(script);
   }
+}
+
+TEST_F(SchedulerTest, PastTheBudgetWorkWaitsOrIsPreempted) {
+  compress_to(folder / "dense", folder / "qint8", "quanto:qint8");
+  const size_t budget = Decoder(StoredWeights(folder / "qint8", runtime)).cache_bytes(512);
+  start({}, "qint8", {.cache_bytes = budget, .kept_texts = 100, .drafts_ngrams = true});
+  std::array<Script, 6> scripts{};
+  std::vector<Script*> all;
+  size_t most_bytes = 0;
+  for (size_t i = 0; i < scripts.size(); ++i) {
+    Script& script = *all.emplace_back(&scripts[i]);
+    script.prompts = {random_tokens(10 + 20 * i)};
+    script.length = 200;
+    script.sampling = {.temperature = static_cast<float>(i % 2), .seed = i};
+    script.reads_prompt = i % 3 == 0;
+    script.on_token = [&] { most_bytes = std::max(most_bytes, decoder->cache_bytes_in_use()); };
+  }
+  ASSERT_THAT(run_together(all), testing::Each("finished"));
+  EXPECT_GT(scheduler->preemptions(), 0);
+  scheduler.reset();
+  EXPECT_LE(most_bytes, budget);
+  for (const Script& script : scripts) expect_as_alone(script);
+}
+
+TEST_F(SchedulerTest, TheChoicesOfAJobReadTheirPromptOnce) {
+  start({}, "dense", {.sequences = 8, .kept_texts = 8});
+  Script script{.prompts = std::vector(5, random_tokens(300)), .reads_prompt = false};
+  ASSERT_EQ(submit(script).get(), "finished");
+  EXPECT_EQ(engine->counts().cached_tokens, 4 * 299);
+  EXPECT_THAT(script.outputs, testing::Each(script.outputs[0]));
+}
+
+TEST_F(SchedulerTest, ALongAnswerMakesWayAfterItsTurn) {
+  start({.slots = 1, .turn_tokens = 20});
+  Script slow{.prompts = {{1}}, .length = 100};
+  size_t made_before = 0;
+  Script quick{.prompts = {{2}}, .on_token = [&] { made_before = slow.outputs[0].size(); }};
+  ASSERT_THAT(run_together({&slow, &quick}), testing::Each("finished"));
+  EXPECT_EQ(made_before, 20);
+  EXPECT_EQ(slow.outputs[0].size(), 100);
 }
 
 TEST_F(SchedulerTest, AStreamAdvancesAfterEveryChunkOfALongPrompt) {

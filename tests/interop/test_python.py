@@ -1,5 +1,6 @@
 """The Python package, against the program and on a real model."""
 
+import json
 import os
 import signal
 import subprocess
@@ -44,6 +45,23 @@ def test_a_model_answers_as_the_program_does(bitfold, small, model):
     assert len(pieces) > 1
     assert "".join(pieces) == printed
     assert "Paris" in model.generate([{"role": "user", "content": "What is the capital of France?"}], 20)
+
+
+def test_a_chat_takes_a_schema_and_tools_as_the_program_does(bitfold, small, model):
+    schema = {"properties": {"city": {"type": "string", "maxLength": 20}}, "required": ["city"]}
+    assert json.loads(model.generate(PROMPT, json_schema=schema)).keys() == {"city"}
+    question = [{"role": "user", "content": "What is the weather in Paris?"}]
+    assert json.loads(model.chat(question, json_schema=schema)["content"]).keys() == {"city"}
+
+    tools = [{"type": "function", "function": {"name": "weather", "parameters": schema}}]
+    call = model.chat(question, tools=tools, tool_choice="weather")
+    result = {"role": "tool", "tool_call_id": call["tool_calls"][0]["id"], "content": "Rain"}
+    answer = model.chat([*question, call, result], 8, tools=tools)
+    options = ["--tools", json.dumps(tools), "--tool-choice", "weather", "--json", "-n", 40]
+    lines = bitfold("chat", small, *options, typed=question[0]["content"] + "\nRain\n").stdout.splitlines()
+    first, second = map(json.loads, lines)
+    assert first["tool_calls"][0]["function"] == call["tool_calls"][0]["function"]
+    assert second["text"].startswith(answer["content"])
 
 
 def test_forward_gives_numpy(forward, small, model):

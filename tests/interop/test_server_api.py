@@ -70,7 +70,7 @@ def test_completes_texts_and_ids_as_transformers_does(server, tiny):
         ]
         count = sum(map(len, ids))
         usage = {"prompt_tokens": count, "completion_tokens": 64, "total_tokens": count + 64}
-        assert response.usage.to_dict() == usage
+        assert response.usage.to_dict().items() >= usage.items()
 
 
 def test_chats_through_the_template_with_logprobs(server, tiny):
@@ -236,16 +236,14 @@ def test_the_clients_accumulator_rebuilds_several_streamed_choices(server):
 
 
 IMAGE = [{"type": "image_url", "image_url": {"url": "data:,"}}]
-CALL = {"role": "assistant", "content": "", "tool_calls": [{"id": "1"}]}
+CALL = {"role": "assistant", "content": "", "function_call": {"name": "f"}}
 REFUSED = [
-    ("chat", "tools", [{"type": "function", "function": {"name": "f"}}], "unsupported_value"),
-    ("chat", "response_format", {"type": "json_object"}, "unsupported_value"),
+    ("chat", "response_format", {"type": "yaml"}, "invalid_value"),
     ("chat", "reasoning_effort", 1, "invalid_value"),
-    ("chat", "tool_choice", "required", "unsupported_value"),
+    ("chat", "tool_choice", "always", "invalid_value"),
     ("chat", "temprature", 0, "unsupported_parameter"),
     ("chat", "echo", True, "unsupported_parameter"),
     ("chat", "top_logprobs", 2, "invalid_value"),
-    ("chat", "stream_options", {"include_usage": True}, "invalid_value"),
     ("chat", "messages", [], "invalid_value"),
     ("chat", "messages", [{"role": "robot", "content": "a"}], "invalid_value"),
     ("chat", "messages", [{"role": "user", "content": IMAGE}], "unsupported_value"),
@@ -256,7 +254,7 @@ REFUSED = [
     ("complete", "temperature", "hot", "invalid_value"),
     ("complete", "max_tokens", 1.5, "invalid_value"),
     ("complete", "n", 129, "invalid_value"),
-    ("complete", "stop", [""], "invalid_value"),
+    ("complete", "stop", [1], "invalid_value"),
     ("complete", "logit_bias", {END + 1: 1}, "invalid_value"),
     ("complete", "prompt", None, "missing_required_parameter"),
     ("complete", "prompt", "", "invalid_value"),

@@ -154,6 +154,12 @@ def test_a_reader_that_stalls_holds_no_one_up(serve):
         assert server.complete().choices
 
 
+def test_an_endless_answer_holds_no_one_up(serve):
+    with serve("--slots", 1, *LONG_CONTEXT) as server, send(server, post(FOREVER)):
+        wait_until(lambda: server.load() == (1, 1))
+        assert server.complete().choices
+
+
 def is_listening(server):
     with contextlib.suppress(ConnectionError), server.connect():
         return True
@@ -181,7 +187,8 @@ def test_a_shutdown_timeout_lets_requests_finish(serve):
         ThreadPoolExecutor() as pool,
     ):
         idle = server.connect()
-        blocker = server.complete(stream=True, extra_body=FOREVER)
+        blocker = send(server, post({"prompt": "a" * 1_000_000}))
+        wait_until(lambda: server.load() == (1, 1))
         asked = {"max_tokens": 50, "extra_body": {"ignore_eos": True}}
         whole = pool.submit(server.chat, **asked)
         streamed = pool.submit(lambda: list(server.chat(stream=True, **asked)))

@@ -390,15 +390,12 @@ TEST_P(Kernels, AttentionAcrossPagesWindowsAndMagnitudes) {
     const Matrix keys = times(key_magnitude, random_matrix(first + tokens, dim, random));
     Matrix values = times(magnitude(), random_matrix(first + tokens, dim, random));
     for (float& value : values.row(values.rows() - 1)) value *= trial % 5 == 0 ? 1e12F : 1;
-    std::vector<Buffer<std::byte>> memory(ceil_div(keys.rows(), kPagePositions));
-    std::vector<std::byte*> pages;
-    pages.reserve(memory.size());
-    for (Buffer<std::byte>& page : memory) {
-      pages.push_back(page.scratch(layout.bytes()).data());
-    }
+    std::vector<std::shared_ptr<std::byte>> pages(ceil_div(keys.rows(), kPagePositions));
+    for (std::shared_ptr<std::byte>& page : pages) page = allocate(layout.bytes());
     const HeadCache cache{layout, pages.data(), 0};
     for (size_t i = 0; i < keys.rows(); ++i) {
-      attention_kernels(runtime.isa).append(cache, i, keys.row(i).data(), values.row(i).data());
+      std::vector key(keys.row(i).begin(), keys.row(i).end());
+      attention_kernels(runtime.isa).append(cache, i, key.data(), values.row(i).data());
     }
 
     const Matrix queries = times(1 / key_magnitude, random_matrix(tokens, heads * dim, random));

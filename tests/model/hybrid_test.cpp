@@ -1,8 +1,8 @@
 // Models whose cache forgets: windows, and recurrent states.
 #include "backends/cpu/kernels/attention_kernels.h"
 #include "backends/cpu/sublayers/paged_cache.h"
-#include "engine/generate.h"
 #include "jobs/stored_weights.h"
+#include "model/decoder.h"
 #include "support/errors.h"
 #include "support/models.h"
 #include "support/temp_folder.h"
@@ -59,7 +59,7 @@ TEST_P(Hybrid, AnyCutsOfTwoSequencesEqualOnePrefill) {
 TEST_P(Hybrid, GoesBackOnlyToWhereItCanGoOnFrom) {
   std::mt19937 random(4);
   Sequence sequence = decoder.new_sequence();
-  ASSERT_TRUE(sequence.forgets());
+  ASSERT_TRUE(decoder.forgets());
   for (int round = 0; round < 40; ++round) {
     const size_t saved = sequence.length();
     if (round % 3 != 0) sequence.save();
@@ -74,22 +74,6 @@ TEST_P(Hybrid, GoesBackOnlyToWhereItCanGoOnFrom) {
   }
 }
 
-TEST_P(Hybrid, AChatRunsLittleOfItsLastPromptAgain) {
-  const auto answer = [](Slot& slot, std::span<const Token> prompt) {
-    std::vector<Token> ids;
-    generate(
-        slot, prompt, {.max_tokens = 90}, [&](Token token) { ids.push_back(token); }, [] { return false; });
-    return ids;
-  };
-  Slot kept(decoder, Slot::Use::Again);
-  answer(kept, std::span(tokens).first(150));
-  std::vector<Token> rewritten = tokens;
-  rewritten[146] = 260;
-  EXPECT_GE(kept.reusable(rewritten), 134);
-  Slot fresh(decoder);
-  EXPECT_EQ(answer(kept, rewritten), answer(fresh, rewritten));
-}
-
 TEST_P(Hybrid, EveryInstructionSetAgreesAndThreadsChangeNothing) {
   for (const Isa isa : available_isas()) {
     EXPECT_LT(relative_l2(run_model(model, tokens, {.isa = isa, .exact = true}), expected), 1e-4);
@@ -99,12 +83,27 @@ TEST_P(Hybrid, EveryInstructionSetAgreesAndThreadsChangeNothing) {
   }
 }
 
+TEST_P(Hybrid, ACacheOfBytesIsCloseAndSmaller) {
+  for (const Isa isa : available_isas()) {
+    Runtime own({.isa = isa, .exact = true});
+    Decoder narrow(StoredWeights(model, own), CacheType::Q8);
+    Sequence sequence = narrow.new_sequence();
+    Matrix logits(tokens.size(), narrow.vocabulary_size());
+    narrow.head().apply(narrow.forward(std::array{Decoder::Step{sequence, tokens}}), logits);
+    EXPECT_THAT(relative_l2(logits, expected), testing::AllOf(testing::Gt(0), testing::Lt(0.05)));
+    EXPECT_LT(narrow.cache_bytes(tokens.size()), decoder.cache_bytes(tokens.size()));
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(Families, Hybrid, testing::Range<size_t>(0, hybrid_shapes().size()));
 
 TEST(PagedCache, AWindowFreesThePagesThatItHasPassed) {
-  PagedCache cache(1, /*forgets=*/true);
+  const PastShape shape{.page_bytes = 64, .window = 100};
+  PagePool pool;
+  PagedCache cache(1);
   for (size_t position = 0; position < 20 * kPagePositions; ++position) {
-    cache.reserve(0, {&cache, position, 1}, /*window=*/100, /*page_bytes=*/64);
+    cache.reserve({&cache, position, 1}, {&shape, 1}, pool);
+    ASSERT_LE(pool.bytes_in_use(), shape.bytes(position + 1, 1));
     for (size_t page = 0; page <= position / kPagePositions; ++page)
       ASSERT_EQ(cache.pages(0)[page] != nullptr, (page + 1) * kPagePositions + 99 > position);
   }

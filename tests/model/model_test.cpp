@@ -1,5 +1,7 @@
 #include <cmath>
 #include <map>
+#include <numeric>
+#include <set>
 
 #include "backends/cpu/linear_algebra.h"
 #include "backends/cpu/products/dense_linear.h"
@@ -209,6 +211,31 @@ void expect_frequencies(const Sampling& sampling, const std::vector<double>& exp
     frequencies[sampler.choose(logits)] += 1.0 / kDraws;
   }
   EXPECT_THAT(frequencies, testing::Pointwise(testing::DoubleNear(0.012), expected));
+}
+
+TEST(Sampler, TheNucleusOfManyTokensIsThatOfSortingThem) {
+  std::mt19937 random(5);
+  for (const float top_p : {0.1F, 0.6F, 0.9F, 1.0F}) {
+    std::vector<float> logits(150);
+    for (float& logit : logits) logit = static_cast<float>(random() % 200) / 100;
+    std::vector<Token> order(logits.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::sort(order, {}, [&](Token token) { return std::pair(-logits[token], token); });
+    double lacking = 0;
+    for (const float logit : logits) lacking += top_p * std::exp(double{logit});
+    std::set<Token> expected;
+    for (const Token token : order) {
+      if (lacking > 0) expected.insert(token);
+      lacking -= std::exp(double{logits[token]});
+    }
+    Sampler sampler({.temperature = 1, .top_p = top_p}, available_isas().back());
+    std::set<Token> drawn;
+    for (int draw = 0; draw < 6000; ++draw) {
+      std::vector<float> copy = logits;
+      drawn.insert(sampler.choose(copy));
+    }
+    EXPECT_EQ(drawn, expected) << top_p;
+  }
 }
 
 TEST(Sampler, DrawsFromTheFilteredDistribution) {

@@ -1,5 +1,6 @@
 #include "backends/cpu/stack.h"
 
+#include <algorithm>
 #include <deque>
 
 #include "backends/cpu/sublayers/mixture.h"
@@ -24,15 +25,14 @@ struct Sublayer {
 class CpuStack final : public Stack {
  public:
   CpuStack(const ModelSpec& model, std::span<const LayerSpec> layers, const LayerWeights& weights,
-           Runtime& runtime)
+           Runtime& runtime, CacheType cache_type)
       : model_(model), runtime_(runtime) {
-    BodyContext context{0, weights, runtime};
+    BodyContext context{0, weights, runtime, cache_type};
     for (const LayerSpec& layer : layers) {
       for (const SublayerSpec& spec : layer) {
-        if (const std::optional<Path>& path = sublayers_.emplace_back(spec, context).dense) {
-          if (path->body().remembers()) last_to_remember_ = context.index;
-          forgets_ |= path->body().forgets();
-        }
+        const std::optional<Path>& path = sublayers_.emplace_back(spec, context).dense;
+        pasts_.push_back(path ? path->body().past() : PastShape{});
+        if (!pasts_.back().is_empty()) last_to_remember_ = context.index;
         if (const auto* attention = spec.body<AttentionSpec>(); attention != nullptr && attention->lends_at)
           context.lenders[*attention->lends_at] = context.index;
         ++context.index;
@@ -41,10 +41,21 @@ class CpuStack final : public Stack {
   }
 
   std::unique_ptr<Cache> new_cache() const override {
-    return std::make_unique<PagedCache>(sublayers_.size(), forgets_);
+    return std::make_unique<PagedCache>(sublayers_.size());
   }
 
+  bool forgets() const override { return std::ranges::any_of(pasts_, &PastShape::forgets); }
+
+  size_t cache_bytes(size_t tokens, size_t longest_run) const override {
+    size_t bytes = 0;
+    for (const PastShape& past : pasts_) bytes += past.bytes(tokens, longest_run);
+    return bytes;
+  }
+
+  size_t cache_bytes_in_use() const override { return pool_.bytes_in_use(); }
+
   void apply(std::span<const Run> runs, Floats states, size_t first_wanted) override {
+    for (const Run& run : runs) static_cast<PagedCache*>(run.cache)->reserve(run, pasts_, pool_);
     batch_.assign(runs, states, model_.ropes);
     for (size_t i = 0; i < sublayers_.size() && batch_.states.rows > 0; ++i) {
       // No later token needs anything more of the earlier ones.
@@ -68,7 +79,8 @@ class CpuStack final : public Stack {
   Runtime& runtime_;
   std::deque<Sublayer> sublayers_;
   size_t last_to_remember_ = SIZE_MAX;
-  bool forgets_ = false;
+  std::vector<PastShape> pasts_;
+  PagePool pool_;
 
   Batch batch_;
   Matrix normed_;
@@ -80,8 +92,8 @@ class CpuStack final : public Stack {
 }  // namespace
 
 std::unique_ptr<Stack> cpu_stack(const ModelSpec& model, std::span<const LayerSpec> layers,
-                                 const LayerWeights& weights, Runtime& runtime) {
-  return std::make_unique<CpuStack>(model, layers, weights, runtime);
+                                 const LayerWeights& weights, Runtime& runtime, CacheType cache_type) {
+  return std::make_unique<CpuStack>(model, layers, weights, runtime, cache_type);
 }
 
 }  // namespace bitfold

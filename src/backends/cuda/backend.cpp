@@ -68,7 +68,7 @@ class CudaBackend final : public device::Backend {
 }  // namespace
 }  // namespace bitfold::cuda
 
-[[gnu::visibility("default")]] bitfold::device::Backend* bitfold_open_cuda_4(
+[[gnu::visibility("default")]] bitfold::device::Backend* bitfold_open_cuda_5(
     const bitfold::device::Host& host) {
   return new bitfold::cuda::CudaBackend(host);
 }

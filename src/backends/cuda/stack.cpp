@@ -10,32 +10,59 @@
 #include <bit>
 #include <limits>
 #include <map>
+#include <utility>
 
 #include "backends/cuda/attention_kernels.h"
 #include "backends/cuda/norm_kernels.h"
 #include "backends/cuda/product.h"
+#include "base/arithmetic.h"
 
 namespace bitfold::cuda {
 namespace {
 
+/// Each page holds a reference to its stack's tally, whose count of references then counts the pages.
+using Tally = std::shared_ptr<const std::byte>;
+
 class DevicePages final : public Cache {
  public:
-  /// Returns the table of pages, on the device.
-  uint16_t* const* reserve(Gpu& gpu, size_t positions, size_t page_halves) {
-    while (pages_.size() * kPagePositions < positions) {
-      pages_.push_back(gpu.allocate<uint16_t>(page_halves));
+  /// Gives `run` pages of its own to write to. Returns the table of all pages, on the device.
+  uint16_t* const* reserve(Gpu& gpu, const Run& run, size_t page_halves, const Tally& tally) {
+    const auto new_page = [&] {
+      is_table_stale_ = true;
+      return std::make_shared<Page>(Page{gpu.allocate<uint16_t>(page_halves), tally});
+    };
+    if (run.position % kPagePositions != 0 && pages_.back().use_count() > 1) {
+      std::shared_ptr<Page> own = new_page();
+      gpu.copy(std::as_const(pages_.back()->halves).data(), page_halves, own->halves.data());
+      pages_.back() = std::move(own);
     }
-    if (table_.size() < pages_.size()) {
+    while (pages_.size() * kPagePositions < run.position + run.length) pages_.push_back(new_page());
+    if (is_table_stale_) {
       std::vector<uint16_t*> addresses(pages_.size());
-      std::ranges::transform(pages_, addresses.begin(), [](Buffer<uint16_t>& page) { return page.data(); });
+      std::ranges::transform(pages_, addresses.begin(), [](const auto& page) { return page->halves.data(); });
       table_ = gpu.upload(addresses);
+      is_table_stale_ = false;
     }
     return table_.data();
   }
 
+  std::unique_ptr<Cache> fork() const override {
+    auto copy = std::make_unique<DevicePages>();
+    copy->pages_ = pages_;
+    return copy;
+  }
+
+  void rewind(size_t length) override { pages_.resize(ceil_div(length, kPagePositions)); }
+
  private:
-  std::vector<Buffer<uint16_t>> pages_;
+  struct Page {
+    Buffer<uint16_t> halves;
+    Tally tally;
+  };
+
+  std::vector<std::shared_ptr<Page>> pages_;
   Buffer<uint16_t*> table_;
+  bool is_table_stale_ = true;
 };
 
 /// It has no weights if the model has no such norm.
@@ -119,6 +146,14 @@ class GpuStack final : public Stack {
 
   std::unique_ptr<Cache> new_cache() const override { return std::make_unique<DevicePages>(); }
 
+  size_t cache_bytes(size_t tokens, size_t /*longest_run*/) const override {
+    return ceil_div(tokens, kPagePositions) * page_halves_ * sizeof(uint16_t);
+  }
+
+  size_t cache_bytes_in_use() const override {
+    return (tally_.use_count() - 1) * page_halves_ * sizeof(uint16_t);
+  }
+
   void apply(std::span<const Run> runs, Floats hidden, size_t first_wanted) override {
     if (hidden.rows == 0) return;
     const Attention step = upload_step(runs);
@@ -152,11 +187,10 @@ class GpuStack final : public Stack {
     const int group = shape_.heads / shape_.kv_heads;
     std::vector<Slot> slots;
     std::vector<QueryTile> tiles;
-    for (const auto& [cache, position, length, is_long] : runs) {
-      uint16_t* const* pages =
-          static_cast<DevicePages*>(cache)->reserve(gpu_, position + length, page_halves_);
+    for (const Run& run : runs) {
+      uint16_t* const* pages = static_cast<DevicePages*>(run.cache)->reserve(gpu_, run, page_halves_, tally_);
       int query = static_cast<int>(slots.size()) * group;
-      for (size_t i = 0; i < length; ++i) slots.push_back({pages, static_cast<int>(position + i)});
+      for (size_t i = 0; i < run.length; ++i) slots.push_back({pages, static_cast<int>(run.position + i)});
       for (const int end = static_cast<int>(slots.size()) * group; query < end;
            query += QueryTile::kQueries) {
         tiles.push_back({query, std::min(QueryTile::kQueries, end - query)});
@@ -258,6 +292,7 @@ class GpuStack final : public Stack {
   Attention shape_;
   std::vector<HeldSublayer> sublayers_;
   size_t page_halves_ = 0;
+  Tally tally_ = std::make_shared<std::byte>();
   std::map<std::pair<int, int>, Graph> graphs_;
 
   Buffer<Slot> slots_;

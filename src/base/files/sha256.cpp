@@ -17,6 +17,12 @@ std::string sha256_of_file(const fs::path& path) {
   return digest.finish();
 }
 
+std::string sha256_of(std::string_view text) {
+  Digest digest(Digest::Kind::Sha256);
+  digest.add(std::as_bytes(std::span(text)));
+  return digest.finish();
+}
+
 std::string read_checksum_list(const fs::path& folder) {
   constexpr uint64_t kMaxBytes = 4'000'000;
   const fs::path list = folder / kChecksumsFile;

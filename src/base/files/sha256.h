@@ -9,6 +9,7 @@ namespace bitfold {
 
 /// A file's SHA-256, in lower-case hexadecimal.
 std::string sha256_of_file(const fs::path& path);
+std::string sha256_of(std::string_view text);
 
 constexpr const char* kChecksumsFile = "SHA256SUMS";
 

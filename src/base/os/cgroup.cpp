@@ -21,27 +21,40 @@ std::optional<size_t> quota_in(const fs::path& folder) {
   return quota > 0 && period > 0 ? std::optional(ceil_div(quota, period)) : std::nullopt;
 }
 
-}  // namespace
+std::optional<size_t> memory_in(const fs::path& folder) {
+  size_t bytes = 0;
+  if (!(std::ifstream(folder / "memory.max") >> bytes))
+    std::ifstream(folder / "memory.limit_in_bytes") >> bytes;
+  return bytes > 0 ? std::optional(bytes) : std::nullopt;
+}
 
-std::optional<size_t> cgroup_cores(const fs::path& root) {
+std::optional<size_t> tightest_limit(const fs::path& root, const std::string& controller,
+                                     std::optional<size_t> (*limit_in)(const fs::path&)) {
   std::optional<size_t> tightest;
   std::ifstream groups(root / "proc/self/cgroup");
   // A line is "number:controllers:path". Version 2 names no controllers.
   for (std::string number, controllers, path; std::getline(groups, number, ':') &&
                                               std::getline(groups, controllers, ':') &&
                                               std::getline(groups, path);) {
-    const bool version_1 = ("," + controllers + ",").find(",cpu,") != std::string::npos;
+    const bool version_1 = ("," + controllers + ",").find("," + controller + ",") != std::string::npos;
     if (!version_1 && !controllers.empty()) continue;
     // A container mounts its own group at the top, where the rest of the path does not exist.
-    fs::path folder = root / (version_1 ? "sys/fs/cgroup/cpu" : "sys/fs/cgroup");
+    fs::path folder = root / "sys/fs/cgroup" / (version_1 ? controller : "");
     for (const fs::path& name : fs::path(path)) {
       folder /= name.relative_path();
-      if (const std::optional<size_t> quota = quota_in(folder)) {
-        tightest = std::min(*quota, tightest.value_or(*quota));
+      if (const std::optional<size_t> limit = limit_in(folder)) {
+        tightest = std::min(*limit, tightest.value_or(*limit));
       }
     }
   }
   return tightest;
+}
+
+}  // namespace
+
+std::optional<size_t> cgroup_cores(const fs::path& root) { return tightest_limit(root, "cpu", quota_in); }
+std::optional<size_t> cgroup_memory(const fs::path& root) {
+  return tightest_limit(root, "memory", memory_in);
 }
 
 }  // namespace bitfold

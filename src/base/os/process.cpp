@@ -33,6 +33,11 @@ std::string processor_name() {
 }
 
 // Not getrusage, whose peak is inherited from the process that started this one.
+uint64_t usable_memory_bytes() {
+  const auto installed = static_cast<size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+  return std::min(installed, cgroup_memory("/").value_or(installed));
+}
+
 uint64_t peak_resident_bytes() {
   std::ifstream status("/proc/self/status");
   uint64_t kibibytes = 0;

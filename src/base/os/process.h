@@ -14,6 +14,8 @@ uint64_t hardware_capabilities();
 /// Empty where the system does not say.
 std::string processor_name();
 uint64_t peak_resident_bytes();
+/// The machine's memory, capped by its cgroup's limit.
+uint64_t usable_memory_bytes();
 
 /// From the user database. An empty name stands for this process's user.
 std::optional<std::string> home_folder_of(const std::string& user);

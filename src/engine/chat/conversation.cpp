@@ -1,4 +1,4 @@
-#include "engine/conversation.h"
+#include "engine/chat/conversation.h"
 
 #include <algorithm>
 #include <numeric>
@@ -6,56 +6,58 @@
 #include <fmt/core.h>
 
 #include "base/json/json.h"
+#include "base/strings.h"
 #include "bitfold/error.h"
 #include "text/unicode.h"
 
 namespace bitfold {
 namespace {
 
-void require_utf8(std::string_view text, std::string_view what) {
+Json message_of(std::string_view role, std::string_view text) {
   if (const auto offset = find_invalid_utf8(text)) {
-    throw Error(what, fmt::format("it is not valid UTF-8 at byte {}", *offset),
+    throw Error(role == "system" ? "the system message" : "the message",
+                fmt::format("it is not valid UTF-8 at byte {}", *offset),
                 "convert it, or set the terminal to UTF-8");
   }
+  return {{"role", role}, {"content", text}};
 }
 
 }  // namespace
 
-Conversation::Conversation(Decoder& decoder, const Tokenizer& tokenizer, ChatTemplate chat_template,
-                           Setup setup)
-    : slot_(decoder, Slot::Use::Again),
-      tokenizer_(tokenizer),
-      template_(std::move(chat_template)),
-      setup_(std::move(setup)) {
+Conversation::Conversation(Engine& engine, const Assistant& assistant, Setup setup)
+    : engine_(engine), assistant_(assistant), setup_(std::move(setup)) {
   // What would fail at every turn should fail before the first is typed.
-  decoder.head();
-  require_utf8(setup_.system.value_or(""), "the system message");
-  decoder.require_context(prompt_for("?", 0).size(), "the shortest prompt");
+  engine.decoder().head();
+  engine.require_context(prompt_for(latest_exchange({"?"}), 0).tokens.size(), "the shortest prompt");
 }
 
-Conversation::Answer Conversation::reply(std::string_view message, FunctionRef<void(std::string_view)> show,
+Conversation::Answer Conversation::reply(const std::vector<std::string>& texts,
+                                         FunctionRef<void(const Reply&)> show,
                                          FunctionRef<bool()> should_stop) {
-  require_utf8(message, "the message");
+  Exchange latest = latest_exchange(texts);
   Answer answer;
-  std::vector<Token> prompt = prompt_for(message, 0);
-  if (!leaves_room(prompt.size())) {
-    answer.forgotten_exchanges = exchanges_to_forget(message);
-    prompt = prompt_for(message, answer.forgotten_exchanges);
+  ChatPrompt prompt = prompt_for(latest, 0);
+  if (!leaves_room(prompt.tokens.size())) {
+    answer.forgotten_exchanges = exchanges_to_forget(latest);
+    prompt = prompt_for(latest, answer.forgotten_exchanges);
   }
-  answer.prompt_tokens = prompt.size();
-  answer.cached_tokens = slot_.reusable(prompt);
+  answer.prompt_tokens = prompt.tokens.size();
 
-  TextStream stream(tokenizer_, /*continues_text=*/false);
-  const auto add_text = [&](const std::string& piece) {
-    answer.text += piece;
+  setup_.generation.grammar = prompt.grammar;
+  Generator generator(engine_, prompt.tokens, setup_.generation);
+  ReplyParser parser(assistant_.tokenizer(), prompt.parsing);
+  const auto add = [&](const Reply& piece) {
+    answer.reply.append(piece);
     show(piece);
   };
-  const auto add_token = [&](Token token) {
-    answer.ids.push_back(token);
-    add_text(stream.push(token));
-  };
-  answer.finish = generate(slot_, prompt, setup_.generation, add_token, should_stop);
-  add_text(stream.finish());
+  while (const std::optional<Token> token =
+             generator.next([&] { return parser.is_over() || should_stop(); })) {
+    answer.ids.push_back(*token);
+    add(parser.push(*token));
+  }
+  answer.finish = parser.is_over() ? Finish::EndToken : generator.finish().value();
+  add(parser.finish());
+  answer.cached_tokens = generator.cached_tokens();
   ++setup_.generation.sampling.seed;  // or every answer would draw the same numbers
 
   if (answer.finish == Finish::Stopped && answer.ids.empty()) {
@@ -63,38 +65,56 @@ Conversation::Answer Conversation::reply(std::string_view message, FunctionRef<v
     return answer;
   }
   history_.erase(history_.begin(), history_.begin() + static_cast<ptrdiff_t>(answer.forgotten_exchanges));
-  history_.push_back({std::string(message), answer.text});
+  latest.push_back(answer.reply.message().dump());
+  open_calls_ = answer.reply.calls;
+  unfinished_.clear();
+  (open_calls_.empty() ? history_.emplace_back() : unfinished_) = std::move(latest);
   return answer;
 }
 
-std::vector<Token> Conversation::prompt_for(std::string_view message, size_t skipped) const {
-  Json messages = Json::array();
-  const auto add = [&](std::string_view role, std::string_view content) {
-    messages.push_back({{"role", role}, {"content", content}});
-  };
-  if (setup_.system) add("system", *setup_.system);
-  for (const Exchange& exchange : std::span(history_).subspan(skipped)) {
-    add("user", exchange.message);
-    add("assistant", exchange.answer);
+void Conversation::clear() {
+  history_.clear();
+  unfinished_.clear();
+  open_calls_.clear();
+}
+
+Conversation::Exchange Conversation::latest_exchange(const std::vector<std::string>& texts) const {
+  if (open_calls_.empty()) return {message_of("user", texts.at(0)).dump()};
+  Exchange exchange = unfinished_;
+  for (size_t i = 0; i < open_calls_.size(); ++i) {
+    Json result = message_of("tool", texts.at(i));
+    result["tool_call_id"] = open_calls_[i].id;
+    exchange.push_back(result.dump());
   }
-  add("user", message);
-  return template_.encode(tokenizer_, JsonView::parse(messages.dump(), "the conversation"), setup_.variables,
-                          setup_.special_tokens);
+  return exchange;
+}
+
+ChatPrompt Conversation::prompt_for(const Exchange& latest, size_t skipped) const {
+  std::vector<std::string> messages;
+  if (setup_.system) messages.push_back(message_of("system", *setup_.system).dump());
+  for (const Exchange& exchange : std::span(history_).subspan(skipped)) messages.push_back(join(exchange));
+  messages.push_back(join(latest));
+  ReplyRules rules = setup_.rules;
+  if (!open_calls_.empty()) {
+    rules.requires_call = false;
+    rules.required_tool.reset();
+  }
+  return assistant_.prompt(JsonView::parse("[" + join(messages) + "]", "the conversation"), rules);
 }
 
 bool Conversation::leaves_room(size_t prompt_tokens) const {
-  const size_t context = slot_.decoder().context();
+  const size_t context = engine_.context();
   return prompt_tokens + std::min(setup_.generation.max_tokens, context / 4) <= context;
 }
 
 // Forgetting anything costs the whole cache, so it frees half the context at once. The last exchange is worth
 // more than that, and stays if it can.
-size_t Conversation::exchanges_to_forget(std::string_view message) const {
+size_t Conversation::exchanges_to_forget(const Exchange& latest) const {
   std::vector<size_t> counts(history_.size());
   std::iota(counts.begin(), counts.end(), 0);
   const auto is_too_few = [&](size_t count) {
-    const size_t tokens = prompt_for(message, count).size();
-    return count + 1 == history_.size() ? !leaves_room(tokens) : tokens > slot_.decoder().context() / 2;
+    const size_t tokens = prompt_for(latest, count).tokens.size();
+    return count + 1 == history_.size() ? !leaves_room(tokens) : tokens > engine_.context() / 2;
   };
   return std::ranges::partition_point(counts, is_too_few) - counts.begin();
 }

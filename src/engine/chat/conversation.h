@@ -2,28 +2,26 @@
 
 #include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
+#include "engine/chat/assistant.h"
 #include "engine/generate.h"
-#include "text/chat_template.h"
 
 namespace bitfold {
 
-/// A chat with a model. Each turn renders the whole history, since a template may rewrite earlier turns, but
-/// runs only the tokens from where that differs from what the model last saw.
+/// A chat with a model. Each turn renders the whole history, since a template may rewrite earlier turns, and
+/// the engine's prefix cache spares what is the same.
 class Conversation {
  public:
   struct Setup {
     GenerationSettings generation;
-    std::optional<std::string> system;
-    /// For the template.
-    std::optional<JsonView> variables;
-    SpecialTokensInMessages special_tokens = SpecialTokensInMessages::AsText;
+    std::optional<std::string> system{};
+    /// A call that they require is required only of the answer to the user.
+    ReplyRules rules{};
   };
 
   struct Answer {
-    std::string text;
+    Reply reply;
     std::vector<Token> ids;
     Finish finish = Finish::Stopped;
     size_t prompt_tokens = 0;
@@ -33,33 +31,38 @@ class Conversation {
     size_t forgotten_exchanges = 0;
   };
 
-  /// Keeps a reference to `decoder` and `tokenizer`.
-  Conversation(Decoder& decoder, const Tokenizer& tokenizer, ChatTemplate chat_template, Setup setup);
+  /// Keeps a reference to `engine` and `assistant`.
+  Conversation(Engine& engine, const Assistant& assistant, Setup setup);
 
-  /// Hands the answer to `show` in pieces of valid UTF-8. A stopped answer stays in the history as far as it
-  /// got. If it has not begun by then, or this throws, the history is as it was.
-  Answer reply(std::string_view message, FunctionRef<void(std::string_view)> show,
+  /// The calls in the last answer.
+  const std::vector<ToolCall>& open_calls() const { return open_calls_; }
+
+  /// `texts` is the user's message, or else a result for each open call. Hands the answer to `show` in
+  /// pieces. A stopped answer stays in the history as far as it got. If it has not begun by then, or this
+  /// throws, the history is as it was.
+  Answer reply(const std::vector<std::string>& texts, FunctionRef<void(const Reply&)> show,
                FunctionRef<bool()> should_stop);
 
   /// Forgets all but the system message.
-  void clear() { history_.clear(); }
+  void clear();
 
  private:
-  struct Exchange {
-    std::string message;
-    std::string answer;
-  };
+  /// As JSON: a message of the user's, and all that follows it up to the next.
+  using Exchange = std::vector<std::string>;
 
+  Exchange latest_exchange(const std::vector<std::string>& texts) const;
   /// Leaves out the `skipped` oldest exchanges.
-  std::vector<Token> prompt_for(std::string_view message, size_t skipped) const;
+  ChatPrompt prompt_for(const Exchange& latest, size_t skipped) const;
   bool leaves_room(size_t prompt_tokens) const;
-  size_t exchanges_to_forget(std::string_view message) const;
+  size_t exchanges_to_forget(const Exchange& latest) const;
 
-  Slot slot_;
-  const Tokenizer& tokenizer_;
-  ChatTemplate template_;
+  Engine& engine_;
+  const Assistant& assistant_;
   Setup setup_;
   std::vector<Exchange> history_;
+  /// What awaits the results of `open_calls_`.
+  Exchange unfinished_;
+  std::vector<ToolCall> open_calls_;
 };
 
 }  // namespace bitfold

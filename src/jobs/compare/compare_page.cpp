@@ -2,8 +2,8 @@
 
 #include <fmt/core.h>
 
-#include "base/files/digest.h"
 #include "base/files/public_name.h"
+#include "base/files/sha256.h"
 #include "base/function_ref.h"
 #include "base/strings.h"
 #include "jobs/compare/compare_chart.h"
@@ -142,11 +142,7 @@ std::string answers_html(const CompareResult& result) {
 }
 
 /// The page's end, which shows whether anyone has edited the rest.
-std::string seal_of(std::string_view page) {
-  Digest digest(Digest::Kind::Sha256);
-  digest.add(std::as_bytes(std::span(page)));
-  return fmt::format("<!-- {} -->\n</html>\n", digest.finish());
-}
+std::string seal_of(std::string_view page) { return fmt::format("<!-- {} -->\n</html>\n", sha256_of(page)); }
 
 }  // namespace
 

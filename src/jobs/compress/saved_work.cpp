@@ -3,7 +3,6 @@
 #include <cstdlib>
 
 #include "backends/cuda/host/device_backend.h"
-#include "base/files/digest.h"
 #include "base/files/sha256.h"
 #include "base/json/json.h"
 #include "base/os/audience.h"
@@ -25,11 +24,7 @@ std::optional<fs::path> cache_file(const std::string& key) {
   return std::nullopt;
 }
 
-std::string digest_of(const Json& value) {
-  Digest digest(Digest::Kind::Sha256);
-  digest.add(std::as_bytes(std::span<const char>(dump_json(value, -1))));
-  return digest.finish();
-}
+std::string digest_of(const Json& value) { return sha256_of(dump_json(value, -1)); }
 
 /// Empty if there is none, or if it has been changed.
 std::string read_work(const fs::path& file) try {

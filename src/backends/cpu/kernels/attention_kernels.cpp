@@ -3,6 +3,7 @@
 #include "backends/cpu/kernels/attention_kernels.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "backends/cpu/kernels/float_tile.h"
 #include "backends/cpu/kernels/prefetch.h"
@@ -23,7 +24,7 @@ constexpr size_t tile_vectors(size_t queries) {
 
 template <class T>
 T* page_at(const HeadCache& cache, size_t position) {
-  return reinterpret_cast<T*>(cache.pages[position / kPagePositions] + cache.offset);
+  return reinterpret_cast<T*>(cache.pages[position / kPagePositions].get() + cache.offset);
 }
 
 template <class T>
@@ -31,19 +32,61 @@ BFloat16* scales_at(const HeadCache& cache, size_t position) {
   return reinterpret_cast<BFloat16*>(page_at<T>(cache, position) + cache.layout.elements());
 }
 
-/// The power of two that brings the largest value to between 2^14 and 2^15. A NaN or an infinity stays one,
-/// to be noticed in the output.
+/// Brings the largest value to just under 127 for bytes, and for halves, by a power of two, to between 2^14
+/// and 2^15. A NaN or an infinity is kept, in the scale or the half, to be noticed in the output.
+template <class T>
 float scale_for(const float* values, size_t count) {
-  F32 peaks = splat(0x1p-100F);
-  for_each_vector(count, [&](size_t i, auto lanes) { peaks = max(abs(load(values + i, lanes)), peaks); });
-  return as<float>((as<uint32_t>(max_of_lanes(peaks)) & 0x7F800000) - (14 << 23));
+  if constexpr (std::is_same_v<T, float>) return 1;
+  // Compared as integers, magnitudes keep their order, and a NaN comes out on top.
+  I32 peaks = as<I32>(splat(0x1p-100F));
+  for_each_vector(count,
+                  [&](size_t i, auto lanes) { peaks = max(as<I32>(abs(load(values + i, lanes))), peaks); });
+  const auto peak = static_cast<uint32_t>(max_of_lanes(peaks));
+  if constexpr (std::is_same_v<T, Float16>) return as<float>((peak & 0x7F800000) - (14 << 23));
+  return as<float>((as<uint32_t>(as<float>(peak) / 127) + 0xFFFF) & 0xFFFF0000);
+}
+
+/// Hadamard's transform, in the widest blocks that divide a head. A few channels of a key are far larger than
+/// the rest, and would leave those few of a byte's levels. Spread over keys and queries alike, they do not.
+void spread(float* head, size_t dim) {
+  constexpr float kHalfRoot = 0.70710678F;
+  const size_t block = dim & -dim;
+  for_each_vector(dim, [&](size_t i, auto lanes) {
+    F32 values = load(head + i, lanes);
+    unroll<std::countr_zero(kLanes)>([&](auto stage) {
+      constexpr int32_t kDistance = 1 << stage;
+      if (kDistance >= block) return;
+      values = (swap_lanes<kDistance>(values) + ((lane_indices() & kDistance) != 0 ? -values : values)) *
+               kHalfRoot;
+    });
+    store(head + i, values, lanes);
+  });
+  for (size_t distance = kLanes; distance < block; distance *= 2) {
+    for (size_t i = 0; i < dim; i += kLanes) {
+      if ((i & distance) != 0) continue;
+      const F32 first = load(head + i);
+      const F32 second = load(head + i + distance);
+      store(head + i, (first + second) * kHalfRoot);
+      store(head + i + distance, (first - second) * kHalfRoot);
+    }
+  }
 }
 
 template <class T>
-void append_as(const HeadCache& cache, size_t position, const float* key, const float* value) {
+auto narrowable(F32 values) {
+  if constexpr (std::is_same_v<T, int8_t>) {
+    return round_to_int(values);
+  } else {
+    return values;
+  }
+}
+
+template <class T>
+void append_as(const HeadCache& cache, size_t position, float* key, const float* value) {
+  if constexpr (std::is_same_v<T, int8_t>) spread(key, cache.layout.head_dim);
   const size_t slot = position % kPagePositions;
   const auto keep_scale = [&](const float* values, size_t index) {
-    const float scale = std::is_same_v<T, Float16> ? scale_for(values, cache.layout.head_dim) : 1;
+    const float scale = scale_for<T>(values, cache.layout.head_dim);
     scales_at<T>(cache, position)[index] = {static_cast<uint16_t>(as<uint32_t>(scale) >> 16)};
     return scale;
   };
@@ -53,9 +96,9 @@ void append_as(const HeadCache& cache, size_t position, const float* key, const 
   T* values = page_at<T>(cache, position) + cache.layout.key_elements() + slot * cache.layout.padded_dim();
   for_each_vector(cache.layout.head_dim, [&](size_t i, auto lanes) {
     T narrowed[kLanes];
-    store(narrowed, load(key + i, lanes) * key_factor);
+    store(narrowed, narrowable<T>(load(key + i, lanes) * key_factor));
     for (size_t lane = 0; lane < lanes; ++lane) keys[(i + lane) * kPagePositions] = narrowed[lane];
-    store(values + i, load(value + i, lanes) * value_factor, lanes);
+    store(values + i, narrowable<T>(load(value + i, lanes) * value_factor), lanes);
   });
 }
 
@@ -102,6 +145,7 @@ class Attention {
       for_each_vector(head_dim_, [&](size_t i, auto lanes) {
         store(queries_ + query * padded_dim_ + i, load(source + i, lanes) * scale);
       });
+      if constexpr (std::is_same_v<T, int8_t>) spread(queries_ + query * padded_dim_, head_dim_);
       peaks_[query] =
           task_.sinks != nullptr ? task_.sinks[query % heads_] : std::numeric_limits<float>::lowest();
       totals_[query] = task_.sinks != nullptr ? 1 : 0;
@@ -197,12 +241,14 @@ class Attention {
   float* totals_;
 };
 
-void append(const HeadCache& cache, size_t position, const float* key, const float* value) {
+void append(const HeadCache& cache, size_t position, float* key, const float* value) {
+  if (cache.layout.dtype == DType::I8) return append_as<int8_t>(cache, position, key, value);
   if (cache.layout.dtype == DType::F16) return append_as<Float16>(cache, position, key, value);
   append_as<float>(cache, position, key, value);
 }
 
 void attend(const AttentionTask& task, float* scratch) {
+  if (task.cache.layout.dtype == DType::I8) return Attention<int8_t>(task, scratch).run();
   if (task.cache.layout.dtype == DType::F16) return Attention<Float16>(task, scratch).run();
   Attention<float>(task, scratch).run();
 }

@@ -3,10 +3,11 @@
 // A page holds one head's keys for `kPagePositions` positions, transposed ([dimension][position]), then its
 // values ([position][padded dimension]). Both products are then "broadcast one number, multiply a vector".
 //
-// Halves have too little range for some models. So each key and each value is divided by a power of two, its
+// Halves have too little range for some models, and bytes for any. So each key and each value is divided by a
 // scale, and a page ends with the keys' scales and then the values', as bfloat16.
 #pragma once
 
+#include <memory>
 #include <span>
 
 #include "base/arithmetic.h"
@@ -19,21 +20,24 @@ namespace bitfold {
 constexpr size_t kPagePositions = 64;
 
 struct PageLayout {
-  DType dtype;  ///< F16 or F32
+  DType dtype;  ///< I8, F16 or F32
   size_t head_dim;
 
   constexpr size_t padded_dim() const { return round_up(head_dim, 32); }
   constexpr size_t key_elements() const { return head_dim * kPagePositions; }
   constexpr size_t elements() const { return key_elements() + kPagePositions * padded_dim(); }
   constexpr size_t bytes() const {
-    return elements() * (dtype == DType::F16 ? 2 : 4) + 2 * kPagePositions * sizeof(uint16_t);
+    return elements() * (dtype == DType::I8    ? 1
+                         : dtype == DType::F16 ? 2
+                                               : 4) +
+           2 * kPagePositions * sizeof(uint16_t);
   }
 };
 
 /// One key-value head's past. Its page p starts `offset` bytes into `pages[p]`.
 struct HeadCache {
   PageLayout layout;
-  std::byte* const* pages;
+  const std::shared_ptr<std::byte>* pages;
   size_t offset;
 };
 
@@ -55,7 +59,8 @@ struct AttentionTask {
 constexpr size_t attention_scratch_per_query(const PageLayout& layout) { return 2 * layout.padded_dim() + 2; }
 
 struct AttentionKernels {
-  void (*append)(const HeadCache& cache, size_t position, const float* key, const float* value);
+  /// It may overwrite `key`.
+  void (*append)(const HeadCache& cache, size_t position, float* key, const float* value);
   /// The tokens' own keys and values are already in the cache.
   void (*attend)(const AttentionTask& task, float* scratch);
 };

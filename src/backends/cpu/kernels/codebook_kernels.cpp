@@ -73,37 +73,55 @@ size_t rows_in_vector(const PackedBand& band, size_t row, size_t limit) {
   return std::min(limit, band.vector_len - row % band.vector_len);
 }
 
+constexpr size_t kChains = 4;  // enough independent sums to hide the latency of a multiply-add
+
+template <size_t Tokens, size_t Vectors, class Run>
+[[gnu::always_inline]] inline void add_run(const Run& run, ConstFloats x, F32 (*totals)[kChains][Vectors]) {
+  F32 sums[Tokens][kChains][Vectors];
+  std::memcpy(sums, totals, sizeof sums);
+  for (size_t column = 0; column < x.columns; column += kChains) {
+    unroll<kChains * Vectors>([&](auto i) {
+      constexpr size_t kChain = i / Vectors;
+      const F32 weights = run.weights(column + kChain, i % Vectors * kLanes);
+      unroll<Tokens>([&](auto token) {
+        F32& sum = sums[token][kChain][i % Vectors];
+        sum = mul_add(splat(x.row(token)[column + kChain]), weights, sum);
+      });
+    });
+  }
+  std::memcpy(totals, sums, sizeof sums);
+}
+
 /// `y` lies within one vector row, and within `Vectors` registers.
 template <class Run, size_t Vectors>
-[[gnu::flatten, gnu::noinline]] void add_vector_row(const PackedBand& band, size_t row, const float* x,
-                                                    std::span<float> y) {
-  constexpr size_t kChains = 4;  // enough independent sums to hide the latency of a multiply-add
-  F32 sums[kChains][Vectors]{};
+[[gnu::flatten, gnu::noinline]] void add_vector_row(const PackedBand& band, size_t row, ConstFloats x,
+                                                    Floats y) {
+  F32 sums[kStreamingTokens][kChains][Vectors];
+  std::memset(sums, 0, x.rows * sizeof sums[0]);
   Run run;
   for (size_t first = 0; first < band.columns; first += kRunColumns) {
     const size_t columns = std::min(kRunColumns, band.columns - first);
     run.unpack(band, row / band.vector_len, row % band.vector_len, first, columns);
-    for (size_t column = 0; column < columns; column += kChains) {
-      unroll<kChains>([&](auto chain) {
-        const F32 input = splat(x[first + column + chain]);
-        unroll<Vectors>([&](auto v) {
-          sums[chain][v] = mul_add(input, run.weights(column + chain, v * kLanes), sums[chain][v]);
-        });
-      });
-    }
+    for_each_tile<Vectors == 1 ? 3 : 1>(x.rows, [&](size_t token, auto tokens) {
+      add_run<tokens, Vectors>(run, x.block(token, first, tokens, columns), sums + token);
+    });
   }
-  float totals[Vectors * kLanes];
-  unroll<Vectors>(
-      [&](auto v) { store(totals + v * kLanes, (sums[0][v] + sums[1][v]) + (sums[2][v] + sums[3][v])); });
-  for (size_t i = 0; i < y.size(); ++i) y[i] += totals[i];
+  for (size_t token = 0; token < x.rows; ++token) {
+    float totals[Vectors * kLanes];
+    const auto& chains = sums[token];
+    unroll<Vectors>([&](auto v) {
+      store(totals + v * kLanes, (chains[0][v] + chains[1][v]) + (chains[2][v] + chains[3][v]));
+    });
+    for (size_t i = 0; i < y.columns; ++i) y.row(token)[i] += totals[i];
+  }
 }
 
-void add_product(const PackedBand& band, size_t first_row, const float* x, std::span<float> y) {
+void add_product(const PackedBand& band, size_t first_row, ConstFloats x, Floats y) {
   with_run_type(band, [&]<class Run>(std::type_identity<Run> /*type*/) {
-    for (size_t done = 0, rows = 0; done < y.size(); done += rows) {
-      rows = rows_in_vector(band, first_row + done, std::min(y.size() - done, 2 * kLanes));
+    for (size_t done = 0, rows = 0; done < y.columns; done += rows) {
+      rows = rows_in_vector(band, first_row + done, std::min(y.columns - done, 2 * kLanes));
       const auto add = rows > kLanes ? add_vector_row<Run, 2> : add_vector_row<Run, 1>;
-      add(band, first_row + done, x, y.subspan(done, rows));
+      add(band, first_row + done, x, y.slice_columns(done, rows));
     }
   });
 }

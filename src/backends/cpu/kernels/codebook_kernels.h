@@ -1,9 +1,9 @@
 #pragma once
 
 #include <cstdint>
-#include <span>
 
 #include "base/dtype.h"
+#include "base/matrix.h"
 #include "simd/dispatch.h"
 
 namespace bitfold {
@@ -33,8 +33,8 @@ struct PackedBand {
 };
 
 struct CodebookKernels {
-  /// y += Z x for one token, where Z is the band's rows from `first_row` on.
-  void (*add_product)(const PackedBand& band, size_t first_row, const float* x, std::span<float> y);
+  /// y += Z x for each of up to `kStreamingTokens` tokens, where Z is the band's rows from `first_row` on.
+  void (*add_product)(const PackedBand& band, size_t first_row, ConstFloats x, Floats y);
 
   /// Writes [panel][column][row of the panel] for up to `kRunColumns` columns. `first_column` and `columns`
   /// are multiples of `kStreams`.

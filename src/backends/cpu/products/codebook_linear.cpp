@@ -110,7 +110,7 @@ class CodebookLinear final : public Linear {
   size_t task_rows(size_t tokens) const {
     const size_t rows =
         rows_per_task(out_features(), kPanelRows * kRunColumns * sizeof(float), tokens, runtime_.pool.size());
-    return tokens == 1 ? round_up(rows, bands_.back().view().vector_len) : rows;
+    return tokens <= kStreamingTokens ? round_up(rows, bands_.back().view().vector_len) : rows;
   }
 
   void prepare(std::span<const float> x, std::span<float> prepared) const {
@@ -143,7 +143,7 @@ class CodebookLinear final : public Linear {
   void add_band(const PackedBand& band, size_t first_row, ConstFloats x, Floats y) const {
     // A centroid fills at most a vector of AVX2, and wider loads would only straddle cache lines.
     const CodebookKernels& kernels = codebook_kernels(runtime_.isa == Isa::Avx512 ? Isa::Avx2 : runtime_.isa);
-    if (x.rows == 1) return kernels.add_product(band, first_row, x.data, y.row(0));
+    if (x.rows <= kStreamingTokens) return kernels.add_product(band, first_row, x, y);
     thread_local Buffer<float> scratch;
     float* panels = scratch.scratch(round_up(y.columns, kPanelRows) * kRunColumns + kOverhang).data();
     for (size_t first = 0; first < band.columns; first += kRunColumns) {

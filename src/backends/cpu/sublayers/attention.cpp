@@ -1,4 +1,4 @@
-// Head norms, RoPE, the cache and attention itself. The cache is 16-bit, or float32 on the exact path.
+// Head norms, RoPE, the cache and attention itself.
 #include <algorithm>
 
 #include "backends/cpu/kernels/attention_kernels.h"
@@ -29,6 +29,10 @@ std::vector<Piece> cut_into_pieces(std::span<const Run> runs, size_t first_token
   return pieces;
 }
 
+DType cached_dtype(const BodyContext& context) {
+  return context.cache_type == CacheType::Q8 ? DType::I8 : context.runtime.exact ? DType::F32 : DType::F16;
+}
+
 class Attention final : public SublayerBody {
  public:
   Attention(const AttentionSpec& spec, const BodyContext& context)
@@ -37,22 +41,18 @@ class Attention final : public SublayerBody {
         query_stride_(spec.head_dim * (spec.is_gated ? 2 : 1)),
         has_own_pages_(!spec.borrows_at || !context.lenders.contains(*spec.borrows_at)),
         pages_(has_own_pages_ ? context.index : context.lenders.at(*spec.borrows_at)),
-        layout_{context.runtime.exact ? DType::F32 : DType::F16, spec.head_dim},
+        layout_{cached_dtype(context), spec.head_dim},
         runtime_(context.runtime),
         query_norm_(optional_norm(spec.query_norm, context.weights, runtime_.isa)),
         key_norm_(optional_norm(spec.key_norm, context.weights, runtime_.isa)),
         value_norm_(optional_norm(spec.value_norm, context.weights, runtime_.isa)),
         sinks_(spec.sinks ? context.weights.array(*spec.sinks) : std::vector<float>{}) {}
 
-  bool remembers() const override { return has_own_pages_; }
-  bool forgets() const override { return spec_.window != AttentionSpec::kNoWindow; }
+  PastShape past() const override {
+    return {.page_bytes = has_own_pages_ ? spec_.kv_heads * layout_.bytes() : 0, .window = spec_.window};
+  }
 
   Floats apply(Floats qkv, size_t skipped, Batch& batch) const override {
-    for (const Run& run : batch.runs) {
-      if (has_own_pages_)
-        static_cast<PagedCache*>(run.cache)->reserve(pages_, run, spec_.window,
-                                                     spec_.kv_heads * layout_.bytes());
-    }
     batch.scratch.reshape(qkv.rows, spec_.heads * spec_.head_dim);
     // Head by head, so that a thread mostly reads the cache lines that it wrote.
     const auto for_each_piece = [&](size_t first_token, const auto& stage) {
@@ -89,6 +89,7 @@ class Attention final : public SublayerBody {
 
   void remember(Floats qkv, Batch& batch, size_t kv_head, Piece piece) const {
     std::vector<float> unnormed_key(spec_.values_are_keys ? spec_.head_dim : 0);
+    std::vector<float> spare;
     for (size_t token = piece.first; token < piece.first + piece.count; ++token) {
       const std::span<float> state = batch.states.row(token);
       float* keys =
@@ -104,8 +105,11 @@ class Attention final : public SublayerBody {
         std::ranges::copy(value, head_at(&state[*spec_.lends_at], spec_.kv_heads + kv_head).begin());
       }
       const Batch::Place& place = batch.places[token];
+      // A lent key has more readers.
+      if (spec_.borrows_at) spare.assign(key.begin(), key.end());
       attention_kernels(runtime_.isa)
-          .append(head_cache(*place.cache, kv_head), place.position, key.data(), value.data());
+          .append(head_cache(*place.cache, kv_head), place.position,
+                  spec_.borrows_at ? spare.data() : key.data(), value.data());
     }
   }
 

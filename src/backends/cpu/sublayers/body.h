@@ -33,10 +33,8 @@ class SublayerBody {
  public:
   virtual ~SublayerBody() = default;
 
-  /// Whether it adds to the cache. If so, it is given every token of the batch.
-  virtual bool remembers() const { return false; }
-  /// As `Cache::forgets`.
-  virtual bool forgets() const { return false; }
+  /// What it adds to the cache. If anything, it is given every token of the batch.
+  virtual PastShape past() const { return {}; }
   /// Returns a row for each token after the `skipped` first. It may overwrite `projected`.
   virtual Floats apply(Floats projected, size_t skipped, Batch& batch) const = 0;
 };
@@ -47,6 +45,7 @@ struct BodyContext {
   size_t index;  ///< among the stack's sublayers
   const LayerWeights& weights;
   Runtime& runtime;
+  CacheType cache_type = CacheType::F16;
   /// The indices of the stack's sublayers that lend keys and values, by `AttentionSpec::lends_at`.
   std::map<size_t, size_t> lenders{};
 };

@@ -2,50 +2,50 @@
 
 #include <vector>
 
+#include "backends/cpu/page_pool.h"
 #include "backends/stack.h"
-#include "base/buffer.h"
 
 namespace bitfold {
 
-/// One sequence's past in each sublayer of a stack: pages of keys and values, or a state of fixed size.
+/// What a sublayer keeps of a sequence: pages of keys and values, or a state of fixed size, or nothing.
+struct PastShape {
+  bool is_empty() const { return page_bytes == 0 && state_bytes == 0; }
+  bool forgets() const { return state_bytes > 0 || (page_bytes > 0 && window != AttentionSpec::kNoWindow); }
+  /// As `Stack::cache_bytes`.
+  size_t bytes(size_t tokens, size_t longest_run) const;
+
+  size_t page_bytes = 0;
+  size_t window = AttentionSpec::kNoWindow;
+  size_t state_bytes = 0;
+};
+
+/// One sequence's past in each sublayer of a stack.
 class PagedCache final : public Cache {
  public:
-  PagedCache(size_t sublayers, bool forgets)
-      : forgets_(forgets), now_{.sublayers = std::vector<Past>(sublayers)} {}
+  explicit PagedCache(size_t sublayers) : pasts_(sublayers) {}
 
-  /// Adds pages for `run`, and frees those that its window has passed.
-  void reserve(size_t sublayer, const Run& run, size_t window, size_t page_bytes);
+  /// Gives `run` memory of its own to write to, and frees the pages that the windows have passed.
+  void reserve(const Run& run, std::span<const PastShape> shapes, PagePool& pool);
   /// Those that have been freed are null.
-  std::byte* const* pages(size_t sublayer) const { return now_.sublayers[sublayer].pages.data(); }
-  /// Makes room for a state that `run` will change. It is zeros at the start of a text.
-  void reserve_state(size_t sublayer, const Run& run, size_t floats);
-  float* state(size_t sublayer) { return now_.sublayers[sublayer].state.data(); }
+  const PagePool::Page* pages(size_t sublayer) const { return pasts_[sublayer].pages.data(); }
+  /// It is zeros at the start of a text.
+  float* state(size_t sublayer) { return reinterpret_cast<float*>(pasts_[sublayer].state.get()); }
 
-  bool forgets() const override { return forgets_; }
-  size_t reach(size_t length) const override;
+  std::unique_ptr<Cache> fork() const override { return std::make_unique<PagedCache>(*this); }
+  size_t shortest() const override { return shortest_; }
   void rewind(size_t length) override;
-  void save(size_t length) override;
 
  private:
   struct Past {
-    std::vector<std::byte*> pages;
-    std::vector<std::shared_ptr<std::byte>> owners;
+    std::vector<PagePool::Page> pages;
     size_t freed_pages = 0;
-    std::vector<float> state;
+    PagePool::Page state;
   };
 
-  /// Copies share their pages, so a saved one is cut short wherever the present one is rewound.
-  struct Moment {
-    std::vector<Past> sublayers;
-    /// It can go on from any length between these.
-    size_t shortest = 0;
-    size_t longest = SIZE_MAX;
-  };
+  void reserve_pages(const Run& run, const PastShape& shape, Past& past, PagePool& pool);
 
-  bool forgets_;
-  Moment now_;
-  /// The latest is last.
-  std::vector<Moment> saved_;
+  std::vector<Past> pasts_;
+  size_t shortest_ = 0;
 };
 
 }  // namespace bitfold

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "backends/cpu/kernels/panel.h"
 #include "backends/cpu/kernels/recurrent_kernels.h"
 #include "backends/cpu/linear_algebra.h"
 #include "backends/cpu/sublayers/body.h"
@@ -36,23 +37,21 @@ class Convolution {
 /// A sequence's channels are cut into slices, each of which goes through its tokens in order.
 class Recurrence : public SublayerBody {
  public:
-  bool remembers() const final { return true; }
-  bool forgets() const final { return true; }
+  PastShape past() const final { return {.state_bytes = state_floats() * sizeof(float)}; }
 
   Floats apply(Floats projected, size_t skipped, Batch& batch) const final {
     // Few enough tokens that a slice of them stays in the L2 cache from one step to the next.
     constexpr size_t kTokensAtOnce = 64;
     std::vector<size_t> firsts = {0};
-    for (const Run& run : batch.runs) {
-      static_cast<PagedCache*>(run.cache)->reserve_state(index_, run, state_floats());
-      firsts.push_back(firsts.back() + run.length);
-    }
+    for (const Run& run : batch.runs) firsts.push_back(firsts.back() + run.length);
     runtime_.pool.for_each(batch.runs.size() * slices(), [&](size_t task) {
       const size_t run = task / slices();
       float* state = static_cast<PagedCache*>(batch.runs[run].cache)->state(index_);
-      for (size_t first = firsts[run]; first < firsts[run + 1]; first += kTokensAtOnce)
-        advance(projected.slice_rows(first, std::min(kTokensAtOnce, firsts[run + 1] - first)),
-                task % slices(), state);
+      // A draft's few tokens must give the very sums that they would in steps of their own.
+      const size_t at_once = batch.runs[run].length <= kStreamingTokens ? 1 : kTokensAtOnce;
+      for (size_t first = firsts[run]; first < firsts[run + 1]; first += at_once)
+        advance(projected.slice_rows(first, std::min(at_once, firsts[run + 1] - first)), task % slices(),
+                state);
     });
     return results_in(projected).slice_rows(skipped, projected.rows - skipped);
   }

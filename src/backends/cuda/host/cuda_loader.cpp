@@ -6,7 +6,7 @@
 #include "bitfold/error.h"
 
 // Null, unless the back end is linked in, as it is in the programs that check it.
-#pragma weak bitfold_open_cuda_4
+#pragma weak bitfold_open_cuda_5
 
 namespace bitfold {
 namespace {
@@ -24,19 +24,19 @@ fs::path find_library() {
               "run `make build` with nvcc on the PATH, or use --device cpu");
 }
 
-decltype(&bitfold_open_cuda_4) find_entry() {
-  if (bitfold_open_cuda_4 != nullptr) return bitfold_open_cuda_4;
+decltype(&bitfold_open_cuda_5) find_entry() {
+  if (bitfold_open_cuda_5 != nullptr) return bitfold_open_cuda_5;
   const fs::path path = find_library();
   const SharedLibrary library(path);
   if (!library.failure().empty()) {
     throw Error(kSubject, fmt::format("the CUDA back end cannot be loaded: {}", library.failure()),
                 "put the folder of NVIDIA's CUDA libraries on LD_LIBRARY_PATH, or use --device cpu");
   }
-  void* entry = library.find("bitfold_open_cuda_4");
+  void* entry = library.find("bitfold_open_cuda_5");
   if (entry == nullptr) {
     throw Error(path.string(), "this CUDA back end is from another version of bitfold", "run `make build`");
   }
-  return reinterpret_cast<decltype(&bitfold_open_cuda_4)>(entry);
+  return reinterpret_cast<decltype(&bitfold_open_cuda_5)>(entry);
 }
 
 }  // namespace

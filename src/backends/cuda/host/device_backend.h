@@ -73,4 +73,4 @@ class Backend {
 }  // namespace bitfold::device
 
 /// The library's one symbol. Raise its number with any change to this header, or to the types that it names.
-extern "C" bitfold::device::Backend* bitfold_open_cuda_4(const bitfold::device::Host& host);
+extern "C" bitfold::device::Backend* bitfold_open_cuda_5(const bitfold::device::Host& host);
