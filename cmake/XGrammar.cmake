@@ -32,8 +32,20 @@ give the build a network and pip" python3-pip)
   endif()
 endfunction()
 
+# As published, it lets a string with a bounded length or an unusual pattern hold what JSON forbids there.
+function(mend_json_strings file)
+  file(READ ${file} text)
+  string(REPLACE [[{'\r', '\r'}, {'\n', '\n'}}, true);]] [[{0, 0x1F}}, true);]] text "${text}")
+  string(REPLACE [[character >= 0x20 && character <= 0x7e;]] [[true;]] text "${text}")
+  string(REPLACE [[if (!language_is_empty) {]]
+                 [[XGRAMMAR_CHECK(!language_is_empty) << "a pattern needs a character that JSON escapes"; {]] text "${text}")
+  set(unescaped [[return AddSubGrammar(Grammar::FromEBNF(RegexToEBNF(regex)));]])
+  string(REPLACE "${unescaped}" "if (json_string) return builder_.AddRegex(regex, true); ${unescaped}" text "${text}")
+  file(WRITE ${file} "${text}")
+endfunction()
+
 set(xgrammar_root ${PROJECT_BINARY_DIR}/${xgrammar_name})
-if(NOT EXISTS ${xgrammar_root}/unpacked)
+if(${CMAKE_CURRENT_LIST_FILE} IS_NEWER_THAN ${xgrammar_root}/unpacked)
   set(xgrammar_archive ${BITFOLD_XGRAMMAR_ARCHIVE})
   if(NOT xgrammar_archive)
     fetch_xgrammar(xgrammar_archive)
@@ -45,10 +57,7 @@ if(NOT EXISTS ${xgrammar_root}/unpacked)
   set(wanted cpp include 3rdparty/picojson 3rdparty/dlpack/include)
   list(TRANSFORM wanted PREPEND ${xgrammar_name}/)
   file(ARCHIVE_EXTRACT INPUT ${xgrammar_archive} DESTINATION ${PROJECT_BINARY_DIR} PATTERNS ${wanted})
-  # As published, it lets a string with a bounded length hold control characters and surrogates, which JSON forbids.
-  file(READ ${xgrammar_root}/cpp/json_schema_converter.cc text)
-  string(REPLACE [[{'\r', '\r'}, {'\n', '\n'}}, true);]] [[{0, 0x1F}, {0xD800, 0xDFFF}}, true);]] text "${text}")
-  file(WRITE ${xgrammar_root}/cpp/json_schema_converter.cc "${text}")
+  mend_json_strings(${xgrammar_root}/cpp/json_schema_converter.cc)
   file(TOUCH ${xgrammar_root}/unpacked)
 endif()
 

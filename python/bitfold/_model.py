@@ -25,8 +25,11 @@ def _ids(tokens: Iterable[SupportsIndex]) -> list[int]:
     return ids
 
 
-def _json(value: object) -> str | None:
-    return None if value is None else json.dumps(value)
+def _json(value: object) -> Option:
+    """A string is JSON already, or a file's name."""
+    if value is None or isinstance(value, str | os.PathLike):
+        return value
+    return json.dumps(value, default=list)
 
 
 def _pieces(generation: _core.Generation) -> Iterator[str]:
@@ -45,6 +48,8 @@ class Model:
     """
 
     def __init__(self, name: Name, *, progress: Progress | None = None, **options: Option) -> None:
+        if isinstance(size := options.get("cache_size"), int):
+            options["cache_size"] = f"{size}B"
         self._model = interruptibly(partial(_core.open_model, os.fspath(name), flags(options)), progress)
 
     @property
@@ -74,7 +79,7 @@ class Model:
         prompt: Prompt,
         max_tokens: int | None = None,
         *,
-        json_schema: Object | None = None,
+        json_schema: Object | Name | None = None,
         **sampling: float | None,
     ) -> Iterator[str]:
         """The answer, piece by piece. It is computed only as far as it is read.
@@ -90,7 +95,7 @@ class Model:
         prompt: Prompt,
         max_tokens: int | None = None,
         *,
-        json_schema: Object | None = None,
+        json_schema: Object | Name | None = None,
         **sampling: float | None,
     ) -> str:
         """All that `stream` gives."""
@@ -101,9 +106,9 @@ class Model:
         messages: Iterable[Object],
         max_tokens: int | None = None,
         *,
-        tools: Iterable[Object] | None = None,
-        tool_choice: str | None = None,
-        json_schema: Object | None = None,
+        tools: Iterable[Object] | Name | None = None,
+        tool_choice: str | Object | None = None,
+        json_schema: Object | Name | None = None,
         variables: Object | None = None,
         **sampling: float | None,
     ) -> dict[str, Any]:
@@ -112,8 +117,10 @@ class Model:
         `tool_choice` is "auto", "none", "required" or a tool's name. `variables` go to the chat template.
         """
         rules: dict[str, Option] = {
-            "tools": _json(None if tools is None else list(tools)),
-            "tool_choice": tool_choice,
+            "tools": _json(tools),
+            "tool_choice": tool_choice["function"]["name"]
+            if isinstance(tool_choice, Mapping)
+            else tool_choice,
             "json_schema": _json(json_schema),
             "var": [f"{name}={json.dumps(value)}" for name, value in (variables or {}).items()],
         }

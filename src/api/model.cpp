@@ -92,6 +92,9 @@ std::optional<std::string> Generation::next(Reporter& reporter) {
     Reply piece = token ? state.parser.push(*token) : Reply{};
     if (state.generator.finish()) piece.append(state.parser.finish());
     state.reply.append(piece);
+    if (state.parser.is_constrained() && !state.parser.is_over() &&
+        state.generator.finish().value_or(Finish::EndToken) != Finish::EndToken)
+      reporter.warn("the answer was cut short of its schema; allow more tokens");
     if (!piece.content.empty()) return std::move(piece.content);
   }
   return std::nullopt;
@@ -141,7 +144,7 @@ Generation Model::generate(std::span<const Token> prompt, const Flags& flags) co
   const std::optional<JsonView> schema = json_schema(options);
   const ChatPrompt plain{{prompt.begin(), prompt.end()},
                          schema ? state_->writer().grammars.compile_schema(*schema) : nullptr,
-                         {.continues_text = true}};
+                         {.continues_text = true, .is_constrained = schema.has_value()}};
   return Generation(std::make_unique<Generation::State>(state_, plain, options));
 }
 

@@ -75,14 +75,13 @@ Engine::Engine(Decoder& decoder, const EngineSetup& setup)
 void Engine::require_context(size_t tokens, std::string_view what) const {
   decoder_.require_context(tokens, what);
   if (tokens <= context_) return;
-  throw Error(
-      "--cache-size", fmt::format("it holds {} tokens, and {} has {}", context_, what, tokens),
-      fmt::format("give at least {}, or use fewer tokens", format_bytes(bytes_for(tokens) * 101 / 100)));
+  throw Error("--cache-size", fmt::format("it holds {} tokens, and {} has {}", context_, what, tokens),
+              fmt::format("give at least {}, or use fewer tokens",
+                          format_bytes(bytes_in(decoder_, setup_, tokens) + 100'000)));
 }
 
 size_t Engine::bytes_for(size_t tokens) const {
-  return bytes_in(&decoder_, std::min(tokens, context_)) +
-         bytes_in(setup_.draft_model, std::min(tokens, context_));
+  return bytes_in(decoder_, setup_, std::min(tokens, context_));
 }
 
 void Engine::step(std::span<Slot* const> slots, Chunk chunk) {

@@ -56,6 +56,14 @@ xgrammar::TokenizerInfo vocabulary_of(const Tokenizer& tokenizer,
   return {spellings, xgrammar::VocabType::RAW, std::nullopt, std::vector{end}};
 }
 
+/// Without the condition that failed, and what XGrammar would have done about it.
+std::string reason_in(std::string_view message) {
+  constexpr std::string_view kEndOfCondition = " is false: ";
+  if (const size_t end = message.rfind(kEndOfCondition); end != message.npos)
+    message.remove_prefix(end + kEndOfCondition.size());
+  return printable(trim(message.substr(0, message.find("; "))));
+}
+
 }  // namespace
 
 struct Grammar {
@@ -101,7 +109,7 @@ std::shared_ptr<const Grammar> GrammarCompiler::compile(const Json& format, std:
   try {
     return std::make_shared<Grammar>(Grammar{state_->work.get()});
   } catch (const std::runtime_error& error) {
-    throw Error(origin, fmt::format("it cannot be enforced ({})", printable(trim(error.what()))),
+    throw Error(origin, fmt::format("it cannot be enforced ({})", reason_in(error.what())),
                 "correct that part, or leave it out");
   }
 }
@@ -112,8 +120,9 @@ std::shared_ptr<const Grammar> GrammarCompiler::compile_schema(const JsonView& s
 
 struct GrammarMatch::Matcher : xgrammar::GrammarMatcher {
   explicit Matcher(const xgrammar::CompiledGrammar& grammar)
-      : GrammarMatcher(grammar), end(grammar.GetTokenizerInfo().GetVocabSize() - 1) {}
+      : GrammarMatcher(grammar), vocabulary(grammar.GetTokenizerInfo()), end(vocabulary.GetVocabSize() - 1) {}
 
+  xgrammar::TokenizerInfo vocabulary;
   size_t end;
 };
 
@@ -156,6 +165,13 @@ void GrammarMatch::accept(Token token) {
   if (!matcher_->AcceptToken(token))
     throw Error("the schema", "its grammar refused a token that it had allowed", "simplify the schema");
   look_ahead();
+  // XGrammar takes the bytes of a surrogate, ED A0 and up, for a character.
+  const std::vector<std::string>& spellings = matcher_->vocabulary.GetDecodedVocab();
+  if (!spellings[token].ends_with('\xED')) return;
+  for (size_t next = 0; next < spellings.size(); ++next) {
+    if (static_cast<uint8_t>(spellings[next][0]) >= 0xA0)
+      allowed_[next / kWordBits] &= ~(1U << next % kWordBits);
+  }
 }
 
 bool GrammarMatch::is_over() const {

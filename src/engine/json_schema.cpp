@@ -3,6 +3,8 @@
 #include "engine/json_schema.h"
 
 #include <algorithm>
+#include <cmath>
+#include <map>
 #include <set>
 
 #include <fmt/core.h>
@@ -43,15 +45,113 @@ bool has_type(const Json& value, const Json& type) {
   return type == value.type_name();
 }
 
+/// XGrammar's own allow the 30th of February, and leading zeros in an address.
+std::optional<std::string> pattern_of(const Json& format) {
+  const std::string date =
+      R"(([1-9]\d{3}-((0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31))"
+      R"(|([1-9]\d(0[48]|[2468][048]|[13579][26])|2000)-02-29))";
+  const std::string time = R"(([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d))";
+  const std::string byte = R"((25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d))";
+  if (format == "date") return date;
+  if (format == "time") return time;
+  if (format == "date-time") return date + "T" + time;
+  if (format == "ipv4") return fmt::format(R"({0}\.{0}\.{0}\.{0})", byte);
+  return std::nullopt;
+}
+
+/// Leaves one of a pattern, a format and a length, since only one can be enforced.
+void settle_string(const JsonView& schema, std::string_view style, Json& result) {
+  const size_t least = schema.count_or("minLength", 0);
+  const size_t most = schema.count_or("maxLength", SIZE_MAX);
+  const auto replace_with = [&](const std::string& pattern) {
+    for (const char* key : {"format", "minLength", "maxLength"}) result.erase(key);
+    result["pattern"] = pattern;
+  };
+  const bool has_length = least > 0 || most < SIZE_MAX;
+  const std::string format = schema.string_or("format", "");
+  if (schema.has("pattern")) {
+    if (has_length) schema.fail("has both a pattern and a length", "put the length into the pattern");
+    result.erase("format");
+  } else if (format == "uri" && has_length && least < 10 && most >= 10) {  // as pydantic describes a URL
+    replace_with(
+        fmt::format("https?://[a-z][a-z0-9][-A-Za-z0-9./_]{{0,{}}}", std::min<size_t>(most, 200) - 10));
+  } else if (has_length) {
+    result.erase("format");
+    // Gemma's strings end at a token that starts with this character.
+    if (style == "gemma")
+      replace_with(fmt::format("[^<]{{{},{}}}", least, most < SIZE_MAX ? std::to_string(most) : ""));
+  } else if (const std::optional<std::string> pattern = pattern_of(format)) {
+    replace_with(*pattern);
+  }
+}
+
+void settle_number(const JsonView& schema, Json& result) {
+  constexpr double kStep = 1e-6;  // a bounded number is written with six decimals
+  constexpr double kLargest = 9e18;
+  double low = -kLargest;
+  double high = kLargest;
+  for (const std::string key : {"minimum", "exclusiveMinimum", "maximum", "exclusiveMaximum"}) {
+    if (!schema.has(key)) continue;
+    const double bound = schema.at(key).number();
+    const double gap = key.starts_with("exclusive") ? kStep / 2 : 0;
+    const bool is_low = key.ends_with("inimum");
+    is_low ? low = std::max(low, bound + gap) : high = std::min(high, bound - gap);
+    if (is_low ? bound < -kLargest : bound > kLargest)
+      result[key] = static_cast<int64_t>(std::copysign(kLargest, bound));
+  }
+  if (std::ceil(low / kStep - kStep) > std::floor(high / kStep + kStep))
+    schema.fail("has a range with no number of six decimals or fewer", "widen it, or use another unit");
+  if (!schema.has("multipleOf")) return;
+  constexpr double kWidestRange = 10'000;
+  const bool is_bounded = low > -kLargest || high < kLargest;
+  if (has_type(0.5, result["type"]) || (is_bounded && high - low >= kWidestRange))
+    schema.at("multipleOf")
+        .fail("is enforced only for integers, with no range or one of under 10,000", kLeaveOut);
+}
+
+void settle_object(const JsonView& schema, Json& result) {
+  if (!result.contains("properties") && !result.contains("required"))
+    result.emplace("additionalProperties", true);
+  for (const std::string name : result.value("required", Json::array()))
+    result["properties"].emplace(name, result.value("additionalProperties", Json(true)));
+  const size_t listed = result.value("properties", Json()).size();
+  if ((schema.has("minProperties") || schema.has("maxProperties")) && listed > kMostCountedProperties)
+    schema.fail(fmt::format("counts over {} properties", kMostCountedProperties),
+                "leave out minProperties and maxProperties");
+  const bool is_open =
+      result.value("additionalProperties", Json(false)) != false || schema.has("propertyNames");
+  if ((is_open && schema.count_or("minProperties", 0) > 1) || (listed > 0 && schema.has("propertyNames")))
+    schema.fail("could be broken by writing a key twice", "list its properties, with no propertyNames");
+}
+
+/// Whether a keyword has values in both schemas, and none in common.
+bool differ_in(const Json& a, const Json& b, const std::vector<const char*>& keys) {
+  const auto values_of = [&](const Json& schema) {
+    std::vector<Json> values;
+    for (const std::string key : keys) {
+      if (!schema.contains(key)) continue;
+      for (const Json& value :
+           key != "const" && schema[key].is_array() ? schema[key] : Json::array({schema[key]}))
+        values.push_back(key == "type" && value == "integer" ? Json("number") : value);
+    }
+    return values;
+  };
+  const std::vector<Json> ours = values_of(a);
+  const std::vector<Json> theirs = values_of(b);
+  return !ours.empty() && !theirs.empty() && std::ranges::find_first_of(ours, theirs) == ours.end();
+}
+
 class Rewriter {
  public:
-  explicit Rewriter(const JsonView& root) : root_(root) {}
+  Rewriter(const JsonView& root, std::string_view style) : root_(root), style_(style) {}
 
   Json rewrite(const JsonView& schema, size_t depth) {
     if (schema.is_boolean()) return schema.value();
     if (!schema.is_object()) schema.fail("is not a schema", R"(give an object like {"type": "string"})");
     if (depth > kMostDepth)
       schema.fail(fmt::format("is nested over {} deep", kMostDepth), "flatten the schema");
+    if (schema.has("name") && schema.has("schema"))
+      schema.fail("is a wrapper around a schema", R"(give only its "schema")");
     Json result = Json::object();
     for (const auto& [key, value] : schema.members()) {
       const bool is_idle = key == "uniqueItems" && value.value() == false;
@@ -69,17 +169,23 @@ class Rewriter {
     Json result = rewrite(root_, 0);
     Json definitions = Json::object();
     // NOLINTNEXTLINE(modernize-loop-convert): the list grows meanwhile
-    for (size_t i = 0; i < targets_.size(); ++i)
-      append_member(definitions, std::to_string(i), rewrite(JsonView(targets_[i]), 0));
+    for (size_t i = 0; i < targets_.size(); ++i) {
+      const auto [target, tag] = targets_[i];
+      Json definition = rewrite(target, 0);
+      if (tag && std::ranges::count(definition["required"], Json(*tag)) == 0)
+        definition["required"].push_back(*tag);
+      append_member(definitions, std::to_string(i), std::move(definition));
+    }
     if (!targets_.empty()) result["$defs"] = std::move(definitions);
     return result;
   }
 
  private:
   Json keyword(const std::string& key, const JsonView& value, size_t depth) {
-    if (key == "$ref") return reference(value);
+    if (key == "$ref") return reference_to(target_of(value));
+    if (key == "oneOf") return exclusive_branches(value);
     if (is_among(key, " items additionalProperties propertyNames ")) return rewrite(value, depth);
-    if (is_among(key, " allOf anyOf oneOf prefixItems ")) {
+    if (is_among(key, " allOf anyOf prefixItems ")) {
       Json list = Json::array();
       for (const JsonView& item : value.items()) list.push_back(rewrite(item, depth));
       return list;
@@ -91,6 +197,7 @@ class Rewriter {
     }
     if (key == "type" && value.is_array()) {
       const std::vector<std::string> names = value.strings();
+      if (names.empty()) value.fail("is empty", "name a type");
       return std::set(names.begin(), names.end());
     }
     if (key == "required") return value.strings();
@@ -101,7 +208,7 @@ class Rewriter {
     value.fail("is not a keyword that can be enforced", kLeaveOut);
   }
 
-  std::string reference(const JsonView& pointer) {
+  JsonView target_of(const JsonView& pointer) const {
     const std::vector<std::string_view> parts = split(pointer.string(), '/');
     std::optional<JsonView> target = parts.front() == "#" ? std::optional(root_) : std::nullopt;
     for (size_t i = 1; target && i < parts.size(); ++i) {
@@ -113,12 +220,53 @@ class Rewriter {
       }
     }
     if (!target)
-      pointer.fail("names nothing in this schema", R"(refer to a part of it, as in "#/$defs/Name")");
-    const auto known =
-        std::ranges::find(targets_, &target->value(), [](const JsonView& each) { return &each.value(); });
-    const ptrdiff_t index = known - targets_.begin();
-    if (known == targets_.end()) targets_.push_back(*target);
-    return fmt::format("#/$defs/{}", index);
+      pointer.fail("names nothing in this schema",
+                   R"(refer to a part of it, with no escapes, as in "#/$defs/Name")");
+    return *target;
+  }
+
+  /// With a `tag`, that property is required there.
+  std::string reference_to(const JsonView& target, const std::optional<std::string>& tag = {}) {
+    const auto [known, is_new] = indices_.try_emplace({&target.value(), tag}, targets_.size());
+    if (is_new) targets_.emplace_back(target, tag);
+    return fmt::format("#/$defs/{}", known->second);
+  }
+
+  /// A oneOf is an anyOf if its branches differ in type, in value, or in the value of one property.
+  Json exclusive_branches(const JsonView& list) {
+    std::vector<JsonView> branches = list.items();
+    for (JsonView& branch : branches) {
+      if (branch.is_object() && branch.value().size() == 1 && branch.has("$ref"))
+        branch = target_of(branch.at("$ref"));
+    }
+    const auto all_differ = [&](const std::optional<std::string>& tag) {
+      const auto part_of = [&](const JsonView& branch) {
+        const std::optional<JsonView> properties =
+            branch.is_object() ? branch.find("properties") : std::nullopt;
+        return !tag ? branch : properties ? properties->find(*tag) : std::nullopt;
+      };
+      for (size_t i = 0; i < branches.size(); ++i) {
+        for (size_t k = 0; k < i; ++k) {
+          const std::optional<JsonView> a = part_of(branches[i]);
+          const std::optional<JsonView> b = part_of(branches[k]);
+          if (!a || !b ||
+              !(differ_in(a->value(), b->value(), {"const", "enum"}) ||
+                differ_in(a->value(), b->value(), {"type"})))
+            return false;
+        }
+      }
+      return true;
+    };
+    std::vector<std::optional<std::string>> tags = {std::nullopt};
+    if (!branches.empty() && branches[0].is_object() && branches[0].has("properties")) {
+      for (const auto& [name, unused] : branches[0].at("properties").members()) tags.emplace_back(name);
+    }
+    const auto tag = std::ranges::find_if(tags, all_differ);
+    if (tag == tags.end())
+      list.fail("has branches that may overlap", "use anyOf, or give each a constant property");
+    Json references = Json::array();
+    for (const JsonView& branch : branches) references.push_back({{"$ref", reference_to(branch, *tag)}});
+    return references;
   }
 
   /// Nothing beside such a keyword would count.
@@ -144,11 +292,10 @@ class Rewriter {
     if (key == "allOf" && value.size() != 1)
       schema.fail("has an allOf of several schemas", "merge them into one");
     if (key == "allOf") return value.front();
-    // A discriminator says that the branches exclude one another.
-    return {{key == "oneOf" && schema.has("discriminator") ? "anyOf" : key, value}};
+    return {{key == "oneOf" ? "anyOf" : key, value}};
   }
 
-  static Json typed(const JsonView& schema, Json result) {
+  Json typed(const JsonView& schema, Json result) const {
     const auto has_any_of = [&](std::string_view words) {
       return std::ranges::any_of(schema.members(),
                                  [&](const auto& member) { return is_among(member.first, words); });
@@ -162,20 +309,16 @@ class Rewriter {
     // What a schema lists is all that is written. Where it lists nothing, anything may be.
     if (has_type(Json::array(), result["type"]) && !result.contains("prefixItems"))
       result.emplace("items", true);
-    if (!has_type(Json::object(), result["type"])) return result;
-    if (!result.contains("properties") && !result.contains("required"))
-      result.emplace("additionalProperties", true);
-    for (const std::string name : result.value("required", Json::array()))
-      result["properties"].emplace(name, result.value("additionalProperties", Json(true)));
-    if (has_any_of(" minProperties maxProperties ") &&
-        result.value("properties", Json()).size() > kMostCountedProperties)
-      schema.fail(fmt::format("counts over {} properties", kMostCountedProperties),
-                  "leave out minProperties and maxProperties");
+    if (has_type(Json::object(), result["type"])) settle_object(schema, result);
+    if (has_type("", result["type"])) settle_string(schema, style_, result);
+    if (has_type(0, result["type"])) settle_number(schema, result);
     return result;
   }
 
   const JsonView& root_;
-  std::vector<JsonView> targets_;
+  std::string_view style_;
+  std::vector<std::pair<JsonView, std::optional<std::string>>> targets_;
+  std::map<std::pair<const Json*, std::optional<std::string>>, size_t> indices_;
 };
 
 bool may_allow(const Json& value, const Json& schema, const Json& root, size_t& visits_left) {
@@ -210,7 +353,7 @@ Json json_format(const JsonView& schema, std::string_view style) {
   if (dump_json(schema.value(), -1).size() > kMostBytes)
     schema.fail(fmt::format("is a schema of over {} bytes", format_count(kMostBytes)), "make it smaller");
   return {{"type", "json_schema"},
-          {"json_schema", Rewriter(schema).whole()},
+          {"json_schema", Rewriter(schema, style).whole()},
           {"style", style},
           {"max_whitespace_cnt", kMostWhiteSpace}};
 }

@@ -110,7 +110,8 @@ void Api::submit(Scheduler::Ticket ticket, const HttpRequest& request,
   } catch (const ApiError& error) {
     refuse(error);
   } catch (const Error& error) {  // the template or the tokenizer turned the input down
-    refuse({400, model_.without_path(error.what())});
+    const std::string message = model_.without_path(error.what());
+    refuse({400, message.substr(0, message.find("; correct the file"))});
   } catch (const std::exception& error) {
     refuse(server_failure(model_, error.what()));
   }

@@ -117,7 +117,7 @@ std::optional<JsonView> read_schema(Parameters& parameters, const ServedModel& m
   const std::optional<JsonView> schema = (described ? described : format)->take("schema");
   if (!schema && type == "json_schema")
     format->refuse("json_schema.schema", "is required", "missing_required_parameter");
-  return schema ? JsonView::parse(compact_json(schema->value()), "response_format") : any_object_schema();
+  return schema ? JsonView::parse(compact_json(schema->value()), "the schema") : any_object_schema();
 }
 
 /// What the cache holds, and how soon it answers, would tell one user of another's prompts.

@@ -94,6 +94,15 @@ TEST_F(Replies, AMarkerWithinAStringEndsNothing) {
   EXPECT_EQ(parse("", R"({"a": "<tool_call>"})", {.is_constrained = true}), R"(|{"a": "<tool_call>"})");
 }
 
+TEST_F(Replies, TextKeepsItsIndentationAndAGapForACall) {
+  EXPECT_EQ(parse("", "<think>a</think>\n\n  b <tool_call>{\"name\": \"f\"}</tool_call> c"), "a|  b\nc|f {}");
+}
+
+TEST_F(Replies, PythonsEscapesAreRead) {
+  EXPECT_EQ(parse("List of tools: ", R"(<|tool_call_start|>[f(text='\x41\d\'\\')])"),
+            R"(||f {"text":"A\\d'\\"})");
+}
+
 TEST_F(Replies, ThePromptMayHaveOpenedTheThinking) {
   EXPECT_EQ(parse("", "Hm.\n</think>\n\nSo.", {.starts_in_thinking = true}), "Hm.|So.");
   EXPECT_EQ(parse("", "Cut sh", {.starts_in_thinking = true}), "Cut sh|");

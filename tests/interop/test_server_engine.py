@@ -2,15 +2,25 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from typing import Annotated, Literal
 
 import jsonschema
 import openai
+import pydantic
 import pytest
 from oracle import ROOT
 from serving import save_tiny_model, serving
 
 SCHEMAS = json.loads((ROOT / "bench/schemas.json").read_text())
 PROSE = "The quick brown fox jumps over the lazy dog. " * 8
+
+
+class Cat(pydantic.BaseModel):
+    kind: Literal["cat"] = "cat"
+
+
+class Dog(pydantic.BaseModel):
+    kind: Literal["dog"] = "dog"
 
 
 @pytest.fixture(scope="module")
@@ -86,11 +96,22 @@ def test_even_a_random_model_follows_a_schema(server, schema):
         {"allOf": [{"$ref": "#/definitions/a"}], "definitions": {"a": {"const": 1, "enum": [1]}}},
         {"properties": {"a": {"type": "null"}, "title": {"$ref": "#/properties/a"}}, "required": ["title"]},
         {"anyOf": [{"type": "null"}, {"items": {"$ref": "#"}, "maxItems": 1}]},
+        *(
+            {"type": "string", "pattern": each}
+            for each in ("^[^é]{4}$", r"^\S{3}é$", "^.{1,500}$", '^a(b|")$')
+        ),
+        *({"type": "string", "format": each} for each in ("date", "ipv4")),
+        {"type": "string", "format": "email", "pattern": "^a@b$"},
+        {"type": "integer", "minimum": 0, "maximum": 2**64 - 1},
+        {"oneOf": [{"type": "string", "maxLength": 2}, {"type": "array", "maxItems": 0}]},
+        pydantic.TypeAdapter(Annotated[Cat | Dog, pydantic.Field(discriminator="kind")]).json_schema(),
+        pydantic.TypeAdapter(pydantic.HttpUrl).json_schema(),
     ],
 )
 def test_what_xgrammar_would_pass_over_is_followed(server, schema):
-    for seed in range(5):
-        jsonschema.validate(json.loads(constrained(server, schema, seed=seed).message.content), schema)
+    for seed in range(20):
+        answer = json.loads(constrained(server, schema, seed=seed, temperature=2).message.content)
+        jsonschema.validate(answer, schema, format_checker=jsonschema.FormatChecker(["date", "ipv4"]))
 
 
 @pytest.mark.parametrize(
@@ -103,6 +124,9 @@ def test_what_xgrammar_would_pass_over_is_followed(server, schema):
         ({"oneOf": [{"type": "integer"}, {"type": "number"}]}, "oneOf"),
         ({"type": "number", "multipleOf": 0.5}, "multipleOf"),
         ({"type": "string", "pattern": "("}, "cannot be enforced"),
+        ({"type": "string", "pattern": '^a"b$'}, "JSON escapes"),
+        ({"type": "number", "minimum": 1e-8, "maximum": 1e-7}, "six decimals"),
+        ({"propertyNames": {"enum": ["a", "b"]}, "minProperties": 2}, "a key twice"),
         ({"$ref": "other.json"}, "names nothing"),
         ({"type": "strnig"}, "strnig"),
         ({"description": "a" * 100_000}, "over 100,000 bytes"),

@@ -24,7 +24,12 @@ TEMPLATES = {
     "meta-llama-Llama-3.1-8B-Instruct": False,
     "openai-gpt-oss-120b": False,
 }
-WITHOUT_CALLS = ["HuggingFaceTB-SmolLM3-3B", "LFM2-8B-A1B", "microsoft-Phi-3.5-mini-instruct"]
+WITHOUT_CALLS = [
+    "HuggingFaceTB-SmolLM3-3B",
+    "LFM2-8B-A1B",
+    "microsoft-Phi-3.5-mini-instruct",
+    "google-gemma-2-2b-it",
+]
 MARKERS = r"<\|[\w\"]+\|?>|<\w+\|>|\[/?[A-Z_]{4,}\]|</?think>|</?tool_call>"
 ENDS = ["<|im_end|>", "<|eot_id|>", "<|call|>", "<|return|>", "<turn|>", "<|tool_response>"]
 
@@ -32,6 +37,7 @@ PARAMETERS = {
     "type": "object",
     "properties": {
         "city": {"type": "string", "enum": ["São Paulo", "12"], "description": "Where"},
+        "note": {"type": "string", "minLength": 1, "maxLength": 9, "description": "Why"},
         "days": {"type": "integer", "minimum": 1, "maximum": 9, "description": "How long"},
         "hours": {"type": "array", "items": {"type": "boolean"}, "maxItems": 2, "description": "When"},
     },
@@ -127,7 +133,7 @@ def test_calls_are_read_as_their_own_template_writes_them(bitfold, tmp_path, nam
 @pytest.mark.parametrize("name", [*TEMPLATES, *WITHOUT_CALLS, None])
 def test_even_a_random_model_makes_a_forced_call(bitfold, tmp_path, name):
     tokenizer = save_model(tmp_path, name)
-    closers = {"</think>", "[/THINK]", "<channel|>", "<|end|>"} & tokenizer.get_vocab().keys()
+    closers = {"</s>", "</think>", "[/THINK]", "<channel|>", "<|end|>"} & tokenizer.get_vocab().keys()
     settings = {
         "tools": TOOLS,
         "max_tokens": 2000,
@@ -142,19 +148,23 @@ def test_even_a_random_model_makes_a_forced_call(bitfold, tmp_path, name):
                 jsonschema.validate(arguments, {"get_weather": PARAMETERS, "now": {"maxProperties": 0}}[tool])
             assert seed % 2 == 0 or [tool for tool, _ in calls_in(choice.message)] == ["get_weather"]
 
-        def prompt_tokens(result):
-            call = {
-                "id": "call_of_another_server",
-                "type": "function",
-                "function": {"name": "now", "arguments": ""},
-            }
-            turns = [
-                {"role": "assistant", "content": None, "tool_calls": [call]},
-                {"role": "tool", "tool_call_id": call["id"], "content": result},
+        def prompt_tokens(city, result):
+            calls = [
+                {
+                    "id": f"call_{i}",
+                    "type": "function",
+                    "function": {"name": "get_weather", "arguments": arguments},
+                }
+                for i, arguments in enumerate(["", json.dumps({"city": city})])
             ]
-            return server.chat(messages=QUESTION + turns, tools=TOOLS, max_tokens=1).usage.prompt_tokens
+            results = [
+                {"role": "tool", "tool_call_id": f"call_{i}", "content": each}
+                for i, each in enumerate(["?", result])
+            ]
+            turns = [*QUESTION, {"role": "assistant", "content": None, "tool_calls": calls}, *results]
+            return server.chat(messages=turns, tools=TOOLS, max_tokens=1).usage.prompt_tokens
 
-        assert prompt_tokens("noon, about") == prompt_tokens("noon") + 7
+        assert prompt_tokens("Oslo.", "Dry, so") == prompt_tokens("Oslo", "Dry") + 5
 
 
 @pytest.mark.parametrize(

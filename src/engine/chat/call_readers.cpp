@@ -109,7 +109,11 @@ class Cursor {
         return parse_json(json + '"', "");
       }
       if (letter == '\\' && i + 1 < rest_.size()) {
-        json += rest_[++i] == '\'' ? "'" : rest_.substr(i - 1, 2);
+        // As in Python, an unknown escape keeps its backslash.
+        const std::string_view escape = rest_.substr(i, 2);
+        const bool is_known = contains(R"("'\/bfnrtux)", escape.substr(1));
+        json += !is_known ? R"(\\)" : escape == R"(\')" ? "'" : escape == R"(\x)" ? R"(\u00)" : escape;
+        i += is_known ? 1 : 0;
       } else if (letter == '"' || static_cast<unsigned char>(letter) < ' ') {
         json += fmt::format("\\u{:04x}", int{letter});
       } else {

@@ -81,7 +81,7 @@ std::string_view ReplyParser::end_of_text() const {
 Reply ReplyParser::advance(bool is_last) {
   Reply reply;
   for (bool goes_on = true; goes_on && !is_over();) {
-    if (skips_space_) held_.erase(0, leading_space(held_));
+    if (skips_space_ && part_ == Part::Thinking) held_.erase(0, leading_space(held_));
     switch (part_) {
       case Part::Undecided:
         goes_on = decide(is_last);
@@ -109,6 +109,7 @@ void ReplyParser::start_afresh() {
   part_ = setup_.dialect->has_headers ? Part::Header : Part::Undecided;
   skips_space_ = true;
   may_think_ = false;
+  owes_line_feed_ = has_text_;
   searched_ = 0;
 }
 
@@ -127,6 +128,10 @@ bool ReplyParser::decide(bool is_last) {
   } else if (setup_.tools && (opens(dialect.calls.open) || (dialect.has_bare_calls && opens("{")))) {
     part_ = Part::Calls;
   } else if (!is_unsure || is_last) {
+    // The first line keeps its indentation.
+    const size_t space = leading_space(held_);
+    const size_t line_feed = std::string_view(held_).substr(0, space).rfind('\n');
+    if (skips_space_) held_.erase(0, line_feed == held_.npos || start.empty() ? space : line_feed + 1);
     part_ = Part::Text;
   }
   return part_ != Part::Undecided;
@@ -149,6 +154,10 @@ bool ReplyParser::read_until(std::string_view marker, bool is_last, std::string&
   if (found != held_.npos || (!is_last && !marker.empty())) {
     length = found != held_.npos ? found : start_of_partial(held_, marker);
     length = std::string_view(held_).substr(0, length).find_last_not_of(kSpace) + 1;
+  }
+  if (part_ == Part::Text && length > 0) {
+    if (std::exchange(owes_line_feed_, false)) text += '\n';
+    has_text_ = true;
   }
   text.append(held_, 0, length);
   held_.erase(0, length);

@@ -47,6 +47,7 @@ class ReplyParser {
   /// What was held back as the possible start of something else.
   Reply finish();
 
+  bool is_constrained() const { return setup_.is_constrained; }
   bool is_thinking() const { return part_ == Part::Thinking; }
   /// It has made the one call that it may.
   bool is_over() const { return has_called_ && !setup_.allows_parallel_calls; }
@@ -74,6 +75,9 @@ class ReplyParser {
   bool skips_space_ = false;
   bool may_think_ = true;
   bool has_called_ = false;
+  bool has_text_ = false;
+  /// It parts the text before a call from any after it.
+  bool owes_line_feed_ = false;
 };
 
 }  // namespace bitfold

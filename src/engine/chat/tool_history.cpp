@@ -60,6 +60,23 @@ std::string instructions(const Json& tools, const Dialect::Form& form) {
       form.after);
 }
 
+/// For a template that shows one call in a message. Each goes just before its own result.
+Json with_single_calls(const Json& messages) {
+  Json result = Json::array();
+  std::map<Json, Json> postponed;
+  for (Json message : messages) {
+    if (auto call = postponed.extract(message.value("tool_call_id", Json())))
+      result.push_back(
+          {{"role", "assistant"}, {"content", ""}, {"tool_calls", Json::array({call.mapped()})}});
+    while (message.value("tool_calls", Json()).size() > 1) {
+      postponed[message["tool_calls"][1]["id"]] = message["tool_calls"][1];
+      message["tool_calls"].erase(1);
+    }
+    result.push_back(std::move(message));
+  }
+  return result;
+}
+
 void add_text(Json& message, std::string_view gap, const std::string& text) {
   const std::string before = message["content"];
   message["content"] = before.empty() ? text : fmt::format("{}{}{}", before, gap, text);
@@ -90,7 +107,8 @@ JsonView checked_tools(const JsonView& tools) {
       for (const auto& [key, value] : given->members()) append_member(parameters, key, value.value());
       if (const std::optional<JsonView> properties = given->find("properties")) properties->members();
     }
-    parameters.emplace("type", "object");
+    if (*parameters.emplace("type", "object").first != "object")
+      function.at("parameters").fail("is not the schema of an object", "give each argument as a property");
     if (!parameters["properties"].is_object()) parameters["properties"] = Json::object();
     checked.push_back({{"type", "function"},
                        {"function",
@@ -131,7 +149,7 @@ Json template_messages(const JsonView& messages, const Dialect& dialect) {
     own["tool_call_id"] = fitting_id(id, dialect);
     if (called.contains(id)) own["name"] = called[id];
   }
-  return result;
+  return dialect.form.separator ? result : with_single_calls(result);
 }
 
 Json with_tools_in_text(const Json& messages, const Json* tools, const Dialect& dialect,
@@ -156,7 +174,7 @@ Json with_tools_in_text(const Json& messages, const Json* tools, const Dialect& 
     }
   }
   if (tools == nullptr || support.shows_tools) return result;
-  if (result.front()["role"] != "system")
+  if (result.front()["role"] != "system" && support.shows_system)
     result.insert(result.begin(), Json{{"role", "system"}, {"content", ""}});
   add_text(result.front(), "\n\n", instructions(*tools, dialect.form));
   return result;
@@ -180,11 +198,16 @@ ToolSupport ToolSupport::of(const ChatTemplate& chat_template, const Dialect& di
       return false;
     }
   };
+  ToolSupport support{.shows_system =
+                          shows(Json::array({{{"role", "system"}, {"content", "probe_system"}}, messages[0]}),
+                                "probe_system")};
   // A template of an unknown dialect would ask for calls that cannot be read.
-  if (!chat_template.mentions(dialect.sign) || !shows(Json::array({messages[0]}), "probe_tool")) return {};
-  const ToolSupport support{true, shows(messages, "probe_argument"), true};
-  return {true, support.shows_calls,
-          shows(with_tools_in_text(messages, nullptr, dialect, support), "probe_result")};
+  if (!chat_template.mentions(dialect.sign) || !shows(Json::array({messages[0]}), "probe_tool"))
+    return support;
+  support.shows_tools = support.shows_results = true;
+  support.shows_calls = shows(messages, "probe_argument");
+  support.shows_results = shows(with_tools_in_text(messages, nullptr, dialect, support), "probe_result");
+  return support;
 }
 
 }  // namespace bitfold

@@ -10,6 +10,7 @@ struct ToolSupport {
   /// Finds out, by rendering a conversation.
   static ToolSupport of(const ChatTemplate& chat_template, const Dialect& dialect);
 
+  bool shows_system = false;
   bool shows_tools = false;
   bool shows_calls = false;
   bool shows_results = false;
