@@ -1,6 +1,7 @@
 #include "engine/grammar.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <future>
@@ -43,6 +44,13 @@ constexpr auto kMostCompileTime = std::chrono::seconds(10);
 constexpr int64_t kKeptGrammarBytes = 64 << 20;
 constexpr size_t kWordBits = 32;
 
+/// XGrammar takes overlong forms and surrogates for characters. UTF-8 allows only these bytes after these
+/// leads.
+constexpr std::array<uint8_t, 3> kNarrowLeads[] = {
+    {0xE0, 0xA0, 0xBF}, {0xED, 0x80, 0x9F}, {0xF0, 0x90, 0xBF}, {0xF4, 0x80, 0x8F}};
+
+bool is_never_utf8(uint8_t byte) { return byte == 0xC0 || byte == 0xC1 || byte > 0xF4; }
+
 /// After the model's tokens comes one that stands for the end, so that a grammar serves for any end tokens.
 xgrammar::TokenizerInfo vocabulary_of(const Tokenizer& tokenizer,
                                       const GrammarCompiler::IsAllowed& is_allowed) {
@@ -50,6 +58,7 @@ xgrammar::TokenizerInfo vocabulary_of(const Tokenizer& tokenizer,
   std::vector<std::string> spellings(end + 1);
   for (Token token = 0; token < end; ++token) {
     std::string bytes = tokenizer.bytes_of(token);
+    if (std::ranges::any_of(bytes, is_never_utf8)) continue;
     if (!tokenizer.is_special(token) || (is_allowed && is_allowed(bytes)))
       spellings[token] = std::move(bytes);
   }
@@ -165,12 +174,13 @@ void GrammarMatch::accept(Token token) {
   if (!matcher_->AcceptToken(token))
     throw Error("the schema", "its grammar refused a token that it had allowed", "simplify the schema");
   look_ahead();
-  // XGrammar takes the bytes of a surrogate, ED A0 and up, for a character.
   const std::vector<std::string>& spellings = matcher_->vocabulary.GetDecodedVocab();
-  if (!spellings[token].ends_with('\xED')) return;
-  for (size_t next = 0; next < spellings.size(); ++next) {
-    if (static_cast<uint8_t>(spellings[next][0]) >= 0xA0)
-      allowed_[next / kWordBits] &= ~(1U << next % kWordBits);
+  for (const auto [lead, lowest, highest] : kNarrowLeads) {
+    if (static_cast<uint8_t>(spellings[token].back()) != lead) continue;
+    for (size_t next = 0; next < spellings.size(); ++next) {
+      const auto byte = static_cast<uint8_t>(spellings[next][0]);
+      if (byte < lowest || byte > highest) allowed_[next / kWordBits] &= ~(1U << next % kWordBits);
+    }
   }
 }
 
