@@ -30,6 +30,13 @@ QUESTIONS = [
     "Who was Ada Lovelace?",
     "What are the arguments for and against a carbon tax?",
 ]
+LETTER = (
+    "Dear tenants, the water will be turned off on Tuesday from nine in the morning until about three, "
+    "while we replace the main valve in the cellar. Please fill a few bottles the evening before, and do "
+    "not start a washing machine after eight. The lift will be reserved for the plumbers until noon. If "
+    "you are away on Tuesday, leave a key with the caretaker, who will check every flat for leaks once "
+    "the water is back. Thank you for your patience."
+)
 STREAMS = 8
 
 
@@ -71,8 +78,8 @@ class Bench:
         self.peer, self.text, self.rounds = peer, text, rounds
         self.prose = text.read_text()
 
-    def model(self, size: str, file_type: str | None = None) -> Path:
-        file_type = file_type or TYPES[size]
+    def model(self, size: str) -> Path:
+        file_type = TYPES[size]
         file = self.peer / "assistant" / f"{size}-{file_type}.gguf"
         if not file.exists():
             file.parent.mkdir(exist_ok=True)
@@ -131,47 +138,41 @@ class Bench:
         print_table("Seconds to the first token", "Server|First turn|Second|Ratio", rows)
         print("\nThe same answer without the cache:", texts[0] == texts[1])
 
-    def drafts(self) -> None:
+    def tasks(self) -> dict[str, list[str]]:
+        # In WikiText, a space comes before each comma.
         paragraph = max(self.prose[:6000].splitlines(), key=len)[:700]
         code = inspect.getsource(colorsys.rgb_to_hls)
-        tasks = {
-            "Rewriting text": [f"Copy this text, correcting only its punctuation:\n\n{paragraph}"],
+        return {
+            "Rewriting a letter": [f"Rewrite this letter with Friday in place of Tuesday.\n\n{LETTER}"],
+            "Mending punctuation": [f"Copy this text, correcting only its punctuation:\n\n{paragraph}"],
             "Rewriting code": [f"Rewrite this with `maxc` renamed to `high`. Give only the code.\n\n{code}"],
             "Chat": QUESTIONS,
         }
-        for file_type in ("Q4_K_M", "Q8_0"):
-            model, small = self.model("1.7B", file_type), self.model("135M")
-            servers = {
-                "bitfold": serving(model, "--draft=none"),
-                "with n-grams": serving(model, "--draft=ngram"),
-                "with 135M": serving(model, f"--draft={small}"),
-                "llama-server": self.llama(model, "-np", 1),
-                "with its n-grams": self.llama(model, "-np", 1, "--spec-type", "ngram-simple"),
-                "with 135M too": self.llama(model, "-np", 1, "-md", small, "--spec-type", "draft-simple"),
-            }
-            rows, is_same = [], True
-            with ExitStack() as stack:
-                urls = [stack.enter_context(server) for server in servers.values()]
-                for url in urls:
-                    ask(url, "Hello", max_tokens=8)
-                for task, prompts in tasks.items():
-                    turns = [
-                        [ask(url, prompt) for url in urls]
-                        for prompt in prompts * (self.rounds // len(prompts) or 1)
-                    ]
-                    is_same &= all(turn[0].text == turn[1].text == turn[2].text for turn in turns)
-                    rates = [decode_rate(list(answers)) for answers in zip(*turns, strict=True)]
-                    rows.append(
-                        [
-                            task,
-                            *(
-                                f"{rate:.1f} ({rate / rates[i // 3 * 3]:.2f}×)"
-                                for i, rate in enumerate(rates)
-                            ),
-                        ]
-                    )
-            print_table(f"Tokens a second, 1.7B {file_type}", "|".join(["Task", *servers]), rows)
-            print("\nThe same answers with drafts:", is_same)
+
+    def drafts(self) -> None:
+        model, small = self.model("1.7B"), self.model("135M")
+        servers = {
+            "bitfold": serving(model, "--draft=none"),
+            "with n-grams": serving(model, "--draft=ngram"),
+            "with 135M": serving(model, f"--draft={small}"),
+            "llama-server": self.llama(model, "-np", 1),
+            "with its n-grams": self.llama(model, "-np", 1, "--spec-type", "ngram-simple"),
+            "with 135M too": self.llama(model, "-np", 1, "-md", small, "--spec-type", "draft-simple"),
+        }
+        rows, is_same = [], True
+        with ExitStack() as stack:
+            urls = [stack.enter_context(server) for server in servers.values()]
+            for url in urls:
+                ask(url, "Hello", max_tokens=8)
+            for task, prompts in self.tasks().items():
+                turns = [[ask(url, prompt) for url in urls] for prompt in prompts]
+                is_same &= all(turn[0].text == turn[1].text == turn[2].text for turn in turns)
+                rates = [decode_rate(list(answers)) for answers in zip(*turns, strict=True)]
+                rows.append(
+                    [task, *(f"{rate:.1f} ({rate / rates[i // 3 * 3]:.2f}×)" for i, rate in enumerate(rates))]
+                )
+        print_table("Tokens a second, 1.7B Q4_K_M", "|".join(["Task", *servers]), rows)
+        print("\nThe same answers with drafts:", is_same)
 
     def schemas(self) -> None:
         model = self.model("360M")
@@ -305,7 +306,7 @@ def main() -> None:
     parser.add_argument("peer", type=Path)
     parser.add_argument("--text", type=Path, required=True, help="prose, to prompt with and to score")
     parser.add_argument("--part", choices=parts, action="append")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=1, help="of streams and of sampling")
     options = parser.parse_args()
     bench = Bench(options.peer, options.text, options.rounds)
     for part in options.part or parts:

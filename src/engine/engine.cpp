@@ -174,7 +174,7 @@ void Engine::add_drafts(std::span<Turn> turns) {
     Slot& slot = *turns[i].slot;
     if (!slot.speculation_ || slot.unread().size() > 1 || slot.length() == slot.task_.prompt().size())
       continue;
-    // Guesses must not be what makes a text long.
+    // Guesses must not be what makes a text long. For one that is, this wraps round to no limit.
     const size_t until_long = decoder_.spec().short_context() - slot.length();
     const size_t most = std::min({ceil_div(spare, turns.size() - i), slot.task_.room() - 1, until_long});
     slot.attempt([&] {

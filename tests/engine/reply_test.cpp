@@ -103,6 +103,41 @@ TEST_F(Replies, PythonsEscapesAreRead) {
             R"(||f {"text":"A\\d'\\"})");
 }
 
+TEST_F(Replies, NoWordIsLostAmongStrayMarkers) {
+  const std::vector<std::string> pieces = {"<tool_call>",
+                                           "</tool_call>",
+                                           "<think>",
+                                           "</think>",
+                                           "[TOOL_CALLS]",
+                                           "[ARGS]",
+                                           "<|tool_call>",
+                                           "<tool_call|>",
+                                           "<|tool_call_start|>",
+                                           "<|python_tag|>",
+                                           "<function=",
+                                           "{",
+                                           "}",
+                                           "[",
+                                           "\"",
+                                           "\\",
+                                           ":",
+                                           " ",
+                                           "\n",
+                                           "é",
+                                           "word",
+                                           "word"};
+  std::mt19937 random(6);
+  const auto words_in = [](std::string_view text) { return std::ranges::count(text, 'w'); };
+  for (const char* sign : {"", "<parameter=", "<|tool_call>", "[ARGS]", "[TOOL_CALLS]",
+                           "List of tools: ", "Environment: ipython"}) {
+    for (int trial = 0; trial < 100; ++trial) {
+      std::string text;
+      for (size_t count = random() % 12; count > 0; --count) text += pieces[random() % pieces.size()];
+      ASSERT_EQ(words_in(parse(sign, text)), words_in(text)) << sign << ": " << text;
+    }
+  }
+}
+
 TEST_F(Replies, ThePromptMayHaveOpenedTheThinking) {
   EXPECT_EQ(parse("", "Hm.\n</think>\n\nSo.", {.starts_in_thinking = true}), "Hm.|So.");
   EXPECT_EQ(parse("", "Cut sh", {.starts_in_thinking = true}), "Cut sh|");
