@@ -108,7 +108,8 @@ void Sampler::keep_top_p(double total) {
                        [&](const Candidate& candidate) { return bin_of(candidate) == edge; });
   std::ranges::sort(at_edge, kLikelierFirst);
   for (const Candidate& last : at_edge) {
-    if ((lacking -= last.weight) > 0 && &last != &at_edge.back()) continue;
+    lacking -= last.weight;
+    if (lacking > 0 && &last != &at_edge.back()) continue;
     std::erase_if(candidates_, [&](const Candidate& candidate) { return kLikelierFirst(last, candidate); });
     return;
   }
@@ -164,7 +165,8 @@ Token Sampler::draw(std::span<const float> weights, double total) {
       continue;
     }
     for (size_t i = 0; i < run.size(); ++i) {
-      if ((remaining -= run[i]) < 0) return static_cast<Token>(first + i);
+      remaining -= run[i];
+      if (remaining < 0) return static_cast<Token>(first + i);
     }
   }
   return static_cast<Token>(std::ranges::max_element(weights) - weights.begin());  // rounding left a sliver

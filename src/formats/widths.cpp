@@ -13,7 +13,7 @@ std::optional<Budget> parse_budget(const Options& options) {
     options.fail("--bits", "--size sets the budget already", "give one of them");
   if (const std::optional<double> bits = options.number("--bits", 1, 32)) return Budget{.bits = bits};
   const std::optional<uint64_t> size = options.size("--size");
-  return size ? std::optional(Budget{.bytes = *size}) : std::nullopt;
+  return size ? std::optional(Budget{.bytes = size}) : std::nullopt;
 }
 
 }  // namespace

@@ -57,7 +57,7 @@ std::vector<std::string> read_stops(Parameters& parameters) {
   if (!value) return {};
   std::vector<std::string> stops;
   for (const JsonView& stop : value->is_array() ? value->items() : std::vector{*value}) {
-    if (stop.value() == "") continue;
+    if (stop.is_string() && stop.string().empty()) continue;
     const bool fits = stop.is_string() && stop.string().size() <= kMaxStopBytes;
     if (!fits || stops.size() == kMaxStops) {
       parameters.refuse(
@@ -203,7 +203,7 @@ CompletionRequest read_chat_request(Parameters& parameters, const ServedModel& m
   if (likeliest > 0 && !request.logprobs) parameters.refuse("top_logprobs", "needs 'logprobs' to be true");
 
   std::optional<size_t> asked = read_limit(parameters, "max_tokens", 1);
-  if (const auto newer = read_limit(parameters, "max_completion_tokens", 1)) asked = *newer;
+  if (const auto newer = read_limit(parameters, "max_completion_tokens", 1)) asked = newer;
   const size_t fitting = model.answer_bytes / (request.choices_per_prompt * bytes_per_token(request));
   request.generation.limit_tokens(asked, request.stream ? model.context : std::max<size_t>(fitting, 1));
 

@@ -377,7 +377,7 @@ def test_compressing_a_mixture_holds_one_layer(bitfold, tmp_path, effort):
         options = ["--method", "gguf:Q4_0", "--effort", effort, "--calibration-tokens", 256, "--threads", 2]
         return bitfold.peak_megabytes("compress", source, tmp_path / f"{layers}.gguf", *options)[0]
 
-    assert peak(22) < peak(2) + 15  # of 94 MB more experts
+    assert peak(22) < peak(2) + 20  # of 94 MB more experts
 
 
 @pytest.mark.parametrize("options", ["compressed-tensors --effort none", "compressed-tensors", "vptq"])

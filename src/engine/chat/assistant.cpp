@@ -108,7 +108,7 @@ Json Assistant::reply_format(const ReplyRules& rules, const ReplyParser::Setup& 
   if (!rules.requires_call)
     answers.push_back(sequence({literal(dialect_.has_headers ? harmony::kFinalHeader : ""),
                                 json_text_format(rules.schema.value())}));
-  const Json answer = list_of("or", answers);
+  Json answer = list_of("or", answers);
   if (!may_think && !parsing.starts_in_thinking) return answer;
 
   const Json thoughts = {{"type", "tag"},

@@ -25,7 +25,7 @@ std::string fitting_id(const std::string& id, const Dialect& dialect) {
 Json template_call(const JsonView& call, const Dialect& dialect) {
   const JsonView function = call.at("function");
   const std::optional<JsonView> given = function.find("arguments");
-  Json arguments = given && given->value() != "" ? given->value() : Json::object();
+  Json arguments = given && given->value() != Json("") ? given->value() : Json::object();
   if (arguments.is_string())
     arguments = parse_json(arguments.get<std::string>(), call.origin() + ", the arguments of a call");
   if (!arguments.is_object())
@@ -143,7 +143,7 @@ Json template_messages(const JsonView& messages, const Dialect& dialect) {
     own.erase("reasoning_content");
     if (!reasoning.empty()) own["reasoning_content"] = reasoning;
     // Harmony's template takes only one of the two beside a call.
-    if (!reasoning.empty() && dialect.has_headers && own["content"] == "") own["thinking"] = reasoning;
+    if (!reasoning.empty() && dialect.has_headers && own["content"] == Json("")) own["thinking"] = reasoning;
     if (own["role"] != "tool") continue;
     const std::string id = given.string_or("tool_call_id", "");
     own["tool_call_id"] = fitting_id(id, dialect);

@@ -16,8 +16,8 @@ constexpr float kLargestCode = 127;
 /// outliers cannot hide one another. Zeros round exactly, and do not count. NaN if there are no others.
 float outlier_limit(std::span<const float> token) {
   constexpr float kTrimmedBeyond = 4;
-  // A block's step is then at most a fifth of a typical value. SmolLM2 has about one outlier in 30 blocks.
-  constexpr float kOutlierBeyond = 24;
+  // A block's step is then at most an eighth of a typical value.
+  constexpr float kOutlierBeyond = 16;
   const auto total_of = [&](const auto& term) {
     constexpr size_t kChains = 4;  // enough independent sums to hide the latency of an addition
     F32 sums[kChains]{};
