@@ -15,6 +15,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -194,24 +195,21 @@ class Bench:
             "bitfold": serving(model, "--draft=none"),
             "llama-server": self.llama(model, "-np", 1),
         }.items():
-            bound, free, valid = [], [], 0
+            bound, free, valid = [], [], []
             with server as url:
-                for seed in range(10 if name == "bitfold" else 2):
-                    for subject, schema in schemas.items():
-                        bound.append(answer(url, subject, seed))
-                        valid += is_valid(bound[-1].text, schema)
-                        like = {
-                            "temperature": 1,
-                            "seed": seed,
-                            "max_tokens": bound[-1].tokens,
-                            "ignore_eos": True,
-                        }
-                        free.append(ask(url, f"Give {subject} in JSON.", **like))
+                for subject, schema in schemas.items():
+                    bound.append(answer(url, subject, seed=0))
+                    like = {"temperature": 1, "seed": 0, "max_tokens": bound[-1].tokens, "ignore_eos": True}
+                    free.append(ask(url, f"Give {subject} in JSON.", **like))
+                    with ThreadPoolExecutor(STREAMS) as pool:
+                        seeds = range(1, 10 if name == "bitfold" else 1)
+                        more = list(pool.map(partial(answer, url, subject), seeds))
+                    valid += [is_valid(each.text, schema) for each in [bound[-1], *more]]
             cost = decode_rate(free) / decode_rate(bound) - 1
             rows.append(
                 [
                     name,
-                    f"{valid} of {len(bound)}",
+                    f"{sum(valid)} of {len(valid)}",
                     f"{decode_rate(free):.1f}",
                     f"{decode_rate(bound):.1f}",
                     f"{cost:+.1%}",

@@ -8,9 +8,9 @@ CALIBRATION_TOKENS = 4096
 
 RECORDED_KL = {
     "gguf:IQ4_NL --effort none": 0.136,
-    "gguf --bits 5": 0.0474,
-    "compressed-tensors --effort quick": 0.175,
-    "quanto:qint4 --effort normal": 0.106,
+    "gguf --bits 5": 0.0381,
+    "compressed-tensors --effort quick": 0.114,
+    "quanto:qint4 --effort normal": 0.0876,
     "quanto:qint8": 0.00249,
     "quanto:qint4": 0.370,
     "quanto:qint4 --rounding gptq": 0.113,
