@@ -30,6 +30,7 @@ target_sources(bitfold PRIVATE
   os/file.cpp
   os/file_watch.cpp
   os/memory.cpp
+  os/numa.cpp
   os/process.cpp
   os/scratch_folder.cpp
   os/shared_library.cpp

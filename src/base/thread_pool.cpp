@@ -4,11 +4,14 @@
 #include <atomic>
 #include <chrono>
 #include <exception>
+#include <numeric>
+#include <optional>
 #include <thread>
 #include <utility>
 #include <vector>
 
 #include "base/arithmetic.h"
+#include "base/os/numa.h"
 
 namespace bitfold {
 namespace {
@@ -30,8 +33,9 @@ void relax(unsigned& spins) {
 
 }  // namespace
 
-// Each thread starts on its own contiguous share of the indices, which keeps its memory reads sequential, and
-// then helps with the others'. A loop waits only for workers that joined it, never for a descheduled one.
+// Each thread starts on its own contiguous share of the indices, which keeps its memory reads sequential. One
+// that runs out takes the far half of another's, so fast cores do more than slow ones and still read in
+// order. A loop waits only for workers that joined it, never for one that is off its core.
 class ThreadPool::Team {
  public:
   explicit Team(size_t threads) : shares_(threads) {
@@ -47,10 +51,9 @@ class ThreadPool::Team {
   size_t size() const { return shares_.size(); }
 
   void run(size_t count, const FunctionRef<void(size_t)>& task) {
-    for (size_t i = 0; i < size(); ++i) {
-      shares_[i].next.store(count * i / size(), std::memory_order_relaxed);
-      shares_[i].end = count * (i + 1) / size();
-    }
+    const auto boundary = [&](size_t i) { return static_cast<uint32_t>(count * i / size()); };
+    for (size_t i = 0; i < size(); ++i)
+      shares_[i].range.store({boundary(i), boundary(i + 1)}, std::memory_order_relaxed);
     task_ = &task;
     open_ = true;
     announce();
@@ -64,9 +67,28 @@ class ThreadPool::Team {
   }
 
  private:
+  struct alignas(8) Range {
+    uint32_t first;
+    uint32_t end;
+  };
+
   struct alignas(64) Share {
-    std::atomic<size_t> next;
-    size_t end = 0;
+    std::optional<size_t> take_first() {
+      for (Range left = range; left.first < left.end;) {
+        if (range.compare_exchange_weak(left, {left.first + 1, left.end})) return left.first;
+      }
+      return std::nullopt;
+    }
+
+    std::optional<Range> take_far_half() {
+      for (Range left = range; left.first < left.end;) {
+        const uint32_t middle = std::midpoint(left.first, left.end);
+        if (range.compare_exchange_weak(left, {left.first, middle})) return Range{middle, left.end};
+      }
+      return std::nullopt;
+    }
+
+    std::atomic<Range> range;
   };
 
   void announce() {
@@ -101,10 +123,13 @@ class ThreadPool::Team {
   void work(size_t self) {
     inside_task = true;
     try {
-      for (size_t offset = 0; offset < size(); ++offset) {
-        Share& share = shares_[(self + offset) % size()];
-        for (size_t index = share.next++; index < share.end && !failed_; index = share.next++) {
-          (*task_)(index);
+      for (size_t distance = 0; distance < size() && !failed_;) {
+        if (const std::optional<size_t> index = shares_[self].take_first()) {
+          (*task_)(*index);
+        } else if (const std::optional<Range> taken = shares_[(self + distance) % size()].take_far_half()) {
+          shares_[self].range = *taken;
+        } else {
+          ++distance;
         }
       }
     } catch (...) {
@@ -125,14 +150,15 @@ class ThreadPool::Team {
 };
 
 ThreadPool::ThreadPool(size_t threads)
-    : team_(std::make_unique<Team>(threads > 0 ? threads : available_cores())) {}
+    : team_(std::make_unique<Team>(threads > 0 ? threads : available_cores())),
+      memory_nodes_(nodes_spanned("/", allowed_cores(), size())) {}
 
 ThreadPool::~ThreadPool() = default;
 
 size_t ThreadPool::size() const { return team_->size(); }
 
 void ThreadPool::for_each(size_t count, FunctionRef<void(size_t)> task) {
-  if (count > 1 && size() > 1 && !inside_task) return team_->run(count, task);
+  if (count > 1 && count <= UINT32_MAX && size() > 1 && !inside_task) return team_->run(count, task);
   for (size_t index = 0; index < count; ++index) task(index);
 }
 

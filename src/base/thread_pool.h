@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <span>
 
 #include "base/function_ref.h"
 #include "base/os/process.h"
@@ -18,6 +19,8 @@ class ThreadPool {
   ~ThreadPool();
 
   size_t size() const;
+  /// None, unless its threads need the cores of several.
+  std::span<const size_t> memory_nodes() const { return memory_nodes_; }
 
   /// Calls `task` once for each index below `count`. After an exception, the tasks not yet started are
   /// dropped and the first exception is rethrown.
@@ -29,6 +32,7 @@ class ThreadPool {
  private:
   class Team;
   std::unique_ptr<Team> team_;
+  std::vector<size_t> memory_nodes_;
 };
 
 }  // namespace bitfold

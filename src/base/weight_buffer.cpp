@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "base/arithmetic.h"
+#include "base/os/numa.h"
 
 namespace bitfold {
 namespace {
@@ -17,10 +18,17 @@ void touch_pages(std::byte* first, size_t count, ThreadPool& pool) {
   pool.for_each(count, [first](size_t page) { first[page * kHugePage] = {}; });
 }
 
+/// Every thread reads a part of every matrix, so all the nodes' memory controllers should serve each.
+std::shared_ptr<std::byte> allocate_spread(size_t bytes, const ThreadPool& pool) {
+  std::shared_ptr<std::byte> memory = allocate(bytes);
+  if (kMapLargeBuffers) interleave({memory.get(), bytes}, pool.memory_nodes());
+  return memory;
+}
+
 }  // namespace
 
 std::shared_ptr<std::byte> allocate_weights(size_t bytes, ThreadPool& pool) {
-  if (!kMapLargeBuffers || bytes >= kSlabPages * kHugePage / 2) return allocate(bytes);
+  if (!kMapLargeBuffers || bytes >= kSlabPages * kHugePage / 2) return allocate_spread(bytes, pool);
   static std::mutex mutex;
   static std::weak_ptr<std::byte> open_slab;
   static size_t used = 0;
@@ -29,7 +37,7 @@ std::shared_ptr<std::byte> allocate_weights(size_t bytes, ThreadPool& pool) {
   const std::scoped_lock lock(mutex);
   std::shared_ptr<std::byte> slab = open_slab.lock();
   if (!slab || used + bytes > kSlabPages * kHugePage) {
-    open_slab = slab = allocate(kSlabPages * kHugePage);
+    open_slab = slab = allocate_spread(kSlabPages * kHugePage, pool);
     used = touched_pages = 0;
   }
   std::byte* start = slab.get() + used;

@@ -10,6 +10,7 @@
 #include "base/float16.h"
 #include "base/options.h"
 #include "base/os/cgroup.h"
+#include "base/os/numa.h"
 #include "base/os/staging.h"
 #include "base/strings.h"
 #include "base/thread_pool.h"
@@ -61,6 +62,31 @@ TEST(ThreadPool, CarriesAnExceptionToTheCallerAndGoesOn) {
   std::atomic<size_t> covered = 0;
   pool.for_each_run(100, 7, [&](size_t, size_t length) { covered += length; });
   EXPECT_EQ(covered, 100);
+}
+
+TEST(ThreadPool, TheOthersDoTheShareOfAThreadThatIsHeldUp) {
+  constexpr size_t kTasks = 1000;
+  for (const size_t held : {size_t{0}, kTasks / 3, kTasks - 1}) {
+    ThreadPool pool(3);
+    std::atomic<size_t> done = 0;
+    pool.for_each(kTasks, [&](size_t task) {
+      while (task == held && done < kTasks - 1) std::this_thread::yield();
+      ++done;
+    });
+    EXPECT_EQ(done, kTasks);
+  }
+}
+
+TEST(Numa, WeightsAreSpreadOnlyWhenThreadsNeedSeveralNodes) {
+  const TempFolder root;
+  const std::vector<size_t> cores = {0, 1, 2, 5};
+  EXPECT_THAT(nodes_spanned(root.path(), cores, 4), testing::IsEmpty());
+  for (const char* entry :
+       {"node0/cpu0", "node0/cpu1", "node0/cpu2", "node1/cpu3", "node12/cpu5", "node2", "power"})
+    fs::create_directories(root / "sys/devices/system/node" / entry);
+  EXPECT_THAT(nodes_spanned(root.path(), cores, 4), testing::ElementsAre(0, 12));
+  EXPECT_THAT(nodes_spanned(root.path(), cores, 3), testing::IsEmpty());
+  EXPECT_THAT(nodes_spanned(root.path(), std::span(cores).first(2), 8), testing::IsEmpty());
 }
 
 size_t running_threads() {

@@ -1,16 +1,22 @@
 // What the system says of this process and its machine.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace bitfold {
 
-/// The cores that this process may use: its affinity mask, capped by its cgroup's CPU quota.
+/// The numbers of those in this process's affinity mask.
+std::vector<size_t> allowed_cores();
+/// How many of them it may use, capped by its cgroup's CPU quota.
 size_t available_cores();
 /// The processor's features as the kernel lists them, which on Arm is the only way to learn them.
-uint64_t hardware_capabilities();
+std::array<uint64_t, 2> hardware_capabilities();
+/// Asks the kernel to save AMX's registers for every thread of this process. False if it will not.
+bool enable_tile_registers();
 /// Empty where the system does not say.
 std::string processor_name();
 uint64_t peak_resident_bytes();
