@@ -16,6 +16,6 @@ struct LimitKernels {
   size_t (*multiply_floats)(size_t rounds);
 };
 
-BITFOLD_DECLARE_KERNEL_TABLE(LimitKernels, limit_kernels)
+BITFOLD_DECLARE_DOT_KERNEL_TABLE(LimitKernels, limit_kernels)
 
 }  // namespace bitfold

@@ -1,4 +1,4 @@
-// Measures what this machine can do at best, on all of its cores, and prints it as JSON. The one argument, if
+// Measures what this machine can sustain, on all of its cores, and prints it as JSON. The one argument, if
 // there is one, names an instruction set to keep to.
 #include <algorithm>
 #include <atomic>
@@ -7,23 +7,29 @@
 #include <fmt/core.h>
 
 #include "backends/runtime.h"
+#include "base/median.h"
 #include "base/stopwatch.h"
 #include "limit_kernels.h"
 
 namespace bitfold {
 namespace {
 
-/// The best of several trials, in each of which every thread does `work(thread)` and says how much that was.
-double best_rate(ThreadPool& pool, FunctionRef<size_t(size_t thread)> work) {
-  constexpr int kTrials = 15;
-  double best = 0;
-  for (int trial = 0; trial < kTrials; ++trial) {
+/// In each trial, every thread does `work(thread)` and says how much that was.
+std::vector<double> rates_of(ThreadPool& pool, FunctionRef<size_t(size_t thread)> work) {
+  constexpr size_t kTrials = 15;
+  std::vector<double> rates(kTrials);
+  for (double& rate : rates) {
     std::atomic<size_t> amount = 0;
     const Stopwatch stopwatch;
     pool.for_each(pool.size(), [&](size_t thread) { amount += work(thread); });
-    best = std::max(best, static_cast<double>(amount) / stopwatch.seconds());
+    rate = static_cast<double>(amount) / stopwatch.seconds();
   }
-  return best;
+  return rates;
+}
+
+/// On a shared host, the best trial is a moment's luck that no longer run can match.
+double sustained_rate(ThreadPool& pool, FunctionRef<size_t(size_t thread)> work) {
+  return median(rates_of(pool, work));
 }
 
 void measure_limits(std::optional<Isa> isa) {
@@ -36,12 +42,13 @@ void measure_limits(std::optional<Isa> isa) {
   Buffer<uint8_t> memory(kMemoryBytes);
   runtime.pool.for_each(runtime.pool.size(),
                         [&](size_t thread) { std::fill_n(&memory[thread * share], share, 1); });
-  const double bytes = best_rate(runtime.pool, [&](size_t thread) {
+  const double bytes = sustained_rate(runtime.pool, [&](size_t thread) {
     kernels.read({&memory[thread * share], share});
     return share;
   });
-  const double int8 = best_rate(runtime.pool, [&](size_t) { return kernels.multiply_bytes(kRounds); });
-  const double float32 = best_rate(runtime.pool, [&](size_t) { return kernels.multiply_floats(kRounds); });
+  const double int8 = sustained_rate(runtime.pool, [&](size_t) { return kernels.multiply_bytes(kRounds); });
+  const double float32 =
+      sustained_rate(runtime.pool, [&](size_t) { return kernels.multiply_floats(kRounds); });
   fmt::print(R"({{"isa": "{}", "threads": {}, "read_bytes_per_s": {:.4g}, "int8_mac_per_s": {:.4g}, )"
              R"("float32_mac_per_s": {:.4g}}})"
              "\n",

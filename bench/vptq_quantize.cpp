@@ -66,17 +66,18 @@ double core_seconds() { return static_cast<double>(std::clock()) / CLOCKS_PER_SE
 /// Of one core, by the product's register tile on operands in its cache. The best of many short runs.
 double peak_macs_per_second(Isa isa) {
   constexpr size_t kRepeats = 200;
-  const Matrix x(48, 512);
-  const Matrix panels(32, x.columns());
-  Matrix y(x.rows(), panels.rows());
+  const Matrix x(192, 256);
+  const Matrix weights(x.columns(), 32);
+  Matrix panel(weights.rows(), weights.columns());
+  Matrix y(x.rows(), weights.columns());
   double least = INFINITY;
   for (size_t run = 0; run < 50; ++run) {
     const double start = core_seconds();
     for (size_t i = 0; i < kRepeats; ++i)
-      float_kernels(isa).multiply_panels(panels.values().data(), x, 1, y, y);
+      float_kernels(isa).add_product(x, weights, 1, y, panel.values().data());
     least = std::min(least, core_seconds() - start);
   }
-  return static_cast<double>(kRepeats * x.rows() * panels.values().size()) / least;
+  return static_cast<double>(kRepeats * x.rows() * weights.values().size()) / least;
 }
 
 /// The `count` nearest centroids, by looking at them all.

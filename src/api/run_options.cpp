@@ -12,7 +12,7 @@ OptionGroup machine_options() {
   return {"Machine",
           {{"--threads", "N", "Threads to use (default: every available core)"},
            {"--isa", "NAME",
-            "Instruction set: portable, avx2, avx512 or neon (default: the best; see `bitfold info`)"},
+            "Instruction set: one of those that `bitfold info` lists (default: the one that it names)"},
            {"--device", "NAME", "cpu (default) or cuda"}}};
 }
 
@@ -51,7 +51,7 @@ RuntimeOptions inference_runtime_options(const Options& options) {
   constexpr int64_t kMaxThreads = 1024;
   RuntimeOptions runtime;
   runtime.threads = options.integer("--threads", 1, kMaxThreads).value_or(0);
-  if (const auto isa = options.choice("--isa", {"portable", "avx2", "avx512", "neon"})) {
+  if (const auto isa = options.choice("--isa", isa_names())) {
     runtime.isa = require_isa(*isa);
   }
   if (options.choice("--device", {"cpu", "cuda"}) == "cuda") runtime.device = Device::Cuda;
@@ -98,15 +98,32 @@ SpecialTokensInMessages special_tokens_in_messages(const Options& options) {
                                                    : SpecialTokensInMessages::AsText;
 }
 
+std::vector<OptionSpec> token_choice_options() {
+  return {{"--temperature", "T", "0 always takes the most likely token"},
+          {"--top-k", "K", "Keep the K most likely tokens; 0 keeps all"},
+          {"--top-p", "P", "Keep the most likely tokens that together have probability P"},
+          {"--min-p", "P", "Keep tokens at least P times as likely as the best"}};
+}
+
 OptionGroup sampling_options() {
-  return {"Sampling (defaults: the model's generation_config.json, or else greedy)",
-          {{"--temperature", "T", "0 always takes the most likely token"},
-           {"--top-k", "K", "Keep the K most likely tokens; 0 keeps all"},
-           {"--top-p", "P", "Keep the most likely tokens that together have probability P"},
-           {"--min-p", "P", "Keep tokens at least P times as likely as the best"},
-           {"--repetition-penalty", "R", "Above 1, makes tokens that are in the text less likely"},
-           {"--seed", "N", "Makes sampling repeatable"},
-           ignore_generation_config_option()}};
+  std::vector<OptionSpec> options = token_choice_options();
+  options.insert(options.end(),
+                 {{"--repetition-penalty", "R", "Above 1, makes tokens that are in the text less likely"},
+                  {"--seed", "N", "Makes sampling repeatable"},
+                  ignore_generation_config_option()});
+  return {"Sampling (defaults: the model's generation_config.json, or else greedy)", options};
+}
+
+Sampling with_token_choice(Sampling sampling, const Options& options) {
+  // A filter alone asks for sampling, even from a model that is greedy by default.
+  const bool filtered = options.has("--top-k") || options.has("--top-p") || options.has("--min-p");
+  if (filtered && sampling.temperature == 0) sampling.temperature = 1;
+  sampling.temperature = static_cast<float>(
+      options.number("--temperature", 0, Sampling::kMaxTemperature).value_or(sampling.temperature));
+  sampling.top_k = options.integer("--top-k", 0).value_or(sampling.top_k);
+  sampling.top_p = static_cast<float>(options.number("--top-p", 0, 1).value_or(sampling.top_p));
+  sampling.min_p = static_cast<float>(options.number("--min-p", 0, 1).value_or(sampling.min_p));
+  return sampling;
 }
 
 GenerationSettings with_overrides(GenerationSettings settings, const Options& options,
@@ -117,17 +134,8 @@ GenerationSettings with_overrides(GenerationSettings settings, const Options& op
                                    .number("--repetition-penalty", LogitRules::kMinRepetitionPenalty,
                                            LogitRules::kMaxRepetitionPenalty)
                                    .value_or(penalty));
-
-  Sampling& sampling = settings.sampling;
-  // A filter alone asks for sampling, even from a model that is greedy by default.
-  const bool filtered = options.has("--top-k") || options.has("--top-p") || options.has("--min-p");
-  if (filtered && sampling.temperature == 0) sampling.temperature = 1;
-  sampling.temperature = static_cast<float>(
-      options.number("--temperature", 0, Sampling::kMaxTemperature).value_or(sampling.temperature));
-  sampling.top_k = options.integer("--top-k", 0).value_or(sampling.top_k);
-  sampling.top_p = static_cast<float>(options.number("--top-p", 0, 1).value_or(sampling.top_p));
-  sampling.min_p = static_cast<float>(options.number("--min-p", 0, 1).value_or(sampling.min_p));
-  sampling.seed = options.integer("--seed", 0).value_or(std::random_device{}());
+  settings.sampling = with_token_choice(settings.sampling, options);
+  settings.sampling.seed = options.integer("--seed", 0).value_or(std::random_device{}());
   return settings;
 }
 

@@ -188,12 +188,14 @@ ModelSpec describe_qwen3_moe(const JsonView& config, const std::string& prefix) 
 
 ModelSpec describe_bitnet(const JsonView& config, const std::string& prefix) {
   const bool bias = config.boolean_or("attention_bias", false);
-  return describe(config, {config, prefix, {.context = 2048, .epsilon = 1e-5}},
-                  {.rope = {500000},
-                   .default_activation = "relu2",
-                   .qkv_bias = bias,
-                   .output_bias = bias,
-                   .inner_norms = true});
+  ModelSpec model = describe(config, {config, prefix, {.context = 2048, .epsilon = 1e-5}},
+                             {.rope = {500000},
+                              .default_activation = "relu2",
+                              .qkv_bias = bias,
+                              .output_bias = bias,
+                              .inner_norms = true});
+  model.head.suits_bytes = true;
+  return model;
 }
 
 }  // namespace bitfold

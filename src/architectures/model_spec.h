@@ -39,6 +39,8 @@ struct HeadSpec {
   /// If not 0, a logit becomes cap * tanh(logit / cap).
   float cap = 0;
   std::string module = "lm_head";
+  /// Beside ternary layers, 16 bits would make it most of the model.
+  bool suits_bytes = false;
 
   bool operator==(const HeadSpec&) const = default;
 };

@@ -6,11 +6,15 @@ target_sources(bitfold PRIVATE
   cpu/codebook_quantizer.cpp
   cpu/linear_algebra.cpp
   cpu/page_pool.cpp
+  cpu/products/bfloat16_tokens.cpp
+  cpu/products/byte_codebooks.cpp
   cpu/products/codebook_linear.cpp
+  cpu/products/compact_codes.cpp
   cpu/products/cpu_linear.cpp
   cpu/products/dense_linear.cpp
   cpu/products/exact_linear.cpp
   cpu/products/float8_linear.cpp
+  cpu/products/gathering_linear.cpp
   cpu/products/grouped_linear.cpp
   cpu/products/grouped_matrix.cpp
   cpu/products/input_rounding.cpp
@@ -29,15 +33,24 @@ target_sources(bitfold PRIVATE
   cpu/word_matrix.cpp
   cuda/host/cuda_loader.cpp
   cuda/host/lowering.cpp)
-bitfold_kernel_sources(
+bitfold_kernel_sources(VECTOR
   cpu/kernels/attention_kernels.cpp
   cpu/kernels/codebook_kernels.cpp
   cpu/kernels/float_kernels.cpp
-  cpu/kernels/grouped_kernels.cpp
-  cpu/kernels/integer_kernels.cpp
   cpu/kernels/recurrent_kernels.cpp
+  cpu/kernels/vector_kernels.cpp)
+bitfold_kernel_sources(DOT
+  cpu/kernels/grouped_batch.cpp
+  cpu/kernels/grouped_kernels.cpp
+  cpu/kernels/grouped_stream.cpp
+  cpu/kernels/integer_kernels.cpp
   cpu/kernels/two_of_four_kernels.cpp
-  cpu/kernels/vector_kernels.cpp
   cpu/kernels/word_kernels.cpp)
+bitfold_kernel_sources(TABLE cpu/kernels/byte_codebook_kernels.cpp cpu/kernels/compact_kernels.cpp)
+bitfold_kernel_sources(BFLOAT16 cpu/kernels/bfloat16_kernels.cpp)
+bitfold_kernel_sources(TILE
+  cpu/kernels/amx_attention.cpp
+  cpu/kernels/amx_kernels.cpp
+  cpu/kernels/amx_words.cpp)
 
 add_subdirectory(cuda)

@@ -18,7 +18,7 @@ std::shared_ptr<device::Backend> open_backend(const RuntimeOptions& options, Thr
 
 Runtime::Runtime(const RuntimeOptions& options)
     : pool(options.threads),
-      isa(options.isa.value_or(available_isas().back())),
+      isa(options.isa.value_or(default_isa())),
       exact(options.exact),
       activation_bits(options.activation_bits),
       backend(open_backend(options, pool)) {}

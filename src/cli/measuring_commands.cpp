@@ -47,6 +47,7 @@ void run_bench(const Options& options, Console& console) {
   request.prompt_tokens = prompt.value_or(request.prompt_tokens);
   request.generated_tokens = generated.value_or(request.generated_tokens);
   request.repeats = repeats.value_or(request.repeats);
+  request.sampling = with_token_choice(request.sampling, options);
   if (options.has("--draft")) request.engine = model.engine_setup;
   const Speeds speeds = benchmark(model.decoder, request, console);
 
@@ -94,6 +95,7 @@ Command bench_command() {
              {"--generate", "N", "Tokens to decode after them (default 64)"},
              {"--repeats", "N", "Runs to take the median of (default 3)"},
              draft_option("none")}},
+           {sampling_options().title, token_choice_options()},
            model_options()},
           run_bench};
 }

@@ -71,9 +71,7 @@ CodedMatrix StoredWeights::table(const std::string& module, size_t columns) cons
   CodedMatrix matrix = reader()->matrix(*compressed, runtime_.pool);
   matrix.owner = stored_;
   const auto* floats = matrix.only_term<FloatTerm>();
-  const auto* blocks = matrix.only_term<BlockTerm>();
-  const bool is_used_in_place =
-      (floats != nullptr && floats->stored) || (blocks != nullptr && blocks->expand_row);
+  const bool is_used_in_place = floats != nullptr && floats->stored;
   if (!is_used_in_place)
     matrix.release = [codes = checkpoint().at(compressed->tensors.front().name)] { codes.release(); };
   return matrix;

@@ -17,6 +17,7 @@ class StoredWeights final : public Weights {
 
   const Checkpoint& checkpoint() const override { return stored_->checkpoint; }
   Runtime& runtime() const override { return runtime_; }
+  bool is_compressed() const override { return reader() != nullptr; }
   bool has_module(const std::string& module) const override;
   LinearPtr linear(const LinearSpec& spec) const override;
   CodedMatrix projection(const LinearSpec::Part& part, const LinearSpec& spec) const override;

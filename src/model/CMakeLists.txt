@@ -1,4 +1,5 @@
 target_sources(bitfold PRIVATE
+  byte_head.cpp
   decoder.cpp
   describe.cpp
   embedding.cpp

@@ -5,10 +5,13 @@
 #include <fmt/core.h>
 
 #include "bitfold/error.h"
+#include "model/byte_head.h"
 #include "weights/decode.h"
 
 namespace bitfold {
 namespace {
+
+constexpr size_t kRowsBetweenReleases = 8;
 
 CodedMatrix load_table(const TableSpec& table, size_t columns, const Weights& weights) {
   CodedMatrix matrix = weights.table(table.module, columns);
@@ -28,6 +31,9 @@ Embedding::Embedding(const ModelSpec& spec, const Weights& weights)
       table_(weights.table(stored_module(spec, weights.checkpoint()), spec.hidden)),
       token_type_(1, spec.hidden),
       norm_(optional_norm(spec.embedding_norm, weights, runtime_.isa)) {
+  const auto* floats = table_.only_term<FloatTerm>();
+  if (floats != nullptr && floats->stored && has_byte_head(spec, weights))
+    table_.release = [stored = *floats->stored] { stored.release(); };
   if (spec.positions) positions_ = load_table(*spec.positions, spec.hidden, weights);
   if (spec.token_types) decode_rows(load_table(*spec.token_types, spec.hidden, weights), 0, token_type_);
   if (const std::optional<LayerEmbeddingsSpec>& own = spec.layer_embeddings) {
@@ -59,12 +65,13 @@ void Embedding::look_up(std::span<const Token> tokens, size_t first_position, Fl
   const Floats hidden = states.slice_columns(0, spec_.hidden);
   for (size_t i = 0; i < tokens.size(); ++i) {
     decode_rows(table_, tokens[i], hidden.slice_rows(i, 1));
+    // One row can map megabytes, and a tied head holds the table already.
+    if (table_.release && (i % kRowsBetweenReleases == 0 || i + 1 == tokens.size())) table_.release();
     float* vector = hidden.row(i).data();
     const float* type = token_type_.values().data();
 #pragma omp simd
     for (size_t j = 0; j < hidden.columns; ++j) vector[j] = vector[j] * spec_.embedding_scale + type[j];
   }
-  if (table_.release) table_.release();  // one row can map megabytes, and a tied head holds the table already
   if (positions_) add_positions(tokens, first_position, hidden);
   for (size_t i = 0; norm_ && i < tokens.size(); ++i) norm_->apply(hidden.row(i));
   if (for_layers_)

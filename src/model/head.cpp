@@ -3,12 +3,28 @@
 #include <algorithm>
 
 #include "base/arithmetic.h"
+#include "model/byte_head.h"
 
 namespace bitfold {
 namespace {
 
 bool borrows_embedding(const ModelSpec& spec, const Weights& weights) {
   return (spec.head.is_tied || !spec.head.is_promised) && !weights.has_module(spec.head.module);
+}
+
+std::optional<Tensor> stored_head(const ModelSpec& spec, const Weights& weights, const Embedding& embedding) {
+  const CodedMatrix head =
+      borrows_embedding(spec, weights) ? embedding.table() : weights.table(spec.head.module, spec.hidden);
+  const auto* floats = head.only_term<FloatTerm>();
+  return floats != nullptr ? floats->stored : std::nullopt;
+}
+
+LinearPtr uncapped_head(const ModelSpec& spec, const Weights& weights, const Embedding& embedding) {
+  if (!borrows_embedding(spec, weights))
+    return weights.linear({spec.hidden, {{spec.head.module, embedding.vocabulary_size()}}});
+  const std::optional<Tensor> stored =
+      has_byte_head(spec, weights) ? stored_head(spec, weights, embedding) : std::nullopt;
+  return stored ? byte_head(*stored, weights.runtime()) : weights.linear_of({&embedding.table(), 1});
 }
 
 class CappedHead final : public Linear {
@@ -48,18 +64,13 @@ bool has_head(const ModelSpec& spec, const Weights& weights) {
 }
 
 LinearPtr load_head(const ModelSpec& spec, const Weights& weights, const Embedding& embedding) {
-  LinearPtr head = borrows_embedding(spec, weights)
-                       ? weights.linear_of({&embedding.table(), 1})
-                       : weights.linear({spec.hidden, {{spec.head.module, embedding.vocabulary_size()}}});
+  LinearPtr head = uncapped_head(spec, weights, embedding);
   if (spec.head.cap == 0) return head;
   return std::make_unique<CappedHead>(std::move(head), spec.head.cap, weights.runtime());
 }
 
 std::optional<Tensor> dense_head(const ModelSpec& spec, const Weights& weights, const Embedding& embedding) {
-  const CodedMatrix head =
-      borrows_embedding(spec, weights) ? embedding.table() : weights.table(spec.head.module, spec.hidden);
-  const auto* floats = head.only_term<FloatTerm>();
-  return floats != nullptr ? floats->stored : std::nullopt;
+  return has_byte_head(spec, weights) ? std::nullopt : stored_head(spec, weights, embedding);
 }
 
 }  // namespace bitfold

@@ -16,6 +16,7 @@ class Weights : public LayerWeights {
   virtual const Checkpoint& checkpoint() const = 0;
   virtual Runtime& runtime() const = 0;
 
+  virtual bool is_compressed() const { return false; }
   virtual bool has_module(const std::string& module) const = 0;
   /// With its bias and its rounding.
   virtual CodedMatrix projection(const LinearSpec::Part& part, const LinearSpec& spec) const = 0;

@@ -20,4 +20,4 @@ target_sources(bitfold PRIVATE
   splitting.cpp
   streams.cpp
   tuning.cpp)
-bitfold_kernel_sources(block_kernels.cpp)
+bitfold_kernel_sources(VECTOR block_kernels.cpp)

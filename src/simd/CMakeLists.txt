@@ -1,4 +1,4 @@
 target_sources(bitfold PRIVATE isa.cpp)
-if(BITFOLD_EMULATE_AVX512)
-  set_source_files_properties(isa.cpp TARGET_DIRECTORY bitfold PROPERTIES COMPILE_DEFINITIONS BITFOLD_AVX512_EMULATION)
-endif()
+set_property(SOURCE isa.cpp TARGET_DIRECTORY bitfold PROPERTY COMPILE_DEFINITIONS
+             BITFOLD_EMULATE_AVX512=$<IF:$<BOOL:${BITFOLD_EMULATE_AVX512}>,true,false>
+             BITFOLD_EMULATE_AMX=$<IF:$<BOOL:${BITFOLD_EMULATE_AMX}>,true,false>)

@@ -3,22 +3,28 @@
 
 #include <cstddef>
 
+#ifdef BITFOLD_X86_EMULATION
+#include BITFOLD_X86_EMULATION
+#else
 #include <immintrin.h>
+#endif
 
 #include "base/float16.h"
 #include "simd/byte_products.h"
 
-namespace bitfold::avx2 {
+namespace bitfold::BITFOLD_ISA {
 
 constexpr size_t kVectorBytes = 32;
 constexpr size_t kAccumulators = 12;
+#ifndef BITFOLD_OWN_DOTS
 constexpr ByteProducts kByteProducts = ByteProducts::Paired;
+#endif
 
-}  // namespace bitfold::avx2
+}  // namespace bitfold::BITFOLD_ISA
 
 #include "simd/types.h"
 
-namespace bitfold::avx2 {
+namespace bitfold::BITFOLD_ISA {
 
 inline F32 mul_add(F32 a, F32 b, F32 c) { return _mm256_fmadd_ps(a, b, c); }
 
@@ -36,8 +42,8 @@ inline F32 load(const BFloat16* source) {
 
 inline F32 load(const Float16* source) { return _mm256_cvtph_ps(load_bits<__m128i>(source)); }
 
-inline F32 load(const int8_t* source) {
-  return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_cvtsi64_si128(load_bits<int64_t>(source))));
+inline I32 load_integers(const int8_t* source) {
+  return as<I32>(_mm256_cvtepi8_epi32(_mm_cvtsi64_si128(load_bits<int64_t>(source))));
 }
 
 inline void store(Float16* target, F32 values) {
@@ -56,6 +62,7 @@ inline void store(int8_t* target, I32 values) {
   store_bits(target, _mm_cvtsi128_si64(_mm_packs_epi16(halves, halves)));
 }
 
+#ifndef BITFOLD_OWN_DOTS
 inline U32 add_pair_dots(U32 sums, I16 a, I16 b) {
   // Adding in place keeps a full tile from being shuffled between registers, and spilled.
   asm("vpaddd %1, %0, %0" : "+x"(sums) : "x"(pinned(_mm256_madd_epi16(as<__m256i>(a), as<__m256i>(b)))));
@@ -79,6 +86,7 @@ inline U32 add_signed_byte_dots(U32 sums, U8 weights, U8 signed_bytes) {
   return add_byte_dots(sums, as<U8>(_mm256_abs_epi8(stored)),
                        as<U8>(_mm256_sign_epi8(as<__m256i>(signed_bytes), stored)));
 }
+#endif
 
 inline U8 load_table(const uint8_t* entries) {
   return as<U8>(_mm256_broadcastsi128_si256(load_bits<__m128i>(entries)));
@@ -88,4 +96,4 @@ inline U8 look_up(U8 table, U8 indices) {
   return as<U8>(_mm256_shuffle_epi8(as<__m256i>(table), as<__m256i>(indices)));
 }
 
-}  // namespace bitfold::avx2
+}  // namespace bitfold::BITFOLD_ISA

@@ -3,8 +3,8 @@
 
 #include <cstddef>
 
-#ifdef BITFOLD_AVX512_EMULATION
-#include BITFOLD_AVX512_EMULATION
+#ifdef BITFOLD_X86_EMULATION
+#include BITFOLD_X86_EMULATION
 #else
 #include <immintrin.h>
 #endif
@@ -12,17 +12,17 @@
 #include "base/float16.h"
 #include "simd/byte_products.h"
 
-namespace bitfold::avx512 {
+namespace bitfold::BITFOLD_ISA {
 
 constexpr size_t kVectorBytes = 64;
 constexpr size_t kAccumulators = 24;
 constexpr ByteProducts kByteProducts = ByteProducts::UnsignedWeights;
 
-}  // namespace bitfold::avx512
+}  // namespace bitfold::BITFOLD_ISA
 
 #include "simd/types.h"
 
-namespace bitfold::avx512 {
+namespace bitfold::BITFOLD_ISA {
 
 // The plain forms of several intrinsics make GCC 12 warn of an uninitialised value (GCC bug 105593). With a
 // full mask, the zeroing forms compile to the same instructions.
@@ -34,7 +34,7 @@ inline F32 mul_add(F32 a, F32 b, F32 c) {
 
 template <class Vector>
 inline Vector pinned(Vector value) {
-#ifndef BITFOLD_AVX512_EMULATION
+#ifndef BITFOLD_X86_EMULATION
   asm volatile("" : "+v"(value));
 #endif
   return value;
@@ -50,9 +50,8 @@ inline F32 load(const Float16* source) {
   return as<F32>(_mm512_maskz_cvtph_ps(kAllLanes, load_bits<__m256i>(source)));
 }
 
-inline F32 load(const int8_t* source) {
-  return __builtin_convertvector(as<I32>(_mm512_maskz_cvtepi8_epi32(kAllLanes, load_bits<__m128i>(source))),
-                                 F32);
+inline I32 load_integers(const int8_t* source) {
+  return as<I32>(_mm512_maskz_cvtepi8_epi32(kAllLanes, load_bits<__m128i>(source)));
 }
 
 inline void store(Float16* target, F32 values) {
@@ -83,4 +82,4 @@ inline U8 look_up(U8 table, U8 indices) {
   return as<U8>(_mm512_shuffle_epi8(as<__m512i>(table), as<__m512i>(indices)));
 }
 
-}  // namespace bitfold::avx512
+}  // namespace bitfold::BITFOLD_ISA

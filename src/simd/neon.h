@@ -3,23 +3,24 @@
 #pragma once
 
 #include <cstddef>
+#include <span>
 
 #include <arm_neon.h>
 
 #include "base/float16.h"
 #include "simd/byte_products.h"
 
-namespace bitfold::neon {
+namespace bitfold::BITFOLD_ISA {
 
 constexpr size_t kVectorBytes = 16;
 constexpr size_t kAccumulators = 24;
 constexpr ByteProducts kByteProducts = ByteProducts::SignedWeights;
 
-}  // namespace bitfold::neon
+}  // namespace bitfold::BITFOLD_ISA
 
 #include "simd/types.h"
 
-namespace bitfold::neon {
+namespace bitfold::BITFOLD_ISA {
 
 inline F32 mul_add(F32 a, F32 b, F32 c) { return vfmaq_f32(c, a, b); }
 
@@ -35,8 +36,8 @@ inline F32 load(const BFloat16* source) { return as<F32>(vshll_n_u16(load_bits<u
 
 inline F32 load(const Float16* source) { return vcvt_f32_f16(load_bits<float16x4_t>(source)); }
 
-inline F32 load(const int8_t* source) {
-  return vcvtq_f32_s32(vmovl_s16(vget_low_s16(vmovl_s8(vcreate_s8(load_bits<uint32_t>(source))))));
+inline I32 load_integers(const int8_t* source) {
+  return vmovl_s16(vget_low_s16(vmovl_s8(vcreate_s8(load_bits<uint32_t>(source)))));
 }
 
 inline void store(Float16* target, F32 values) { store_bits(target, vcvt_f16_f32(values)); }
@@ -60,4 +61,8 @@ inline U8 load_table(const uint8_t* entries) { return load_bits<U8>(entries); }
 
 inline U8 look_up(U8 table, U8 indices) { return vqtbl1q_u8(table, indices); }
 
-}  // namespace bitfold::neon
+inline U8 look_up_bytes(std::span<const uint8_t, 64> table, U8 indices) {
+  return vqtbl4q_u8(vld1q_u8_x4(table.data()), indices & 63);
+}
+
+}  // namespace bitfold::BITFOLD_ISA

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <span>
 
 #include "base/float16.h"
 #include "simd/byte_products.h"
@@ -43,8 +44,8 @@ inline F32 load(const Float16* source) {
   return values;
 }
 
-inline F32 load(const int8_t* source) {
-  F32 values{};
+inline I32 load_integers(const int8_t* source) {
+  I32 values{};
   for (size_t i = 0; i < kLanes; ++i) values[i] = source[i];
   return values;
 }
@@ -104,6 +105,15 @@ inline U8 look_up(U8 table, U8 indices) {
   U8 entries{};
 #pragma GCC unroll 1  // unrolled inside a tile, it takes a minute to compile
   for (size_t i = 0; i < kVectorBytes; ++i) entries[i] = table[indices[i]];
+  return entries;
+}
+
+/// Only as many bits of an index count as the table needs. Other instruction sets have this for the sizes
+/// that one instruction takes, if any.
+template <size_t Size>
+[[gnu::noinline]] U8 look_up_bytes(std::span<const uint8_t, Size> table, U8 indices) {
+  U8 entries{};
+  for (size_t i = 0; i < kVectorBytes; ++i) entries[i] = table[indices[i] % Size];
   return entries;
 }
 

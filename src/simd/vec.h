@@ -61,6 +61,7 @@ inline void for_each_vector(size_t count, const Body& body) {
 
 // Loads and stores.
 
+inline F32 load(const int8_t* source) { return __builtin_convertvector(load_integers(source), F32); }
 inline void store(float* target, F32 values) { store_bits(target, values); }
 
 template <class T>

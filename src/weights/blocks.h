@@ -77,19 +77,17 @@ struct BlockRow {
   std::vector<float> mins;
 };
 
-/// One row of 4-bit codes with F16 scales and no mins, in words that may lie apart. A back end can so have
-/// several rows written side by side.
-struct WordRow {
-  /// Eight codes. Byte i has column i in its low half, and column 4 + i in its high half.
-  void set_codes(size_t word, uint32_t nibbles) const { codes[word * stride] = nibbles; }
-  /// Four signed bytes.
-  void set_multipliers(size_t word, uint32_t bytes) const { multipliers[word * stride] = bytes; }
-  void set_scale(size_t block, Float16 scale) const { scales[block * stride] = scale; }
-
-  uint32_t* codes;
-  uint32_t* multipliers;
-  Float16* scales;
-  size_t stride;
+/// Eight columns take their magnitudes from one or two points, and their signs apart. A code is the index of
+/// a magnitude among the first eight levels, and a sign above it.
+struct Lattice {
+  /// Words of eight codes, in which byte i has column i in its low half, and column 4 + i in its high half.
+  /// There are 256 to 2048 of eight columns and two bits, or 256 or 512 of four columns.
+  std::span<const uint32_t> points{};
+  size_t columns = 0;
+  /// Of each eight columns, an even number are negative.
+  bool even_signs = false;
+  /// Eight columns have one sign.
+  bool shared_sign = false;
 };
 
 }  // namespace bitfold

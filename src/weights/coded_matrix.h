@@ -53,9 +53,12 @@ struct AffineTerm {
 struct BlockTerm {
   BlockLayout layout;
   std::function<void(size_t row, BlockRow& target)> read_row;
-  /// Set if codes are stored in fewer bits than they decode to, as a lattice's are. It checks nothing, and is
-  /// fast enough to call for every product, so that a back end need hold no copy.
-  std::function<void(size_t row, const WordRow& target)> expand_row{};
+  /// Where codes of four bits are stored in fewer, these tell a back end how it can do the same. Blocks are
+  /// then 256 columns with an F16 scale and no min, and any multipliers are odd and below 32.
+  Lattice lattice{};
+  bool is_ternary = false;
+
+  bool is_compact() const { return is_ternary || !lattice.points.empty(); }
 };
 
 /// `vector_len` rows of a column are a centroid, plus a residual centroid if there are any. A field holds the

@@ -87,7 +87,7 @@ void decode_terms(const CodedMatrix& matrix, size_t first_row, Floats rows) {
 }
 
 void decode_rows(const CodedMatrix& matrix, size_t first_row, Floats rows) {
-  static const Isa isa = available_isas().back();  // they all give the same bits
+  static const Isa isa = default_isa();  // they all give the same bits
   decode_terms(matrix, first_row, rows);
   std::vector<float> columns;
   for (size_t row = 0; row < rows.rows; ++row) {

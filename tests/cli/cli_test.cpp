@@ -170,7 +170,7 @@ TEST_F(Cli, CompareTakesOptionsInARowAndKeepsNamesAsText) {
 
 TEST_F(Cli, HelpAndInfo) {
   const JsonView info = json("info");
-  EXPECT_EQ(info.at("isa").string(), info.at("isas").strings().back());
+  EXPECT_THAT(info.at("isas").strings(), testing::Contains(info.at("isa").string()));
   EXPECT_THAT(info.at("devices").strings(), testing::Contains("cpu"));
   for (const std::string command : {"compress", "inspect", "verify", "compare", "run", "forward", "tokenize",
                                     "eval", "bench", "export", "info"}) {

@@ -36,7 +36,7 @@ struct Script {
 class ScriptedTask final : public Task {
  public:
   ScriptedTask(Script& script, size_t index)
-      : script_(script), index_(index), sampler_(script.sampling, available_isas().back()) {}
+      : script_(script), index_(index), sampler_(script.sampling, default_isa()) {}
 
   std::span<const Token> prompt() const override { return script_.prompts[index_]; }
   bool reads_prompt() const override { return script_.reads_prompt; }

@@ -8,6 +8,8 @@
 namespace bitfold::test {
 namespace {
 
+constexpr double kBFloat16Error = 0.015;
+
 class AwkwardValues : public testing::Test {
  protected:
   AwkwardValues() { write_tiny_model(source); }
@@ -18,7 +20,8 @@ class AwkwardValues : public testing::Test {
     options.exact = false;
     for (const Isa isa : available_isas()) {
       options.isa = isa;
-      EXPECT_LT(relative_l2(run_model(model, tokens, options), exact), tolerance)
+      EXPECT_LT(relative_l2(run_model(model, tokens, options), exact),
+                has_bfloat16(isa) ? std::max(tolerance, kBFloat16Error) : tolerance)
           << model.filename() << ", " << isa_name(isa);
     }
   }

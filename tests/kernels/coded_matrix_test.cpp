@@ -1,6 +1,7 @@
 #include <gmock/gmock.h>
 
 #include "backends/backend.h"
+#include "backends/cpu/products/byte_codebooks.h"
 #include "support/random_blocks.h"
 #include "support/random_matrices.h"
 #include "weights/decode.h"
@@ -46,6 +47,78 @@ TEST(CodedMatrix, EveryBlockTypeFollowsItsDefinition) {
             << matrix.name << ", " << isa_name(isa);
       }
     }
+  }
+}
+
+TEST(CodedMatrix, ABatchGivesEachTokenItsOwnSumsToTheBit) {
+  std::mt19937 random(4);
+  std::vector<CodedMatrix> matrices = random_block_matrices(37);
+  for (const size_t group : {16, 32, 48, 128})
+    matrices.push_back({.rows = 37, .input = {384}, .terms = {{384, random_affine_term(4, group)}}});
+  for (const CodedMatrix& matrix : matrices) {
+    Matrix x = random_matrix(11, matrix.columns(), random);
+    for (float& value : x.values()) value *= random() % 100 == 0 ? 90.0F : 1.0F;
+    for (const Isa isa : available_isas()) {
+      if (isa == Isa::Amx) continue;  // its batches are in bfloat16
+      const Matrix all = product({&matrix, 1}, x, {.isa = isa});
+      for (const size_t tokens : {1, 7}) {
+        const Matrix few = product({&matrix, 1}, x.view().slice_rows(2, tokens), {.isa = isa});
+        EXPECT_EQ(relative_l2(few, all.view().slice_rows(2, tokens)), 0)
+            << matrix.name << ", " << isa_name(isa);
+      }
+    }
+  }
+}
+
+VectorTerm random_byte_term(size_t vector_len, size_t centroid_bits, size_t residual_bits,
+                            std::mt19937& random) {
+  const auto codebook = [&](size_t bits, int reach) {
+    std::vector<float> values(vector_len << bits);
+    for (float& value : values)
+      value = static_cast<float>(static_cast<int>(random() % (2 * reach + 1)) - reach) / 32;
+    return values;
+  };
+  const auto read_fields = [bits = centroid_bits + residual_bits](size_t row, std::span<uint32_t> fields) {
+    std::mt19937 of_row(static_cast<uint32_t>(row));
+    for (uint32_t& field : fields) field = static_cast<uint32_t>(of_row() % (1U << bits));
+  };
+  return {vector_len,
+          centroid_bits,
+          residual_bits,
+          DType::BF16,
+          codebook(centroid_bits, residual_bits > 0 ? 100 : 127),
+          residual_bits > 0 ? codebook(residual_bits, 27) : std::vector<float>{},
+          read_fields};
+}
+
+TEST(CodedMatrix, CodebooksOfBytesFollowTheirDefinition) {
+  std::mt19937 random(3);
+  for (size_t trial = 0; trial < 33; ++trial) {
+    const size_t columns = std::array<size_t, 3>{1 + random() % 200, 576, 1280}[trial % 3];
+    const VectorTerm term = random_byte_term(1 + random() % 8, trial / 3, trial % 9, random);
+    const CodedMatrix matrix{.rows = 1 + random() % 150, .input = {columns}, .terms = {{columns, term}}};
+    Runtime runtime;
+    ASSERT_NE(byte_codebook_linear(term, matrix.rows, columns, runtime), nullptr);
+    for (const size_t tokens : {1, 3, 11}) {
+      // Rounding leaves signs and outliers as they are.
+      Matrix x = random_matrix(tokens, columns, random);
+      for (float& value : x.values())
+        value = random() % 300 == 0 && columns > 100 ? 512 : std::copysign(1.0F, value);
+      const Matrix expected = product({&matrix, 1}, x, {.exact = true});
+      for (const Isa isa : available_isas())
+        EXPECT_LT(relative_l2(product({&matrix, 1}, x, {.isa = isa}), expected), 1e-5)
+            << trial << ", " << isa_name(isa);
+    }
+  }
+}
+
+TEST(CodedMatrix, CodebooksThatBytesWouldChangeAreGathered) {
+  std::mt19937 random(3);
+  Runtime runtime;
+  for (const float stray : {1.0F / 64, 4.0F}) {
+    VectorTerm term = random_byte_term(4, 8, 8, random);
+    term.centroids[5] = stray;
+    EXPECT_EQ(byte_codebook_linear(term, 8, 32, runtime), nullptr);
   }
 }
 

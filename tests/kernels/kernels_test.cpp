@@ -5,7 +5,7 @@
 
 #include <gmock/gmock.h>
 
-#include "backends/cpu/kernels/attention_kernels.h"
+#include "backends/cpu/kernels/amx_kernels.h"
 #include "backends/cpu/kernels/vector_kernels.h"
 #include "backends/cpu/linear_algebra.h"
 #include "backends/cpu/products/dense_linear.h"
@@ -23,6 +23,10 @@ namespace {
 class Kernels : public testing::TestWithParam<Isa> {
  protected:
   size_t up_to(size_t largest) { return 1 + random() % largest; }
+  /// AMX rounds both sides of a batch to bfloat16.
+  double or_on_amx(double tolerance, size_t tokens) const {
+    return runtime.isa == Isa::Amx && tokens > kStreamingTokens ? 6e-3 : tolerance;
+  }
 
   Runtime runtime{{.threads = 3, .isa = GetParam()}};
   std::mt19937 random{7};
@@ -32,7 +36,7 @@ INSTANTIATE_TEST_SUITE_P(Each, Kernels, testing::ValuesIn(available_isas()),
                          [](const auto& test) { return std::string(isa_name(test.param)); });
 
 TEST(Isa, OneThatTheProcessorLacksIsRefusedWithWhatItNeeds) {
-  const bool on_arm = isa_name(available_isas().back()) == "neon";
+  const bool on_arm = vector_isa(default_isa()) == Isa::Neon;
   EXPECT_THAT([&] { require_isa(on_arm ? "avx512" : "neon"); },
               fails_with("cannot run it: it needs a", "use one of: portable"));
   for (const Isa isa : available_isas()) EXPECT_EQ(require_isa(isa_name(isa)), isa);
@@ -105,7 +109,10 @@ TEST_P(Kernels, DenseProductOfEachTypeFromUnalignedMemory) {
     narrow(dtype, weights.values(), &stored[1]);
     widen(dtype, &stored[1], weights.values());
 
-    const Matrix x = random_matrix(1 + trial / 3, weights.columns(), random);
+    Matrix x = random_matrix(1 + trial / 3 * (1 + trial / 30 * 4), weights.columns(), random);
+    if (has_bfloat16(runtime.isa)) {
+      for (float& value : x.values()) value = static_cast<float>(BFloat16::from(value));
+    }
     const LinearPtr linear =
         dense_linear({{"w", dtype, {weights.rows(), weights.columns()}}, nullptr, &stored[1]}, bias, runtime);
     ASSERT_LT(relative_l2(apply_guarded(*linear, x), plain_product(x, weights, bias)), 1e-5)
@@ -160,7 +167,7 @@ TEST_P(Kernels, IntegerProductIsExactForEveryCodingAndDot) {
       {-120, -99, -80, -60, -45, -30, -20, -9, -2, 2, 9, 20, 30, 45, 60, 80, 99, 120}};
   for (const Alphabet& alphabet : alphabets) {
     for (const int limit : {7, 64, 104, 127, 300}) {
-      for (const size_t tokens : {1, 2, 3, 4, 5, 7, 14}) {
+      for (const size_t tokens : {1, 2, 3, 4, 5, 7, 14, 37}) {
         const size_t first_rows = up_to(20);
         Matrix weights(first_rows + up_to(20), up_to(300));
         std::vector<IntegerMatrix> matrices;
@@ -178,6 +185,41 @@ TEST_P(Kernels, IntegerProductIsExactForEveryCodingAndDot) {
         ASSERT_EQ(relative_l2(apply_guarded(*linear, x), plain_product(x, weights)), 0)
             << alphabet.size() << " letters, limit " << limit << ", " << tokens << " tokens";
       }
+    }
+  }
+}
+
+TEST_P(Kernels, SixOfEightIsExactForEveryPatternInSevenBits) {
+  for (const int limit : {127, 300}) {
+    for (const size_t tokens : {1, 5, 11}) {
+      Matrix weights(up_to(40), 200 + up_to(100));
+      for (size_t row = 0; row < weights.rows(); ++row) {
+        const std::span<float> values = weights.row(row);
+        for (float& value : values) value = static_cast<float>(random() % 256) - 128;
+        for (size_t first = 0; first < values.size(); first += 8) {
+          std::array<size_t, 8> places{0, 1, 2, 3, 4, 5, 6, 7};
+          std::ranges::shuffle(places, random);
+          for (const size_t place : std::span(places).first(random() % 4 == 0 ? 1 + up_to(7) : 2)) {
+            if (first + place < values.size()) values[first + place] = 0;
+          }
+        }
+      }
+      const auto read_row = [&](size_t row, std::span<uint8_t> codes) {
+        std::ranges::transform(weights.row(row), codes.begin(),
+                               [](float value) { return static_cast<uint8_t>(value + 128); });
+      };
+      std::vector<IntegerMatrix> matrices;
+      const IntegerMatrix& matrix = matrices.emplace_back(
+          weights.columns(), int8_alphabet(), read_row, std::vector(weights.rows(), 1.0F),
+          std::vector<float>{}, runtime, /*six_of_eight=*/true);
+      EXPECT_EQ(matrix.panel_bytes(), kPanelRows * matrix.padded_columns() * 7 / 8);
+      Matrix x(tokens, weights.columns());
+      for (float& value : x.values())
+        value = static_cast<float>(static_cast<int>(random() % (2 * limit + 1)) - limit);
+      const LinearPtr linear =
+          integer_linear(std::move(matrices), std::make_unique<NoRounding>(limit), runtime);
+      ASSERT_EQ(relative_l2(apply_guarded(*linear, x), plain_product(x, weights)), 0)
+          << limit << ", " << tokens << " tokens";
     }
   }
 }
@@ -258,7 +300,8 @@ TEST_P(Kernels, GroupedProductAtEveryWidthAndGroupSize) {
     if (trial % 2 == 0) std::ranges::fill(x.row(0), -3);  // with row 0, the worst case for 16-bit sums
 
     const Matrix y = apply_guarded(*grouped_linear(std::move(matrices), runtime), x);
-    ASSERT_LT(relative_l2(y, plain_product(x, weights, bias)), 1e-4) << "trial " << trial;
+    ASSERT_LT(relative_l2(y, plain_product(x, weights, bias)), or_on_amx(1e-4, x.rows()))
+        << "trial " << trial;
   }
 }
 
@@ -304,7 +347,7 @@ TEST_P(Kernels, GroupedProductTakesOutliersExactlyInAnyColumn) {
           (i % 2 == 0 ? 100.0F : -150.0F) + 0.37F * static_cast<float>(i);
     }
     const Matrix y = apply_guarded(*grouped_linear(std::move(matrices), runtime), x);
-    ASSERT_LT(relative_l2(y, plain_product(x, weights)), 1e-5) << "trial " << trial;
+    ASSERT_LT(relative_l2(y, plain_product(x, weights)), or_on_amx(1e-5, x.rows())) << "trial " << trial;
   }
 }
 
@@ -400,10 +443,12 @@ TEST_P(Kernels, AttentionAcrossPagesWindowsAndMagnitudes) {
 
     const Matrix queries = times(1 / key_magnitude, random_matrix(tokens, heads * dim, random));
     Matrix outputs(tokens, heads * dim);
-    std::vector<float> scratch(tokens * heads * attention_scratch_per_query(layout), NAN);
-    attention_kernels(runtime.isa)
-        .attend({cache, queries, outputs, first, window, 1 / std::sqrt(static_cast<float>(dim))},
-                scratch.data());
+    std::vector<float> scratch(
+        tokens * heads * attention_scratch_per_query(layout) + amx_attention_scratch(layout, tokens * heads),
+        NAN);
+    const AmxKernels* amx = amx_kernels(runtime.isa);
+    (amx != nullptr ? amx->attend : attention_kernels(runtime.isa).attend)(
+        {cache, queries, outputs, first, window, 1 / std::sqrt(static_cast<float>(dim))}, scratch.data());
 
     Matrix expected(tokens, heads * dim);
     for (size_t query = 0; query < tokens * heads; ++query) {
@@ -415,7 +460,9 @@ TEST_P(Kernels, AttentionAcrossPagesWindowsAndMagnitudes) {
     }
     for (size_t token = 0; token < tokens; ++token) {
       ASSERT_LT(relative_l2(outputs.view().slice_rows(token, 1), expected.view().slice_rows(token, 1)),
-                layout.dtype == DType::F32 ? 1e-5 : 2e-3)
+                amx != nullptr               ? 1.5e-2
+                : layout.dtype == DType::F32 ? 1e-5
+                                             : 2e-3)
           << "trial " << trial;
     }
   }

@@ -204,7 +204,7 @@ TEST_F(DecoderTest, TheScreenFindsTheBestLogitsOfAnAwkwardHead) {
 
 void expect_frequencies(const Sampling& sampling, const std::vector<double>& expected) {
   constexpr int kDraws = 20000;
-  Sampler sampler(sampling, available_isas().back());
+  Sampler sampler(sampling, default_isa());
   std::vector<double> frequencies(4);
   for (int draw = 0; draw < kDraws; ++draw) {
     std::vector<float> logits = {std::log(0.2F), std::log(0.4F), std::log(0.1F), std::log(0.3F)};
@@ -228,7 +228,7 @@ TEST(Sampler, TheNucleusOfManyTokensIsThatOfSortingThem) {
       if (lacking > 0) expected.insert(token);
       lacking -= std::exp(double{logits[token]});
     }
-    Sampler sampler({.temperature = 1, .top_p = top_p}, available_isas().back());
+    Sampler sampler({.temperature = 1, .top_p = top_p}, default_isa());
     std::set<Token> drawn;
     for (int draw = 0; draw < 6000; ++draw) {
       std::vector<float> copy = logits;

@@ -22,14 +22,9 @@ inline CodedMatrix random_block_matrix(gguf::Type type, size_t rows, size_t colu
     if (size > 1.0F / 256 && size < 1.0F / 16 && std::abs(block.mins[0]) < 0.25F) first += block_bytes;
   }
 
-  BlockTerm term{codec.coding.layout, [&codec, stored, row_bytes](size_t row, BlockRow& target) {
-                   codec.unpack(&(*stored)[row * row_bytes], target);
-                 }};
-  if (codec.expand != nullptr) {
-    term.expand_row = [&codec, stored, row_bytes, block_bytes](size_t row, const WordRow& target) {
-      codec.expand(&(*stored)[row * row_bytes], row_bytes / block_bytes, target);
-    };
-  }
+  const BlockTerm term = codec.term([&codec, stored, row_bytes](size_t row, BlockRow& target) {
+    codec.unpack(&(*stored)[row * row_bytes], target);
+  });
   return {.name = std::string(gguf::info_of(type).name),
           .rows = rows,
           .input = {columns},

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "backends/cpu/kernels/amx_kernels.h"
 #include "base/arithmetic.h"
 #include "weights/decode.h"
 
@@ -14,6 +15,11 @@ constexpr size_t kDepth = WordPanel::kDepth;
 /// Of each side. A task's sums and one stretch of its panels stay in the L2 cache.
 constexpr size_t kTaskPanels = 4;
 constexpr size_t kTaskVectors = kTaskPanels * kVectors;
+
+const WordKernels& kernels_for(Isa isa) {
+  const AmxKernels* amx = amx_kernels(isa);
+  return amx != nullptr ? *amx->words : word_kernels(isa);
+}
 
 class WordLinear final : public Linear {
  public:
@@ -62,7 +68,7 @@ WordMatrix::WordMatrix(size_t count, size_t depth, FunctionRef<ConstFloats(size_
   runtime.pool.for_each_run(count, kVectors, [&](size_t first, size_t size) {
     const ConstFloats vectors = rows(first, size);
     for (size_t k = 0; k < depth; k += kDepth)
-      word_kernels(runtime.isa)
+      kernels_for(runtime.isa)
           .pack_rows(vectors.slice_columns(k, std::min(kDepth, depth - k)), panels_[index_of(first, k)]);
   });
 }
@@ -73,11 +79,18 @@ WordMatrix WordMatrix::of_rows(ConstFloats matrix, Runtime& runtime) {
 }
 
 WordMatrix WordMatrix::of_columns(ConstFloats matrix, Runtime& runtime) {
-  WordMatrix words(matrix.columns, matrix.rows, runtime);
-  runtime.pool.for_each_run(matrix.columns, kVectors, [&](size_t first, size_t count) {
-    for (size_t k = 0; k < matrix.rows; k += kDepth) {
-      word_kernels(runtime.isa)
-          .pack_columns(matrix.block(k, first, std::min(kDepth, matrix.rows - k), count),
+  const auto block = [&](size_t row, size_t column, size_t rows, size_t columns) {
+    return matrix.block(row, column, rows, columns);
+  };
+  return of_columns(matrix.rows, matrix.columns, block, runtime);
+}
+
+WordMatrix WordMatrix::of_columns(size_t depth, size_t count, BlockReader block, Runtime& runtime) {
+  WordMatrix words(count, depth, runtime);
+  runtime.pool.for_each_run(count, kVectors, [&](size_t first, size_t size) {
+    for (size_t k = 0; k < depth; k += kDepth) {
+      kernels_for(runtime.isa)
+          .pack_columns(block(k, first, std::min(kDepth, depth - k), size),
                         words.panels_[words.index_of(first, k)]);
     }
   });
@@ -94,29 +107,32 @@ void WordMatrix::multiply(const WordMatrix& other, ConstFloats addend, Floats y,
     const size_t top = task % bands * kTaskVectors;
     const size_t left = task / bands * kTaskVectors;
     if (only_upper && top > left) return;
-    alignas(kCacheLine) std::array<std::array<float, kVectors * kVectors>, kTaskPanels * kTaskPanels>
-        squares{};
-    const auto for_each_square = [&](const auto& work) {
-      for (size_t i = 0; i < squares.size(); ++i) {
-        const size_t row = top + i % kTaskPanels * kVectors;
-        const size_t column = left + i / kTaskPanels * kVectors;
-        if (row < count_ && column < other.count_ && (!only_upper || row <= column))
-          work(row, column, squares[i].data());
-      }
+    const WordKernels& kernels = kernels_for(runtime_.isa);
+    const size_t bottom = std::min(top + kTaskVectors, count_);
+    const size_t right = std::min(left + kTaskVectors, other.count_);
+    alignas(kCacheLine) std::array<float, kTaskVectors * kTaskVectors> squares{};
+    const auto square_at = [&](size_t row, size_t column) {
+      return &squares[(row - top) * kTaskVectors + (column - left) * kVectors];
     };
+    const auto first_column = [&](size_t row) { return only_upper ? std::max(left, row) : left; };
     for (size_t k = 0; k < depth_; k += kDepth) {
-      for_each_square([&](size_t row, size_t column, float* square) {
-        word_kernels(runtime_.isa)
-            .add_dots(panels_[index_of(row, k)], other.panels_[other.index_of(column, k)],
-                      std::min(kDepth, depth_ - k), square);
-      });
+      for (size_t row = top; row < bottom; row += kVectors) {
+        std::array<const WordPanel*, kTaskPanels> others{};
+        size_t count = 0;
+        for (size_t column = first_column(row); column < right; column += kVectors)
+          others[count++] = &other.panels_[other.index_of(column, k)];
+        kernels.add_dots(panels_[index_of(row, k)], {others.data(), count}, std::min(kDepth, depth_ - k),
+                         square_at(row, first_column(row)));
+      }
     }
-    for_each_square([&](size_t row, size_t column, const float* square) {
-      const size_t height = std::min(kVectors, count_ - row);
-      const size_t width = std::min(kVectors, other.count_ - column);
-      word_kernels(runtime_.isa)
-          .finish(square, addend.block(row, column, height, width), y.block(row, column, height, width));
-    });
+    for (size_t row = top; row < bottom; row += kVectors) {
+      for (size_t column = first_column(row); column < right; column += kVectors) {
+        const size_t height = std::min(kVectors, bottom - row);
+        const size_t width = std::min(kVectors, right - column);
+        kernels.finish(square_at(row, column), addend.block(row, column, height, width),
+                       y.block(row, column, height, width));
+      }
+    }
   });
 }
 

@@ -1,6 +1,6 @@
 // Products of 16-bit integers, which x86 processors do twice as fast as those of floats. They serve
-// calibration: a value is off by about 1e-4 of its neighbours' size, which is far less than any format's
-// error.
+// calibration and large codebooks: a value is off by about 1e-4 of its neighbours' size, which is far less
+// than any format's error.
 #pragma once
 
 #include <span>
@@ -21,6 +21,9 @@ class WordMatrix {
              Runtime& runtime);
   static WordMatrix of_rows(ConstFloats matrix, Runtime& runtime);
   static WordMatrix of_columns(ConstFloats matrix, Runtime& runtime);
+  /// Gives at most a WordPanel's worth of a matrix, and is called by many threads.
+  using BlockReader = FunctionRef<ConstFloats(size_t row, size_t column, size_t rows, size_t columns)>;
+  static WordMatrix of_columns(size_t depth, size_t count, BlockReader block, Runtime& runtime);
 
   size_t size() const { return count_; }
 

@@ -4,6 +4,7 @@
 
 #include "containers/gguf/tensor_types.h"
 #include "quantize/block_coding.h"
+#include "weights/coded_matrix.h"
 
 namespace bitfold::gguf {
 
@@ -14,8 +15,10 @@ struct BlockCodec {
   void (*unpack)(const std::byte* stored, BlockRow& row);
   /// `stored` comes zeroed. Null for a type that is only read.
   void (*pack)(const BlockRow& row, std::byte* stored);
-  /// As `BlockTerm::expand_row`. Null for most.
-  void (*expand)(const std::byte* stored, size_t blocks, const WordRow& row) = nullptr;
+
+  BlockTerm term(decltype(BlockTerm::read_row) read_row) const {
+    return {coding.layout, std::move(read_row), coding.lattice, type == Type::TQ1_0};
+  }
 };
 
 std::span<const BlockCodec> scalar_codecs();

@@ -43,6 +43,7 @@ constexpr auto kIq3XxsLevels = with_signs({4, 12, 20, 28, 36, 44, 52, 62});
 constexpr auto kIq3SLevels = with_signs({1, 3, 5, 7, 9, 11, 13, 15});
 /// Eight times -1, 0 and 1. One is added to each, or with the top bit, taken away.
 constexpr std::array<int8_t, 16> kIq1Levels = {-7, 1, 9, 0, 0, 0, 0, 0, -9, -1, 7};
+constexpr Lattice kIq1Lattice = {.points = kIq1Points, .columns = 8, .shared_sign = true};
 
 template <class T>
 T get(const uint8_t* block, size_t offset, size_t index = 0) {
@@ -58,15 +59,17 @@ void put(uint8_t* block, size_t offset, size_t index, uint32_t bits) {
   std::memcpy(block + offset + index * sizeof value, &value, sizeof value);
 }
 
+/// One block. A word holds codes as a Lattice's points do.
+struct Expanded {
+  std::array<uint32_t, kWords> codes;
+  std::array<int8_t, 16> multipliers;
+};
+
 /// Every multiplier is odd, and is stored halved. `field(group)` gives that.
 template <size_t Groups, class Field>
-void set_multipliers(const WordRow& row, const Field& field) {
-  for (size_t word = 0; word < Groups / 4; ++word) {
-    const size_t first = 4 * word;
-    const uint32_t halves =
-        field(first) | field(first + 1) << 8 | field(first + 2) << 16 | field(first + 3) << 24;
-    row.set_multipliers(word, 2 * halves + 0x01010101);
-  }
+void set_multipliers(Expanded& row, const Field& field) {
+  for (size_t group = 0; group < Groups; ++group)
+    row.multipliers[group] = static_cast<int8_t>(2 * field(group) + 1);
 }
 
 uint32_t nibble(const uint8_t* bytes, size_t index) { return bytes[index / 2] >> index % 2 * 4 & 15; }
@@ -97,13 +100,12 @@ struct ScaleFirst {
 struct IQ2_XXS : ScaleFirst {
   static constexpr BlockCoding kCoding = lattice_coding(kIq2Levels, 32, 0.125F, {kIq2XxsPoints, 8, true});
 
-  static void expand(const uint8_t* block, const WordRow& row) {
+  static void expand(const uint8_t* block, Expanded& row) {
     for (size_t group = 0; group < 8; ++group) {
       const auto signs = get<uint32_t>(block, 6, 2 * group);
 #pragma GCC unroll 4
       for (size_t i = 0; i < 4; ++i)
-        row.set_codes(4 * group + i,
-                      kIq2XxsPoints[block[2 + 8 * group + i]] | kSigns<7>[signs >> 7 * i & 127]);
+        row.codes[4 * group + i] = kIq2XxsPoints[block[2 + 8 * group + i]] | kSigns<7>[signs >> 7 * i & 127];
     }
     set_multipliers<8>(row, [&](size_t group) { return nibble(block + 9 + 8 * group, 1); });
   }
@@ -120,11 +122,11 @@ struct IQ2_XXS : ScaleFirst {
 struct IQ2_XS : ScaleFirst {
   static constexpr BlockCoding kCoding = lattice_coding(kIq2Levels, 16, 0.125F, {kIq2XsPoints, 8, true});
 
-  static void expand(const uint8_t* block, const WordRow& row) {
+  static void expand(const uint8_t* block, Expanded& row) {
 #pragma GCC unroll 8
     for (size_t i = 0; i < kWords; ++i) {
       const auto field = get<uint16_t>(block, 2, i);
-      row.set_codes(i, kIq2XsPoints[field & 511] | kSigns<7>[field >> 9]);
+      row.codes[i] = kIq2XsPoints[field & 511] | kSigns<7>[field >> 9];
     }
     set_multipliers<16>(row, [&](size_t group) { return nibble(block + 66, group); });
   }
@@ -140,13 +142,13 @@ struct IQ2_XS : ScaleFirst {
 struct IQ2_S : ScaleFirst {
   static constexpr BlockCoding kCoding = lattice_coding(kIq2Levels, 16, 0.125F, {kIq2SPoints, 8, false});
 
-  static void expand(const uint8_t* block, const WordRow& row) {
+  static void expand(const uint8_t* block, Expanded& row) {
     for (size_t first = 0; first < kWords; first += 4) {
       const uint32_t high = block[66 + first / 4];
 #pragma GCC unroll 4
       for (size_t i = 0; i < 4; ++i) {
-        row.set_codes(first + i, kIq2SPoints[block[2 + first + i] | (high << (8 - 2 * i) & 0x300)] |
-                                     kSigns<8>[block[34 + first + i]]);
+        row.codes[first + i] = kIq2SPoints[block[2 + first + i] | (high << (8 - 2 * i) & 0x300)] |
+                               kSigns<8>[block[34 + first + i]];
       }
     }
     set_multipliers<16>(row, [&](size_t group) { return nibble(block + 74, group); });
@@ -165,14 +167,14 @@ struct IQ2_S : ScaleFirst {
 struct IQ3_XXS : ScaleFirst {
   static constexpr BlockCoding kCoding = lattice_coding(kIq3XxsLevels, 32, 0.25F, {kIq3XxsPoints, 4, true});
 
-  static void expand(const uint8_t* block, const WordRow& row) {
+  static void expand(const uint8_t* block, Expanded& row) {
     for (size_t group = 0; group < 8; ++group) {
       const auto signs = get<uint32_t>(block, 66, group);
       const uint8_t* points = block + 2 + 8 * group;
 #pragma GCC unroll 4
       for (size_t i = 0; i < 4; ++i) {
-        row.set_codes(4 * group + i, kIq3XxsPoints[points[2 * i]] | kIq3XxsPoints[points[2 * i + 1]] << 4 |
-                                         kSigns<7>[signs >> 7 * i & 127]);
+        row.codes[4 * group + i] = kIq3XxsPoints[points[2 * i]] | kIq3XxsPoints[points[2 * i + 1]] << 4 |
+                                   kSigns<7>[signs >> 7 * i & 127];
       }
     }
     set_multipliers<8>(row, [&](size_t group) { return nibble(block + 69 + 4 * group, 1); });
@@ -190,7 +192,7 @@ struct IQ3_XXS : ScaleFirst {
 struct IQ3_S : ScaleFirst {
   static constexpr BlockCoding kCoding = lattice_coding(kIq3SLevels, 32, 1, {kIq3SPoints, 4, false});
 
-  static void expand(const uint8_t* block, const WordRow& row) {
+  static void expand(const uint8_t* block, Expanded& row) {
     for (size_t group = 0; group < 8; ++group) {
       const uint32_t high = block[66 + group];
       const auto point = [&](size_t i) {
@@ -198,8 +200,8 @@ struct IQ3_S : ScaleFirst {
       };
 #pragma GCC unroll 4
       for (size_t i = 0; i < 4; ++i)
-        row.set_codes(4 * group + i,
-                      point(2 * i) | point(2 * i + 1) << 4 | kSigns<8>[block[74 + 4 * group + i]]);
+        row.codes[4 * group + i] =
+            point(2 * i) | point(2 * i + 1) << 4 | kSigns<8>[block[74 + 4 * group + i]];
     }
     set_multipliers<8>(row, [&](size_t group) { return nibble(block + 106, group); });
   }
@@ -216,15 +218,15 @@ struct IQ3_S : ScaleFirst {
 
 /// For each 32 columns, 16 bits hold the high bits of four points, the multiplier and the levels' shift.
 struct IQ1_S : ScaleFirst {
-  static constexpr BlockCoding kCoding = lattice_coding(kIq1Levels, 32, 0.125F, {});
+  static constexpr BlockCoding kCoding = lattice_coding(kIq1Levels, 32, 0.125F, kIq1Lattice);
 
-  static void expand(const uint8_t* block, const WordRow& row) {
+  static void expand(const uint8_t* block, Expanded& row) {
     for (size_t group = 0; group < 8; ++group) {
       const uint32_t high = get<uint16_t>(block, 34, group);
       const uint32_t moved = (high >> 15) * kSignBits;
 #pragma GCC unroll 4
       for (size_t i = 0; i < 4; ++i)
-        row.set_codes(4 * group + i, kIq1Points[block[2 + 4 * group + i] | (high >> 3 * i & 7) << 8] | moved);
+        row.codes[4 * group + i] = kIq1Points[block[2 + 4 * group + i] | (high >> 3 * i & 7) << 8] | moved;
     }
     set_multipliers<8>(row, [&](size_t group) { return nibble(block + 35 + 2 * group, 1) & 7; });
   }
@@ -232,7 +234,7 @@ struct IQ1_S : ScaleFirst {
 
 /// Its scale is spread over the top bits of its four words of multipliers.
 struct IQ1_M {
-  static constexpr BlockCoding kCoding = lattice_coding(kIq1Levels, 16, 0.125F, {});
+  static constexpr BlockCoding kCoding = lattice_coding(kIq1Levels, 16, 0.125F, kIq1Lattice);
 
   static Float16 scale(const uint8_t* block) {
     uint32_t bits = 0;
@@ -240,11 +242,11 @@ struct IQ1_M {
     return {static_cast<uint16_t>(bits)};
   }
 
-  static void expand(const uint8_t* block, const WordRow& row) {
+  static void expand(const uint8_t* block, Expanded& row) {
 #pragma GCC unroll 8
     for (size_t i = 0; i < kWords; ++i) {
       const uint32_t high = nibble(block + 32, i);
-      row.set_codes(i, kIq1Points[block[i] | (high & 7) << 8] | (high >> 3) * kSignBits);
+      row.codes[i] = kIq1Points[block[i] | (high & 7) << 8] | (high >> 3) * kSignBits;
     }
     set_multipliers<16>(
         row, [&](size_t group) { return get<uint16_t>(block, 48, group / 4) >> group % 4 * 3 & 7U; });
@@ -265,7 +267,7 @@ struct TQ1_0 {
 
   static Float16 scale(const uint8_t* block) { return get<Float16>(block, 52); }
 
-  static void expand(const uint8_t* block, const WordRow& row) {
+  static void expand(const uint8_t* block, Expanded& row) {
     std::array<uint8_t, kColumns> codes;
     uint8_t* next = codes.data();
 #pragma GCC unroll 3
@@ -283,7 +285,7 @@ struct TQ1_0 {
       block += bytes;
     }
     for (size_t i = 0; i < kWords; ++i)
-      row.set_codes(i, get<uint32_t>(codes.data(), 0, 2 * i) | get<uint32_t>(codes.data(), 4, 2 * i) << 4);
+      row.codes[i] = get<uint32_t>(codes.data(), 0, 2 * i) | get<uint32_t>(codes.data(), 4, 2 * i) << 4;
   }
 
   static void pack_row(const BlockRow& row, std::byte* stored) {
@@ -306,28 +308,16 @@ struct TQ1_0 {
 };
 
 template <class Block, size_t kBytes>
-[[gnu::flatten]] void expand(const std::byte* stored, size_t blocks, const WordRow& row) {
-  WordRow rest = row;
-  for (const auto* block = reinterpret_cast<const uint8_t*>(stored); blocks > 0; --blocks, block += kBytes) {
-    __builtin_prefetch(block + 1024);
-    rest.set_scale(0, Block::scale(block));
-    Block::expand(block, rest);
-    rest.codes += kWords * rest.stride;
-    rest.multipliers += Block::kCoding.layout.groups_per_block() / 4 * rest.stride;
-    rest.scales += rest.stride;
-  }
-}
-
-template <class Block, size_t kBytes>
-void unpack(const std::byte* stored, BlockRow& row) {
+[[gnu::flatten]] void unpack(const std::byte* stored, BlockRow& row) {
   constexpr size_t kGroups = Block::kCoding.layout.groups_per_block();
   for (size_t block = 0; block < row.scales.size(); ++block) {
-    std::array<uint32_t, kWords> words;
-    std::array<uint32_t, 4> multipliers;
-    Float16 scale{};
-    expand<Block, kBytes>(stored + block * kBytes, 1, {words.data(), multipliers.data(), &scale, 1});
-    row.scales[block] = static_cast<float>(scale);
-    if constexpr (kGroups > 1) std::memcpy(&row.multipliers[block * kGroups], multipliers.data(), kGroups);
+    const auto* fields = reinterpret_cast<const uint8_t*>(stored) + block * kBytes;
+    Expanded expanded;
+    Block::expand(fields, expanded);
+    const auto& words = expanded.codes;
+    row.scales[block] = static_cast<float>(Block::scale(fields));
+    if constexpr (kGroups > 1)
+      std::copy_n(expanded.multipliers.begin(), kGroups, &row.multipliers[block * kGroups]);
     for (size_t i = 0; i < kWords; ++i) {
       const std::array<uint32_t, 2> bytes = {words[i] & 0x0F0F0F0F, words[i] >> 4 & 0x0F0F0F0F};
       std::memcpy(&row.codes[block * kColumns + 8 * i], bytes.data(), 8);
@@ -366,7 +356,7 @@ void pack(const BlockRow& row, std::byte* stored) {
 template <Type kType, class Block>
 constexpr BlockCodec codec() {
   constexpr size_t kBytes = info_of(kType).block_bytes;
-  BlockCodec result{kType, Block::kCoding, unpack<Block, kBytes>, nullptr, expand<Block, kBytes>};
+  BlockCodec result{kType, Block::kCoding, unpack<Block, kBytes>, nullptr};
   if constexpr (requires { Block::pack; }) result.pack = pack<Block, kBytes>;
   if constexpr (requires { Block::pack_row; }) result.pack = Block::pack_row;
   return result;

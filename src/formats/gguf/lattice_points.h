@@ -1,4 +1,4 @@
-// The points that each IQ type chooses from. Each is a word of codes with no signs, as in a WordRow. A point
+// The points that each IQ type chooses from. Each is a word of codes with no signs, as in a Lattice. A point
 // of four columns has them in the low halves of its bytes.
 #pragma once
 

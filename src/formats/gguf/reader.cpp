@@ -27,21 +27,12 @@ FloatTerm float_term(const StoredMatrix& stored, const Tensor& bytes, DType dtyp
 
 BlockTerm block_term(const StoredMatrix& stored, const Tensor& bytes) {
   const BlockCodec& codec = codec_of(stored.info.type);
-  const auto row_at = [&names = stored.names, data = bytes.data, stride = bytes.columns()](size_t row) {
-    return data + names.place.stored_row(row) * stride;
-  };
-  BlockTerm term{
-      codec.coding.layout, [&codec, &bytes, row_at](size_t row, BlockRow& target) {
-        codec.unpack(row_at(row), target);
-        const auto is_finite = [](float value) { return std::isfinite(value); };
-        if (!std::ranges::all_of(target.scales, is_finite) || !std::ranges::all_of(target.mins, is_finite))
-          bytes.fail_not_finite(row);
-      }};
-  if (codec.expand == nullptr) return term;
-  term.expand_row = [expand = codec.expand, row_at,
-                     blocks = stored.info.columns() / term.layout.block_columns](
-                        size_t row, const WordRow& target) { expand(row_at(row), blocks, target); };
-  return term;
+  return codec.term([&codec, &bytes, &names = stored.names](size_t row, BlockRow& target) {
+    codec.unpack(bytes.row_data(names.place.stored_row(row)), target);
+    const auto is_finite = [](float value) { return std::isfinite(value); };
+    if (!std::ranges::all_of(target.scales, is_finite) || !std::ranges::all_of(target.mins, is_finite))
+      bytes.fail_not_finite(row);
+  });
 }
 
 /// Blocks cannot be taken apart, so the token is put in their order.

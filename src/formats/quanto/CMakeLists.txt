@@ -12,4 +12,4 @@ target_sources(bitfold PRIVATE
   selection.cpp
   shapes.cpp
   stored_module.cpp)
-bitfold_kernel_sources(kernels.cpp)
+bitfold_kernel_sources(VECTOR kernels.cpp)

@@ -13,4 +13,4 @@ target_sources(bitfold PRIVATE
   training.cpp
   verify.cpp
   vptq.cpp)
-bitfold_kernel_sources(search_kernels.cpp)
+bitfold_kernel_sources(VECTOR search_kernels.cpp)

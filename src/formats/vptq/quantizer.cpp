@@ -12,6 +12,7 @@
 #include "quantize/error_feedback.h"
 #include "quantize/hessian.h"
 #include "quantize/streams.h"
+#include "weights/byte_grid.h"
 
 namespace bitfold::vptq {
 namespace {
@@ -23,6 +24,11 @@ void round_to(DType dtype, std::span<float> values) {
   std::vector<std::byte> stored(values.size() * dtype_size(dtype));
   narrow(dtype, values, stored.data());
   widen(dtype, stored.data(), values);
+}
+
+void for_each_value(Codebooks& codebooks, FunctionRef<float(float)> changed) {
+  for (Matrix* codebook : {&codebooks.main, &codebooks.residual})
+    std::ranges::transform(codebook->values(), codebook->values().begin(), changed);
 }
 
 /// A column that is constant has a scale of 0, and its offset says it all.
@@ -195,10 +201,33 @@ class Quantizer {
       Trainer trainer(band.codec, columns, std::span(costs).subspan(band.first_column, band.columns), random_,
                       runtime_);
       if (band.codebooks.main.rows() == 0) band.codebooks = trainer.grow();
+      for_each_value(band.codebooks, [&](float value) { return value / gain_; });
       trainer.refine(band.codebooks);
+      if (result_.bands.size() == 1) snap_to_bytes(band);
       round_to(dtype_, band.codebooks.main.values());
       round_to(dtype_, band.codebooks.residual.values());
     }
+  }
+
+  /// Puts small codebooks on a grid of bytes, where they run several times as fast. The scales make room for
+  /// a gain that fills the grid. A centroid that is far out can leave the grid too coarse, and then nothing
+  /// is done.
+  void snap_to_bytes(QuantizedBand& band) {
+    constexpr float kLevels = 126;         // each of two codebooks may round outwards
+    constexpr double kCoarsestStep = 2.5;  // times the error that Shannon allows at this rate
+    gain_ = 1;
+    const Codec& codec = band.codec;
+    const float reach =
+        reach_of(band.codebooks.main.values(), band.codebooks.residual.values(), codec.vector_len);
+    const double rate = static_cast<double>(codec.field_bits()) / static_cast<double>(codec.vector_len);
+    if (!fits_registers(codec.main_bits(), codec.residual_bits()) || !std::isnormal(reach) ||
+        reach / kLevels > kCoarsestStep * std::exp2(-rate))
+      return;
+    const float step = byte_step_for(reach);
+    gain_ = kLevels * step / reach;
+    for_each_value(band.codebooks, [&](float value) { return std::nearbyint(value * gain_ / step) * step; });
+    for (float& scale : result_.scales) scale /= gain_;
+    round_to(dtype_, result_.scales);
   }
 
   /// Of the weights as a reader will decode them, under a Hessian as it was measured.
@@ -218,6 +247,8 @@ class Quantizer {
   Runtime& runtime_;
   ErrorFeedback feedback_;
   QuantizedMatrix result_;
+  /// How much larger the codebooks are than the normalized targets.
+  float gain_ = 1;
   /// What the last sweep had to round.
   Matrix targets_;
 };

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "formats/description.h"
+#include "weights/byte_grid.h"
 
 namespace bitfold::vptq {
 namespace {
@@ -26,6 +27,13 @@ struct Inefficiency {
 /// From an MLP projection of SmolLM2-135M; long vectors alone are extrapolated.
 constexpr std::array<Inefficiency, 4> kInefficiencies = {
     {{2, 2.1, 4.0}, {4, 1.7, 2.0}, {6, 1.55, 1.75}, {8, 1.45, 1.65}}};
+
+/// A shape that runs more slowly counts as losing so much more. Past 256 centroids a look-up in registers
+/// takes four times the instructions, and gathering from memory is slower than the dense model.
+double handicap_of(const Codec& codec) {
+  if (!fits_registers(codec.main_bits(), codec.residual_bits())) return 1.8;
+  return codec.centroids > 256 ? 1.2 : 1;
+}
 
 /// Those within `largest` whose sizes upstream's kernels take, and whose residual codebook is not the larger.
 std::vector<Codec> codecs_within(const Codec& largest) {
@@ -133,7 +141,7 @@ std::vector<Candidate> candidates_for(const Module& module, const Setting& setti
   for (const auto& [length, alone, with_residual] : lengths) {
     for (const Layout& layout :
          sensible_layouts({length, kMostBudgetedCentroids, kMostBudgetedCentroids}, module, setting))
-      offer(layout, layout.codec.residuals > 0 ? with_residual : alone);
+      offer(layout, (layout.codec.residuals > 0 ? with_residual : alone) * handicap_of(layout.codec));
   }
   std::ranges::sort(candidates, {}, [](const Candidate& candidate) {
     return std::tuple(candidate.width.bytes, candidate.width.distortion, candidate.layout.codec.centroids);

@@ -56,7 +56,9 @@ struct AttentionTask {
 };
 
 /// Floats of scratch for each query head of each token.
-constexpr size_t attention_scratch_per_query(const PageLayout& layout) { return 2 * layout.padded_dim() + 2; }
+constexpr size_t attention_scratch_per_query(const PageLayout& layout) {
+  return 2 * layout.padded_dim() + 32;
+}
 
 struct AttentionKernels {
   /// It may overwrite `key`.

@@ -1,6 +1,6 @@
 // A centroid is consecutive outputs of one column, so it is loaded straight into the lanes of a sum or of a
-// panel. A large codebook misses the L2 cache, so speed is a matter of how many loads are in flight: a run of
-// fields is first unpacked to byte offsets, which leaves few instructions between one load and the next.
+// column. A large codebook misses the L2 cache, so speed is a matter of how many loads are in flight: a run
+// of fields is first unpacked to byte offsets, which leaves few instructions between one load and the next.
 #include "backends/cpu/kernels/codebook_kernels.h"
 
 #include "backends/cpu/kernels/float_tile.h"
@@ -127,35 +127,21 @@ void add_product(const PackedBand& band, size_t first_row, ConstFloats x, Floats
 }
 
 /// Stores go in ascending order, so whatever one writes past its own rows is overwritten by the next.
-template <class Run>
-[[gnu::flatten, gnu::noinline]] void decode_panel(const PackedBand& band, size_t first_row, size_t rows,
-                                                  size_t first_column, size_t columns, float* panel) {
-  Run runs[kPanelRows];
-  size_t starts[kPanelRows];
-  size_t count = 0;
-  for (size_t done = 0; done < rows; ++count) {
-    const size_t row = first_row + done;
-    starts[count] = done;
-    runs[count].unpack(band, row / band.vector_len, row % band.vector_len, first_column, columns);
-    done += rows_in_vector(band, row, kLanes);
-  }
-  for (size_t column = 0; column < columns; ++column, panel += kPanelRows) {
-    for (size_t i = 0; i < count; ++i) store(panel + starts[i], runs[i].weights(column, 0));
-  }
-}
-
-void decode_panels(const PackedBand& band, size_t first_row, size_t rows, size_t first_column, size_t columns,
-                   float* panels) {
+[[gnu::flatten]] void decode_columns(const PackedBand& band, size_t first_row, size_t first_column,
+                                     Floats block) {
   with_run_type(band, [&]<class Run>(std::type_identity<Run> /*type*/) {
-    for (size_t done = 0; done < rows; done += kPanelRows) {
-      decode_panel<Run>(band, first_row + done, std::min(kPanelRows, rows - done), first_column, columns,
-                        panels + done * columns);
+    Run run;
+    for (size_t done = 0; done < block.columns; done += rows_in_vector(band, first_row + done, kLanes)) {
+      const size_t row = first_row + done;
+      run.unpack(band, row / band.vector_len, row % band.vector_len, first_column, block.rows);
+      for (size_t column = 0; column < block.rows; ++column)
+        store(block.data + column * block.stride + done, run.weights(column, 0));
     }
   });
 }
 
 }  // namespace
 
-const CodebookKernels codebook_kernels = {add_product, decode_panels};
+const CodebookKernels codebook_kernels = {add_product, decode_columns};
 
 }  // namespace bitfold::BITFOLD_ISA

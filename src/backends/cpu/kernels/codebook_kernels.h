@@ -15,7 +15,7 @@ constexpr size_t kStreams = 16;
 /// The most columns that a kernel unpacks at once.
 constexpr size_t kRunColumns = 512;
 
-/// Kernels move whole vectors, so they may pass the end of a codebook or a panel by this many elements.
+/// Kernels move whole vectors, so they may pass the end of a codebook or a column by this many elements.
 constexpr size_t kOverhang = 16;
 
 struct PackedBand {
@@ -36,10 +36,9 @@ struct CodebookKernels {
   /// y += Z x for each of up to `kStreamingTokens` tokens, where Z is the band's rows from `first_row` on.
   void (*add_product)(const PackedBand& band, size_t first_row, ConstFloats x, Floats y);
 
-  /// Writes [panel][column][row of the panel] for up to `kRunColumns` columns. `first_column` and `columns`
-  /// are multiples of `kStreams`.
-  void (*decode_panels)(const PackedBand& band, size_t first_row, size_t rows, size_t first_column,
-                        size_t columns, float* panels);
+  /// Each row of `block` is one of up to `kRunColumns` columns. They, and `first_column`, are a multiple of
+  /// `kStreams`.
+  void (*decode_columns)(const PackedBand& band, size_t first_row, size_t first_column, Floats block);
 };
 
 BITFOLD_DECLARE_KERNEL_TABLE(CodebookKernels, codebook_kernels)

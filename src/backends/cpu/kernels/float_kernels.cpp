@@ -80,6 +80,7 @@ template <size_t Tokens>
   }
 }
 
+/// y = addend + factor * x Wᵀ. An addend with a stride of 0 is a bias.
 void multiply_panels(const float* panels, ConstFloats x, float factor, ConstFloats addend, Floats y) {
   for_each_tile<tile_rows(kPanelVectors)>(x.rows, [&](size_t token, auto tokens) {
     for (size_t first = 0; first < y.columns; first += kPanelRows) {
@@ -109,6 +110,6 @@ void add_product(ConstFloats a, ConstFloats b, float factor, Floats c, float* sc
 
 }  // namespace
 
-const FloatKernels float_kernels = {multiply, add_product, multiply_panels};
+const FloatKernels float_kernels = {multiply, add_product};
 
 }  // namespace bitfold::BITFOLD_ISA

@@ -21,10 +21,6 @@ struct FloatKernels {
 
   /// c += factor * a b. `scratch` holds b, with its columns rounded up to whole panels.
   void (*add_product)(ConstFloats a, ConstFloats b, float factor, Floats c, float* scratch);
-
-  /// y = addend + factor * x Wᵀ, for weights that are already [panel][column][row of the panel]. An addend
-  /// with a stride of 0 is a bias.
-  void (*multiply_panels)(const float* panels, ConstFloats x, float factor, ConstFloats addend, Floats y);
 };
 
 BITFOLD_DECLARE_KERNEL_TABLE(FloatKernels, float_kernels)

@@ -1,6 +1,8 @@
 // The register tile under every float32 product. For kernel sources only.
 #pragma once
 
+#include "backends/cpu/kernels/prefetch.h"
+#include "base/buffer.h"
 #include "base/dtype.h"
 #include "simd/vec.h"
 
@@ -14,7 +16,8 @@ template <size_t Rows, size_t Vectors, class T, class... Upcoming>
                                                    Upcoming... upcoming) {
 #pragma GCC unroll 2
   for (size_t k = 0; k < depth; ++k) {
-    (__builtin_prefetch(upcoming + k * Vectors * kLanes), ...);
+    for (size_t i = 0; i < Vectors * kLanes; i += kCacheLine / sizeof(T))
+      (prefetch</*Locality=*/2>(upcoming + k * Vectors * kLanes + i), ...);
     F32 columns[Vectors];
     unroll<Vectors>([&](auto v) { columns[v] = load(b + k * b_stride + v * kLanes); });
     unroll<Rows>([&](auto row) {

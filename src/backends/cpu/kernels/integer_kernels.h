@@ -39,8 +39,9 @@ enum class Coding {
   Table4,
   Table5,
   Table6,
-  Floating,   ///< 8 bits: a signed 5-bit integer above a 3-bit shift to the left, for `Dot::Words` only
-  TwoOfFour,  ///< 5 bits: two signed bytes for each group, and which of its columns they are in
+  Floating,    ///< 8 bits: a signed 5-bit integer above a 3-bit shift to the left, for `Dot::Words` only
+  TwoOfFour,   ///< 5 bits: two signed bytes for each group, and which of its columns they are in
+  SixOfEight,  ///< 7 bits: six bytes for each two groups, and which columns they are in
 };
 
 using ByteTable = std::array<uint8_t, 64>;
@@ -48,10 +49,15 @@ using ByteTable = std::array<uint8_t, 64>;
 /// `Coding::TwoOfFour` keeps this many columns in five lines. In a row's part of a line, the low 16 bits are
 /// for each group's first weight and the high 16 for its second. The first line holds their columns, at two
 /// bits a group, and each of the others the weights of two groups.
+///
+/// `Coding::SixOfEight` keeps them in seven. In the first, bit g of a row's jth byte says whether column j of
+/// group g has a weight. Each of the next four starts with the weights of an even group. The last two have 16
+/// bits for each odd group, whose weights go downwards from there and on into the top of the even group's
+/// word. Every entry of `table` is the byte of a weight of zero.
 constexpr size_t kSparseBlockColumns = 32;
 
 constexpr size_t code_bits(Coding coding) {
-  return std::array<size_t, 13>{2, 3, 4, 5, 6, 8, 2, 3, 4, 5, 6, 8, 5}[static_cast<size_t>(coding)];
+  return std::array<size_t, 14>{2, 3, 4, 5, 6, 8, 2, 3, 4, 5, 6, 8, 5, 7}[static_cast<size_t>(coding)];
 }
 
 constexpr bool has_table(Coding coding) { return coding >= Coding::Table2 && coding <= Coding::Table6; }
@@ -102,14 +108,16 @@ struct IntegerKernels {
   /// Puts one token's padded codes into the width and order that `dot` reads, and returns their sum.
   int32_t (*arrange)(std::span<const int16_t> codes, Dot dot, uint8_t* operands);
 
-  /// Beyond `kStreamingTokens` tokens, `scratch` holds `activation_bytes` for each padded weight, with
-  /// the rows rounded up to whole tiles.
-  void (*multiply)(const IntegerPanels& weights, const IntegerTokens& x, Floats y, uint8_t* scratch);
+  /// For a batch. `target` holds `activation_bytes` for each padded weight, with the rows rounded up to whole
+  /// tiles.
+  void (*unpack)(const IntegerPanels& weights, Dot dot, uint8_t* target);
+  /// Up to `kStreamingTokens` tokens need nothing `unpacked`, and pass null.
+  void (*multiply)(const IntegerPanels& weights, const uint8_t* unpacked, const IntegerTokens& x, Floats y);
 
-  /// Fills one panel from `kPanelRows` padded rows of codes, one code a byte. Not for `TwoOfFour`.
+  /// Fills one panel from `kPanelRows` padded rows of codes, one code a byte. Not for the sparse codings.
   void (*pack_panel)(MatrixView<const uint8_t> codes, Coding coding, uint8_t* lines);
 };
 
-BITFOLD_DECLARE_KERNEL_TABLE(IntegerKernels, integer_kernels)
+BITFOLD_DECLARE_DOT_KERNEL_TABLE(IntegerKernels, integer_kernels)
 
 }  // namespace bitfold

@@ -16,7 +16,14 @@ namespace bitfold::BITFOLD_ISA {
 constexpr size_t kPanelVectors = kPanelRows / kLanes;
 /// A batch's tile is at least two vectors tall, or it would load a token's bytes for every multiplication.
 constexpr size_t kTileVectors = std::max<size_t>(kPanelVectors, 2);
+constexpr size_t kTileRows = kTileVectors * kLanes;
+constexpr size_t kTileStepBytes = kTileVectors * kVectorBytes;
 constexpr size_t kTileTokens = tile_rows(kTileVectors);
+#ifdef BITFOLD_HAS_BYTE_SQUARES
+constexpr bool kHasByteSquares = true;
+#else
+constexpr bool kHasByteSquares = false;
+#endif
 /// Decoding in registers takes half of them.
 constexpr size_t kStreamingTileTokens = std::min(kStreamingTokens, kAccumulators / 2 / kPanelVectors);
 constexpr bool kPairsBytes = kByteProducts == ByteProducts::Paired;
@@ -43,7 +50,8 @@ struct WordDot {
 struct ByteDot {
   using Sum = U32;
   static constexpr size_t kStepsPerGroup = 1;
-  static constexpr size_t kTokens = kTileTokens - (kPairsBytes ? 1 : 0);  // adding pairs takes a register
+  /// Adding pairs takes a register, and squares take tokens two by two.
+  static constexpr size_t kTokens = kTileTokens - (kPairsBytes ? 1 : kHasByteSquares ? 2 : 0);
 
   static U8 operand(U8 group, size_t /*step*/) { return group; }
   static Sum add(Sum sums, U8 weights, U8 x) { return add_byte_dots(sums, weights, x); }
@@ -141,6 +149,65 @@ struct Unpacked {
   static U8 operand(const uint8_t* unit, size_t /*step*/) { return load_bits<U8>(unit); }
 };
 
+// Where bytes are multiplied in squares, two unpacked steps are zipped. The first vector of the two then has
+// eight columns of two rows, and the second those of the other two.
+
+template <class D>
+constexpr bool kZipsSteps = kHasByteSquares && std::is_same_v<D, ByteDot>;
+
+template <class D>
+inline void zip_steps([[maybe_unused]] uint8_t* first_step) {
+  if constexpr (kZipsSteps<D>) {
+    for (uint8_t* place = first_step; place != first_step + kTileStepBytes; place += kVectorBytes) {
+      const auto first = load_bits<U32>(place);
+      const auto second = load_bits<U32>(place + kTileStepBytes);
+      store_bits(place, shuffle(first, second, [](size_t i) { return i % 2 * kLanes + i / 2; }));
+      store_bits(place + kTileStepBytes,
+                 shuffle(first, second, [](size_t i) { return i % 2 * kLanes + (kLanes + i) / 2; }));
+    }
+  }
+}
+
+/// What was unpacked to `place`, for this step.
+template <class D>
+inline U8 unzipped(const uint8_t* place, [[maybe_unused]] size_t step) {
+  if constexpr (kZipsSteps<D>) {
+    const uint8_t* pair = place - step % 2 * kTileStepBytes;
+    const auto first = load_bits<U32>(pair);
+    const auto second = load_bits<U32>(pair + kTileStepBytes);
+    return as<U8>(step % 2 == 0 ? shuffle(first, second, [](size_t i) { return 2 * i; })
+                                : shuffle(first, second, [](size_t i) { return 2 * i + 1; }));
+  }
+  return load_bits<U8>(place);
+}
+
+/// As `add_steps`. An odd token is paired with itself.
+template <size_t Steps, size_t Tokens, class Sum>
+[[gnu::always_inline]] inline void add_zipped_steps(Sum (&sums)[Tokens][kTileVectors], const uint8_t*& line,
+                                                    const uint8_t*& x, size_t x_stride) {
+  using U64 [[gnu::vector_size(kVectorBytes)]] = uint64_t;
+  constexpr size_t kPairs = ceil_div(Tokens, 2);
+  Sum squares[kPairs][2 * kTileVectors]{};
+  unroll<Steps / 2>([&](auto /*pair of steps*/) __attribute__((always_inline)) {
+    unroll<kPairs>([&](auto pair) {
+      const auto tokens = as<U8>(U64{load_bits<uint64_t>(x + 2 * pair * x_stride),
+                                     load_bits<uint64_t>(x + std::min(2 * pair + 1, Tokens - 1) * x_stride)});
+      unroll<2 * kTileVectors>([&](auto v) {
+        squares[pair][v] = add_byte_squares(squares[pair][v], tokens, load_bits<U8>(line + v * kVectorBytes));
+      });
+    });
+    x += 2 * kStepBytes;
+    line += 2 * kTileStepBytes;
+  });
+  unroll<Tokens>([&](auto token) {
+    unroll<kTileVectors>([&](auto v) {
+      const auto& of_pair = squares[token / 2];
+      sums[token][v] +=
+          as<Sum>(U64{as<U64>(of_pair[v])[token % 2], as<U64>(of_pair[kTileVectors + v])[token % 2]});
+    });
+  });
+}
+
 /// The bytes of the whole units that a source reads in this many steps.
 template <class Source>
 constexpr size_t bytes_of_steps(size_t steps) {
@@ -155,12 +222,12 @@ template <class Source>
 }
 
 /// Moves `line` and `x` on past these steps. `line` is a unit, of which `FirstStep` steps are done.
-template <class D, size_t Steps, size_t FirstStep = 0, size_t Tokens, class Source>
+template <class D, size_t Steps, size_t FirstStep = 0, bool kAddsApart = false, size_t Tokens, class Source>
 [[gnu::always_inline]] inline void add_steps(typename D::Sum (&sums)[Tokens][Source::kVectors], Source source,
                                              const uint8_t*& line, const uint8_t*& x, size_t x_stride) {
   constexpr size_t kVectors = Source::kVectors;
-  // A multiplication that also adds takes several cycles, which a tile with few sums would wait out.
-  constexpr bool kAddsApart = !kPairsBytes && Tokens * kVectors < 4;
+  if constexpr (kZipsSteps<D> && !Source::kFromMemory)
+    return add_zipped_steps<Steps>(sums, line, x, x_stride);
   // Left to itself, the compiler gives up on inlining the larger tiles, and keeps their sums in memory.
   unroll<Steps>([&](auto step) __attribute__((always_inline)) {
     constexpr size_t kStepOfUnit = (FirstStep + step) % Source::kSteps;
@@ -179,24 +246,6 @@ template <class D, size_t Steps, size_t FirstStep = 0, size_t Tokens, class Sour
     x += kStepBytes;
     if constexpr (kStepOfUnit + 1 == Source::kSteps) line += bytes_of_steps<Source>(Source::kSteps);
   });
-}
-
-/// Decodes a panel of `steps` steps into its place among those that `Unpacked` reads.
-template <class Source>
-[[gnu::flatten]] void unpack_panel(Source source, const uint8_t* line, size_t panel, size_t steps,
-                                   uint8_t* scratch) {
-  constexpr size_t kTilePanels = kTileVectors / kPanelVectors;
-  uint8_t* target =
-      scratch + panel / kTilePanels * bytes_of_steps<Unpacked>(steps) + panel % kTilePanels * kLineBytes;
-  for (size_t done = 0; done < steps; done += Source::kSteps, line += Source::kLines * kLineBytes) {
-    prefetch_unit<Source>(line);
-    unroll<Source::kSteps>([&](auto step) {
-      unroll<kPanelVectors>([&](auto v) {
-        store_bits(target + v * kVectorBytes, source.operand(line + v * kVectorBytes, step));
-      });
-      target += kTilePanels * kLineBytes;
-    });
-  }
 }
 
 template <size_t Tokens, size_t Vectors>
@@ -250,6 +299,7 @@ void multiply_tiles(const IntegerPanels& weights, const IntegerTokens& x, Floats
 }
 
 /// `Coding::TwoOfFour`.
-void multiply_sparse(const IntegerPanels& weights, const IntegerTokens& x, Floats y, uint8_t* scratch);
+void unpack_sparse(const IntegerPanels& weights, uint8_t* target);
+void multiply_sparse(const IntegerPanels& weights, const uint8_t* unpacked, const IntegerTokens& x, Floats y);
 
 }  // namespace bitfold::BITFOLD_ISA

@@ -98,14 +98,16 @@ void multiply_sparse_panels(const uint8_t* lines, const IntegerPanels& weights, 
 
 }  // namespace
 
-void multiply_sparse(const IntegerPanels& weights, const IntegerTokens& x, Floats y, uint8_t* scratch) {
-  if (y.rows <= kStreamingTokens) {
-    return multiply_sparse_panels<4, PackedPairs>(weights.lines, weights, x, y);
-  }
+void unpack_sparse(const IntegerPanels& weights, uint8_t* target) {
   const size_t panels = ceil_div(weights.rows, kPanelRows);
-  unpack_pairs(weights.lines, panels * weights.padded_columns / kSparseBlockColumns, scratch);
+  unpack_pairs(weights.lines, panels * weights.padded_columns / kSparseBlockColumns, target);
+}
+
+void multiply_sparse(const IntegerPanels& weights, const uint8_t* unpacked, const IntegerTokens& x,
+                     Floats y) {
+  if (unpacked == nullptr) return multiply_sparse_panels<4, PackedPairs>(weights.lines, weights, x, y);
   // The picks take a token's worth of registers.
-  multiply_sparse_panels<tile_rows(kPanelVectors) - 1, UnpackedPairs>(scratch, weights, x, y);
+  multiply_sparse_panels<tile_rows(kPanelVectors) - 1, UnpackedPairs>(unpacked, weights, x, y);
 }
 
 }  // namespace bitfold::BITFOLD_ISA

@@ -53,7 +53,8 @@ template <class ValueAt>
   }
 }
 
-[[gnu::flatten]] void add_dots(const WordPanel& a, const WordPanel& b, size_t depth, float* sums) {
+[[gnu::flatten, gnu::noinline]] void add_square(const WordPanel& a, const WordPanel& b, size_t depth,
+                                                float* sums) {
   constexpr size_t kRows = kAccumulators >= 16 ? 8 : 4;
   for (size_t row = 0; row < kVectors; row += kRows) {
     for (size_t column = 0; column < kVectors; column += 2 * kLanes) {
@@ -75,6 +76,10 @@ template <class ValueAt>
       });
     }
   }
+}
+
+void add_dots(const WordPanel& a, std::span<const WordPanel* const> others, size_t depth, float* sums) {
+  for (size_t i = 0; i < others.size(); ++i) add_square(a, *others[i], depth, sums + i * kVectors * kVectors);
 }
 
 [[gnu::flatten]] void finish(const float* sums, ConstFloats addend, Floats y) {

@@ -21,12 +21,13 @@ struct WordKernels {
   void (*pack_columns)(ConstFloats vectors, WordPanel& panel);
   void (*pack_rows)(ConstFloats vectors, WordPanel& panel);
 
-  /// Adds the dot product of a's ith vector and b's jth to `sums[i * WordPanel::kVectors + j]`.
-  void (*add_dots)(const WordPanel& a, const WordPanel& b, size_t depth, float* sums);
+  /// `sums` has a square for each of the others. Row i and column j gain the dot of a's ith vector and its
+  /// jth.
+  void (*add_dots)(const WordPanel& a, std::span<const WordPanel* const> others, size_t depth, float* sums);
   /// y = addend + those sums.
   void (*finish)(const float* sums, ConstFloats addend, Floats y);
 };
 
-BITFOLD_DECLARE_KERNEL_TABLE(WordKernels, word_kernels)
+BITFOLD_DECLARE_DOT_KERNEL_TABLE(WordKernels, word_kernels)
 
 }  // namespace bitfold

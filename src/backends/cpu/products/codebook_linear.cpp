@@ -3,115 +3,70 @@
 #include <algorithm>
 
 #include "backends/cpu/for_each_token.h"
-#include "backends/cpu/kernels/codebook_kernels.h"
-#include "backends/cpu/kernels/float_kernels.h"
-#include "backends/cpu/kernels/panel.h"
-#include "base/weight_buffer.h"
-#include "weights/bit_fields.h"
+#include "backends/cpu/kernels/integer_kernels.h"
+#include "backends/cpu/products/byte_codebooks.h"
+#include "backends/cpu/products/gathering_linear.h"
 
 namespace bitfold {
 namespace {
 
-/// A term in the kernels' layout.
-class HeldBand {
- public:
-  HeldBand(const VectorTerm& term, size_t rows, size_t columns, ThreadPool& pool) {
-    view_.columns = round_up(columns, kStreams);
-    view_.vector_len = term.vector_len;
-    view_.main_bits = term.centroid_bits;
-    view_.field_bits = term.field_bits();
-    hold_codebook(term, pool);
-    hold_fields(term, ceil_div(rows, term.vector_len), columns, pool);
-  }
-
-  const PackedBand& view() const { return view_; }
-
- private:
-  void hold_codebook(const VectorTerm& term, ThreadPool& pool) {
-    constexpr size_t kMaxWidenedValues = 4096;  // half of a 32 kB L1 cache
-    const size_t values = term.centroids.size() + term.residuals.size();
-    view_.dtype = values <= kMaxWidenedValues ? DType::F32 : term.codebook_type;
-    const size_t value_bytes = dtype_size(view_.dtype);
-    codebook_ = weight_buffer<std::byte>((values + kOverhang) * value_bytes, pool);
-    std::byte* residuals = &codebook_[term.centroids.size() * value_bytes];
-    narrow(view_.dtype, term.centroids, codebook_.data());
-    narrow(view_.dtype, term.residuals, residuals);
-    view_.centroids = codebook_.data();
-    if (!term.residuals.empty()) view_.residuals = residuals;
-  }
-
-  void hold_fields(const VectorTerm& term, size_t vector_rows, size_t columns, ThreadPool& pool) {
-    const size_t bits = view_.field_bits;
-    // A term may have a single centroid, and so fields of no bits.
-    view_.row_words = kStreams * std::max<size_t>(1, ceil_div(view_.columns / kStreams * bits, 32));
-    words_ = weight_buffer<uint32_t>(vector_rows * view_.row_words + kStreams, pool);
-    view_.words = words_.data();
-    constexpr size_t kRowsPerTask = 16;
-    pool.for_each_run(vector_rows, kRowsPerTask, [&](size_t first, size_t count) {
-      std::vector<uint32_t> fields(columns);
-      for (size_t row = first; row < first + count; ++row) {
-        term.read_fields(row, fields);
-        uint32_t* streams = &words_[row * view_.row_words];
-        for (size_t i = 0; i < fields.size(); ++i) {
-          write_field(streams + i % kStreams, i / kStreams, bits, fields[i], kStreams);
-        }
-      }
-    });
-  }
-
-  PackedBand view_{};
-  Buffer<std::byte> codebook_;
-  Buffer<uint32_t> words_;
-};
-
+/// What surrounds the codebooks' own product: the order, the scales and the offsets of columns and of rows.
 class CodebookLinear final : public Linear {
  public:
   CodebookLinear(const CodedMatrix& matrix, Runtime& runtime)
-      : Linear(matrix.columns(), matrix.rows),
-        scales_(matrix.scales),
-        offsets_(matrix.row_offsets),
-        bias_(matrix.bias),
-        runtime_(runtime) {
-    scales_.resize(matrix.rows, 1);
-    offsets_.resize(matrix.rows);
-    bias_.resize(matrix.rows);
+      : Linear(matrix.columns(), matrix.rows), runtime_(runtime) {
     const Transform* transform = matrix.input.transform.get();
     uint32_t column = 0;
     for (const Term& term : matrix.terms) {
-      bands_.emplace_back(std::get<VectorTerm>(term.codes), matrix.rows, term.columns, runtime.pool);
       for (const size_t end = column + term.columns; column < end; ++column) {
         const uint32_t feature = transform != nullptr ? transform->sources[column] : column;
         inputs_.push_back({feature, transform != nullptr ? transform->factors[column] : 1,
                            matrix.feature_offsets.empty() ? 0 : matrix.feature_offsets[feature]});
       }
-      inputs_.resize(round_up(inputs_.size(), kStreams));
+      inputs_.resize(round_up(inputs_.size(), kColumnAlignment));
     }
+
+    const auto* only = matrix.only_term<VectorTerm>();
+    if (only != nullptr) product_ = byte_codebook_linear(*only, matrix.rows, matrix.columns(), runtime);
+    const auto of_row = [](const std::vector<float>& values, size_t row, float absent) {
+      return values.empty() ? absent : values[row];
+    };
+    for (size_t row = 0; row < matrix.rows; ++row) {
+      outputs_.push_back({static_cast<uint32_t>(product_ ? place_of_row(row, only->vector_len) : row),
+                          of_row(matrix.scales, row, 1), of_row(matrix.row_offsets, row, 0),
+                          of_row(matrix.bias, row, 0)});
+    }
+    if (!product_) product_ = gathering_linear(matrix.terms, matrix.rows, runtime);
   }
 
   void apply(ConstFloats x, Floats y) const override {
-    thread_local Matrix storage;
+    thread_local Matrix input_storage;
+    thread_local Matrix sum_storage;
     // The spare cache line holds the token's offset sum, and keeps a tile's tokens in different cache sets.
-    storage.reshape(x.rows, inputs_.size() + kStreams);
-    const Floats prepared = storage;
+    input_storage.reshape(x.rows, inputs_.size() + kCacheLine / sizeof(float));
+    sum_storage.reshape(x.rows, product_->out_features());
+    const Floats prepared = input_storage;
+    const Floats sums = sum_storage;
     for_each_token(runtime_.pool, x.rows, [&](size_t token) { prepare(x.row(token), prepared.row(token)); });
-    runtime_.pool.for_each_run(out_features(), task_rows(x.rows), [&](size_t first_row, size_t rows) {
-      multiply(first_row, prepared, y.slice_columns(first_row, rows));
-    });
+    product_->apply(prepared.slice_columns(0, inputs_.size()), sums);
+    for_each_token(runtime_.pool, x.rows,
+                   [&](size_t token) { finish(sums.row(token), prepared.row(token).back(), y.row(token)); });
   }
 
  private:
-  /// A stored column. Those that pad a band are all zero.
+  /// A stored column. Those that pad a term are all zero.
   struct Input {
     uint32_t feature;
     float scale;
     float offset;
   };
 
-  size_t task_rows(size_t tokens) const {
-    const size_t rows =
-        rows_per_task(out_features(), kPanelRows * kRunColumns * sizeof(float), tokens, runtime_.pool.size());
-    return tokens <= kStreamingTokens ? round_up(rows, bands_.back().view().vector_len) : rows;
-  }
+  struct Output {
+    uint32_t place;
+    float scale;
+    float offset;
+    float bias;
+  };
 
   void prepare(std::span<const float> x, std::span<float> prepared) const {
     float sum = 0;
@@ -124,40 +79,15 @@ class CodebookLinear final : public Linear {
     prepared.back() = sum;
   }
 
-  void multiply(size_t first_row, ConstFloats prepared, Floats y) const {
-    for (size_t token = 0; token < y.rows; ++token) std::ranges::fill(y.row(token), 0.0F);
-    size_t first_input = 0;
-    for (const HeldBand& band : bands_) {
-      add_band(band.view(), first_row, prepared.slice_columns(first_input, band.view().columns), y);
-      first_input += band.view().columns;
-    }
-    for (size_t token = 0; token < y.rows; ++token) {
-      const float offset_sum = prepared.row(token).back();
-      for (size_t row = first_row; float& output : y.row(token)) {
-        output = output * scales_[row] + offset_sum * offsets_[row] + bias_[row];
-        ++row;
-      }
-    }
+  void finish(std::span<const float> sums, float offset_sum, std::span<float> y) const {
+    std::ranges::transform(outputs_, y.begin(), [&](const Output& output) {
+      return sums[output.place] * output.scale + offset_sum * output.offset + output.bias;
+    });
   }
 
-  void add_band(const PackedBand& band, size_t first_row, ConstFloats x, Floats y) const {
-    // A centroid fills at most a vector of AVX2, and wider loads would only straddle cache lines.
-    const CodebookKernels& kernels = codebook_kernels(runtime_.isa == Isa::Avx512 ? Isa::Avx2 : runtime_.isa);
-    if (x.rows <= kStreamingTokens) return kernels.add_product(band, first_row, x, y);
-    thread_local Buffer<float> scratch;
-    float* panels = scratch.scratch(round_up(y.columns, kPanelRows) * kRunColumns + kOverhang).data();
-    for (size_t first = 0; first < band.columns; first += kRunColumns) {
-      const size_t columns = std::min(kRunColumns, band.columns - first);
-      kernels.decode_panels(band, first_row, y.columns, first, columns, panels);
-      float_kernels(runtime_.isa).multiply_panels(panels, x.slice_columns(first, columns), 1, y, y);
-    }
-  }
-
-  std::vector<HeldBand> bands_;
   std::vector<Input> inputs_;
-  std::vector<float> scales_;
-  std::vector<float> offsets_;
-  std::vector<float> bias_;
+  std::vector<Output> outputs_;
+  LinearPtr product_;
   Runtime& runtime_;
 };
 

@@ -9,7 +9,7 @@ namespace bitfold {
 /// Whether every term is a VectorTerm, and the input is only gathered.
 bool suits_codebook_linear(const CodedMatrix& matrix);
 
-/// Multiplies in float32, with the indices kept at their stored width. Outputs are not rounded.
+/// Outputs are not rounded.
 LinearPtr codebook_linear(const CodedMatrix& matrix, Runtime& runtime);
 
 }  // namespace bitfold

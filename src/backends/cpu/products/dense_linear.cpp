@@ -2,6 +2,7 @@
 
 #include "backends/cpu/kernels/float_kernels.h"
 #include "backends/cpu/kernels/panel.h"
+#include "backends/cpu/products/bfloat16_tokens.h"
 
 namespace bitfold {
 namespace {
@@ -11,8 +12,13 @@ class DenseLinear final : public Linear {
   /// What it returns lasts until the thread's next call.
   using Rows = std::function<DenseRows(size_t first, size_t count)>;
 
-  DenseLinear(size_t outputs, size_t inputs, Rows rows, std::vector<float> bias, Runtime& runtime)
-      : Linear(inputs, outputs), rows_(std::move(rows)), bias_(std::move(bias)), runtime_(runtime) {
+  DenseLinear(size_t outputs, size_t inputs, DType dtype, Rows rows, std::vector<float> bias,
+              Runtime& runtime)
+      : Linear(inputs, outputs),
+        rounds_batches_(dtype == DType::BF16 && has_bfloat16(runtime.isa) && !runtime.exact),
+        rows_(std::move(rows)),
+        bias_(std::move(bias)),
+        runtime_(runtime) {
     bias_.resize(outputs);
   }
 
@@ -20,6 +26,8 @@ class DenseLinear final : public Linear {
     const size_t columns = in_features();
     const size_t task_rows =
         rows_per_task(out_features(), kPanelRows * columns * sizeof(float), x.rows, runtime_.pool.size());
+    if (rounds_batches_ && x.rows > kStreamingTokens)
+      return apply_rounded(x, y, round_up(task_rows, kSquareSide));
     runtime_.pool.for_each_run(out_features(), task_rows, [&](size_t first, size_t count) {
       thread_local Buffer<float> panels;
       float_kernels(runtime_.isa)
@@ -29,6 +37,17 @@ class DenseLinear final : public Linear {
   }
 
  private:
+  void apply_rounded(ConstFloats x, Floats y, size_t task_rows) const {
+    const MatrixView<const BFloat16> tokens = bfloat16_tokens(x, runtime_);
+    runtime_.pool.for_each_run(out_features(), task_rows, [&](size_t first, size_t count) {
+      thread_local Buffer<BFloat16> pairs;
+      bfloat16_kernels(runtime_.isa)
+          ->multiply(rows_(first, count), &bias_[first], tokens, y.slice_columns(first, count),
+                     pairs.scratch(task_rows * tokens.columns).data());
+    });
+  }
+
+  bool rounds_batches_;
   Rows rows_;
   std::vector<float> bias_;
   Runtime& runtime_;
@@ -39,7 +58,8 @@ LinearPtr stored_linear(DenseRows all, std::shared_ptr<const void> owner, std::v
   auto rows = [all, owner = std::move(owner)](size_t first, size_t count) {
     return DenseRows{all.data + first * all.columns * dtype_size(all.dtype), all.dtype, count, all.columns};
   };
-  return std::make_unique<DenseLinear>(all.rows, all.columns, std::move(rows), std::move(bias), runtime);
+  return std::make_unique<DenseLinear>(all.rows, all.columns, all.dtype, std::move(rows), std::move(bias),
+                                       runtime);
 }
 
 }  // namespace
@@ -70,7 +90,8 @@ LinearPtr decoding_linear(size_t rows, size_t columns, RowDecoder decode, std::v
     decode(first, buffer);
     return DenseRows{std::as_bytes(buffer.values()).data(), DType::F32, count, columns};
   };
-  return std::make_unique<DenseLinear>(rows, columns, std::move(decoded), std::move(bias), runtime);
+  return std::make_unique<DenseLinear>(rows, columns, DType::F32, std::move(decoded), std::move(bias),
+                                       runtime);
 }
 
 }  // namespace bitfold

@@ -9,7 +9,8 @@
 
 namespace bitfold {
 
-/// Multiplies in float32, straight from the mapped file. An empty `bias` means none.
+/// Multiplies straight from the mapped file, in float32 unless the runtime `has_bfloat16`. An empty `bias`
+/// means none.
 LinearPtr dense_linear(const Tensor& weight, std::vector<float> bias, Runtime& runtime);
 LinearPtr dense_linear(Matrix weight, std::vector<float> bias, Runtime& runtime);
 /// `stored` holds `rows` whole rows of a dense float type.

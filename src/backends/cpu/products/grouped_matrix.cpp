@@ -1,8 +1,9 @@
 #include "backends/cpu/products/grouped_matrix.h"
 
 #include <algorithm>
-#include <cstring>
+#include <bit>
 
+#include "backends/cpu/products/compact_codes.h"
 #include "base/weight_buffer.h"
 
 namespace bitfold {
@@ -27,19 +28,22 @@ Coding coding_of(const BlockLayout& layout) {
 }  // namespace
 
 bool GroupedMatrix::takes(const BlockLayout& layout) {
-  return layout.group_columns >= kBlockColumns || has_half_blocks(coding_of(layout));
+  return (layout.group_columns >= kBlockColumns || has_half_blocks(coding_of(layout))) &&
+         std::has_single_bit(layout.groups_per_block()) && (layout.multiplier_bits != 4 || layout.has_mins);
 }
 
 GroupedMatrix::GroupedMatrix(const Layout& layout, RowReader read_row, std::vector<float> bias,
                              Runtime& runtime)
     : rows_(layout.rows),
-      grouping_{layout.columns / layout.group_columns, layout.group_columns, plain_coding(layout.bits)},
-      factors_{.type = layout.factor_type},
+      grouping_{layout.columns / layout.group_columns,
+                layout.group_columns,
+                plain_coding(layout.bits),
+                {.type = layout.factor_type}},
       bias_(std::move(bias)),
-      panels_(weight_buffer<uint8_t>(ceil_div(rows_, kPanelRows) * panel_bytes(), runtime.pool)) {
+      panels_(weight_buffer<uint8_t>(ceil_div(rows_, kPanelRows) * grouping_.panel_bytes(), runtime.pool)) {
   bias_.resize(round_up(rows_, kPanelRows));
   const bool flips_top_bits = layout.bits == 8 && has_signed_bytes(runtime.isa);
-  if (flips_top_bits) factors_.zero = INT8_MIN;
+  if (flips_top_bits) grouping_.factors.zero = INT8_MIN;
   const size_t groups = grouping_.groups;
 
   runtime.pool.for_each_run(rows_, kPanelRows, [&](size_t first_row, size_t count) {
@@ -58,9 +62,7 @@ GroupedMatrix::GroupedMatrix(const Layout& layout, RowReader read_row, std::vect
         factors.row(group)[kPanelRows + i] = row.shifts[group];
       }
     }
-    uint8_t* panel = &panels_[first_row / kPanelRows * panel_bytes()];
-    narrow(factors_.type, factors.values(), reinterpret_cast<std::byte*>(panel));
-    integer_kernels(runtime.isa).pack_panel(codes, grouping_.coding, panel + factor_bytes());
+    pack_panel(codes, factors, nullptr, first_row, runtime.isa);
   });
 }
 
@@ -69,92 +71,104 @@ GroupedMatrix::GroupedMatrix(const CodedMatrix& matrix, Runtime& runtime)
   const BlockTerm& term = *matrix.only_term<BlockTerm>();
   const BlockLayout& layout = term.layout;
   bias_.resize(round_up(rows_, kPanelRows));
-  grouping_ = {matrix.columns() / layout.group_columns, layout.group_columns, coding_of(layout),
-               std::min(layout.group_columns, kBlockColumns)};
-  factors_ = {layout.scale_type, layout.groups_per_block(), layout.has_mins, layout.multiplier_bits, 0,
-              layout.unit};
+  grouping_ = {
+      matrix.columns() / layout.group_columns,
+      layout.group_columns,
+      coding_of(layout),
+      {layout.scale_type, layout.groups_per_block(), layout.has_mins, layout.multiplier_bits, 0, layout.unit},
+      std::min(layout.group_columns, kBlockColumns)};
 
   const bool is_signed = has_signed_bytes(runtime.isa);
   const bool flips_top_bits = layout.bits() == 8 && is_signed;
+  int32_t& zero = grouping_.factors.zero;
   if (grouping_.coding == Coding::Table4) {
-    const int zero = is_signed ? 0 : -INT8_MIN;
-    factors_.zero = static_cast<float>(zero);
+    zero = is_signed ? 0 : -INT8_MIN;
     std::ranges::transform(layout.levels, table_.begin(),
                            [&](int level) { return static_cast<uint8_t>(level + zero); });
   } else {
-    factors_.zero = static_cast<float>((flips_top_bits ? INT8_MIN : 0) - layout.levels.front());
+    zero = (flips_top_bits ? INT8_MIN : 0) - layout.levels.front();
   }
 
-  if (term.expand_row) {
-    expand_row_ = term.expand_row;
-    owner_ = matrix.owner;
-    return;
+  std::unique_ptr<CompactCodes> compact;
+  if (term.is_compact()) {
+    compact = std::make_unique<CompactCodes>(term, rows_, matrix.columns(), runtime);
+    grouping_.factors.type = DType::F32;
+  } else {
+    panels_ = weight_buffer<uint8_t>(ceil_div(rows_, kPanelRows) * grouping_.panel_bytes(), runtime.pool);
   }
-  panels_ = weight_buffer<uint8_t>(ceil_div(rows_, kPanelRows) * panel_bytes(), runtime.pool);
   // In slabs, so that a large table and its copy are never both in memory.
   constexpr size_t kSlabRows = 4096;
   for (size_t slab = 0; slab < rows_; slab += kSlabRows) {
     runtime.pool.for_each_run(std::min(kSlabRows, rows_ - slab), kPanelRows, [&](size_t first, size_t count) {
-      pack_blocks(term, flips_top_bits, slab + first, count, runtime.isa);
+      if (!compact) return pack_blocks(term, flips_top_bits, slab + first, count, runtime.isa);
+      BlockRow row(layout, matrix.columns());
+      for (size_t i = slab + first; i < slab + first + count; ++i) {
+        term.read_row(i, row);
+        compact->pack_row(row, i);
+      }
     });
     if (matrix.release) matrix.release();
+  }
+  held_ = std::move(compact);
+}
+
+GroupedMatrix::GroupedMatrix(size_t rows, const Grouping& grouping, std::unique_ptr<const HeldCodes> held)
+    : rows_(rows), grouping_(grouping), bias_(round_up(rows, kPanelRows)), held_(std::move(held)) {}
+
+void GroupedMatrix::pack_panel(MatrixView<const uint8_t> codes, const Matrix& floats,
+                               const uint8_t* multipliers, size_t first_row, Isa isa) {
+  const Factors& factors = grouping_.factors;
+  const size_t line_bytes = grouping_.run_line_bytes();
+  std::vector<uint8_t> narrowed(grouping_.runs() * factors.float_bytes());
+  narrow(factors.type, floats.values(), reinterpret_cast<std::byte*>(narrowed.data()));
+  thread_local Buffer<uint8_t> buffer;
+  uint8_t* lines = buffer.scratch(grouping_.runs() * line_bytes).data();
+  integer_kernels(isa).pack_panel(codes, grouping_.coding, lines);
+
+  uint8_t* target = &panels_[first_row / kPanelRows * grouping_.panel_bytes()];
+  const auto append = [&](const uint8_t* runs, size_t run, size_t bytes) {
+    target = std::copy_n(runs + run * bytes, bytes, target);
+  };
+  for (size_t run = 0; run < grouping_.runs(); ++run) {
+    append(narrowed.data(), run, factors.float_bytes());
+    append(multipliers, run, factors.run_groups * factors.multiplier_bytes());
+    append(lines, run, line_bytes);
   }
 }
 
 void GroupedMatrix::pack_blocks(const BlockTerm& term, bool flips_top_bits, size_t first_row, size_t count,
                                 Isa isa) {
+  const Factors& factors = grouping_.factors;
   const size_t columns = grouping_.padded_columns();
-  const size_t per_group = factors_.per_group();
-  const size_t bits = factors_.multiplier_bits;
   BlockRow row(term.layout, columns);
   std::vector<uint8_t> codes(kPanelRows * columns);
-  Matrix floats(row.scales.size() * per_group, kPanelRows);
-  std::vector<uint32_t> multipliers((factor_bytes() - factors_.float_bytes(grouping_.groups)) /
-                                    sizeof(uint32_t));
+  Matrix floats(grouping_.runs(), factors.per_group() * kPanelRows);
+  std::vector<uint8_t> multipliers(grouping_.groups * factors.multiplier_bytes());
   for (size_t i = 0; i < count; ++i) {
     term.read_row(first_row + i, row);
     if (flips_top_bits) flip_top_bits(row.codes);
     std::ranges::copy(row.codes, &codes[i * columns]);
-    for (size_t block = 0; block < row.scales.size(); ++block) {
-      floats.row(block * per_group)[i] = row.scales[block];
-      if (factors_.has_mins) floats.row(2 * block + 1)[i] = row.mins[block];
+    for (size_t run = 0; run < floats.rows(); ++run) {
+      floats.row(run)[i] = row.scales[run];
+      if (factors.has_mins) floats.row(run)[kPanelRows + i] = row.mins[run];
     }
-    const auto put = [&](size_t field, int8_t value) {
-      multipliers[field * bits / 32 * kPanelRows + i] |= uint32_t{static_cast<uint8_t>(value)}
-                                                         << field * bits % 32;
-    };
-    for (size_t group = 0; bits > 0 && group < grouping_.groups; ++group) {
-      put(group * per_group, row.multipliers[group]);
-      if (factors_.has_mins) put(2 * group + 1, row.min_multipliers[group]);
+    for (size_t group = 0; !multipliers.empty() && group < grouping_.groups; ++group) {
+      uint8_t* bytes = &multipliers[group * factors.multiplier_bytes() + i];
+      const auto of_min = static_cast<uint8_t>(row.min_multipliers[group]);
+      bytes[0] = static_cast<uint8_t>(row.multipliers[group]);
+      if (factors.multiplier_bits == 4) {
+        bytes[0] |= of_min << 4;
+      } else if (factors.has_mins) {
+        bytes[kPanelRows] = of_min;
+      }
     }
   }
-  uint8_t* panel = &panels_[first_row / kPanelRows * panel_bytes()];
-  narrow(factors_.type, floats.values(), reinterpret_cast<std::byte*>(panel));
-  std::ranges::copy(std::as_bytes(std::span(multipliers)),
-                    reinterpret_cast<std::byte*>(panel) + factors_.float_bytes(grouping_.groups));
-  integer_kernels(isa).pack_panel({codes.data(), kPanelRows, columns}, grouping_.coding,
-                                  panel + factor_bytes());
-}
-
-/// A WordRow is one row's share of a panel's lines.
-const uint8_t* GroupedMatrix::expand(size_t first_row, size_t count) const {
-  thread_local Buffer<uint8_t> buffer;
-  uint8_t* panels = buffer.scratch(ceil_div(count, kPanelRows) * panel_bytes()).data();
-  const size_t float_bytes = factors_.float_bytes(grouping_.groups);
-  for (size_t row = 0; row < count; ++row) {
-    uint8_t* panel = panels + row / kPanelRows * panel_bytes();
-    const size_t lane = row % kPanelRows;
-    expand_row_(first_row + row, {reinterpret_cast<uint32_t*>(panel + factor_bytes()) + lane,
-                                  reinterpret_cast<uint32_t*>(panel + float_bytes) + lane,
-                                  reinterpret_cast<Float16*>(panel) + lane, kPanelRows});
-  }
-  return panels;
+  pack_panel({codes.data(), kPanelRows, columns}, floats, multipliers.data(), first_row, isa);
 }
 
 GroupedPanels GroupedMatrix::panels(size_t first_row, size_t count) const {
-  const uint8_t* data =
-      expand_row_ ? expand(first_row, count) : &panels_[first_row / kPanelRows * panel_bytes()];
-  return {grouping_, data, panel_bytes(), factors_, table_.data(), &bias_[first_row], count};
+  return {grouping_,     panels_.data(),    held_.get(), first_row / kPanelRows,
+          table_.data(), &bias_[first_row], count};
 }
 
 }  // namespace bitfold

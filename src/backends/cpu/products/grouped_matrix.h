@@ -35,32 +35,29 @@ class GroupedMatrix {
   static bool takes(const BlockLayout& layout);
 
   GroupedMatrix(const Layout& layout, RowReader read_row, std::vector<float> bias, Runtime& runtime);
-  /// `matrix` is one BlockTerm that it `takes`. Scales stay packed, and codes that can be expanded stay where
-  /// they are.
+  /// `matrix` is one BlockTerm that it `takes`. It is held at about the size that it is stored at.
   GroupedMatrix(const CodedMatrix& matrix, Runtime& runtime);
+  GroupedMatrix(size_t rows, const Grouping& grouping, std::unique_ptr<const HeldCodes> held);
 
   size_t rows() const { return rows_; }
   const Grouping& grouping() const { return grouping_; }
 
-  /// `first_row` is a multiple of `kPanelRows`. The panels last until this thread's next call.
+  /// `first_row` is a multiple of `kPanelRows`.
   GroupedPanels panels(size_t first_row, size_t count) const;
 
  private:
-  size_t factor_bytes() const { return factors_.bytes(grouping_.groups); }
-  size_t panel_bytes() const { return factor_bytes() + grouping_.line_bytes(); }
-
+  /// `floats` and `multipliers` have those of each run in turn.
+  void pack_panel(MatrixView<const uint8_t> codes, const Matrix& floats, const uint8_t* multipliers,
+                  size_t first_row, Isa isa);
   void pack_blocks(const BlockTerm& term, bool flips_top_bits, size_t first_row, size_t count, Isa isa);
-  const uint8_t* expand(size_t first_row, size_t count) const;
 
   size_t rows_;
   Grouping grouping_;
-  Factors factors_;
   std::array<uint8_t, 16> table_{};
   std::vector<float> bias_;
+  /// One of the two has the weights.
+  std::unique_ptr<const HeldCodes> held_;
   Buffer<uint8_t> panels_;
-  /// If set, there are no panels.
-  std::function<void(size_t row, const WordRow& target)> expand_row_;
-  std::shared_ptr<const void> owner_;
 };
 
 }  // namespace bitfold

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/cpu/for_each_token.h"
+#include "backends/cpu/kernels/amx_kernels.h"
 #include "backends/cpu/products/row_tasks.h"
 
 namespace bitfold {
@@ -31,9 +32,13 @@ class IntegerLinear final : public Linear {
     const size_t task_rows = round_up(
         rows_per_task(out_features(), panel_bytes, x.rows, runtime_.pool.size()), kernels_.tile_rows);
     const auto multiply = [&](const IntegerMatrix& matrix, size_t first_row, Floats outputs) {
-      thread_local Buffer<uint8_t> unpacked;
-      kernels_.multiply(matrix.panels(first_row, outputs.columns), tokens, outputs,
-                        unpacked.scratch(task_rows * unpacked_row_bytes).data());
+      const IntegerPanels panels = matrix.panels(first_row, outputs.columns);
+      if (x.rows <= kStreamingTokens) return kernels_.multiply(panels, nullptr, tokens, outputs);
+      thread_local Buffer<uint8_t> buffer;
+      uint8_t* unpacked = buffer.scratch(task_rows * (unpacked_row_bytes + kCacheLine)).data();
+      kernels_.unpack(panels, dot_, unpacked);
+      const AmxKernels* amx = dot_ == Dot::Words ? nullptr : amx_kernels(runtime_.isa);
+      (amx != nullptr ? amx->multiply_bytes : kernels_.multiply)(panels, unpacked, tokens, outputs);
     };
     for_each_row_run(matrices_, task_rows, y, runtime_.pool, multiply);
   }
@@ -47,7 +52,8 @@ class IntegerLinear final : public Linear {
     thread_local Buffer<float> scale_buffer;
     thread_local Buffer<int32_t> sum_buffer;
     const size_t stride = token_stride(padded_columns() * activation_bytes(dot_));
-    const MatrixView<uint8_t> operands{operand_buffer.scratch(x.rows * stride).data(), x.rows, stride};
+    const MatrixView<uint8_t> operands{operand_buffer.scratch(round_up(x.rows, kSquareSide) * stride).data(),
+                                       x.rows, stride};
     const std::span<float> scales = scale_buffer.scratch(x.rows);
     const std::span<int32_t> sums = sum_buffer.scratch(x.rows);
 
@@ -57,6 +63,7 @@ class IntegerLinear final : public Linear {
       std::ranges::fill(codes.subspan(x.columns), 0);
       scales[token] = rounding_->round(x.row(token), codes.first(x.columns));
       sums[token] = kernels_.arrange(codes, dot_, operands.row(token).data());
+      std::ranges::fill(operands.row(token).subspan(padded_columns() * activation_bytes(dot_)), 0);
     });
     return {dot_, operands, scales.data(), sums.data()};
   }

@@ -51,6 +51,30 @@ void pack_two_of_four(std::span<const uint8_t> weights, uint8_t* line) {
   }
 }
 
+/// Turns a row's bytes into its words of `Coding::SixOfEight`, in place.
+void squeeze_out_zeros(std::span<uint8_t> row, uint8_t zero) {
+  constexpr size_t kWords = code_bits(Coding::SixOfEight);
+  for (size_t block = 0; block < row.size() / kSparseBlockColumns; ++block) {
+    std::array<uint32_t, kWords> words{};
+    const uint8_t* bytes = &row[block * kSparseBlockColumns];
+    for (size_t pair = 0; pair < 4; ++pair, bytes += 2 * kGroupColumns) {
+      // Both groups are read from their last columns, and pushed towards the middle of 48 bits.
+      uint64_t even = 0;
+      uint64_t odd = 0;
+      for (size_t column = kGroupColumns; column-- > 0;) {
+        const uint64_t first = bytes[column];
+        const uint64_t second = bytes[kGroupColumns + column];
+        even = first != zero ? even << 8 | first : even;
+        odd = second != zero ? odd >> 8 | second << 40 : odd;
+        words[0] |= (uint32_t{first != zero} | uint32_t{second != zero} << 1) << (8 * column + 2 * pair);
+      }
+      words[1 + pair] = static_cast<uint32_t>(even | odd);
+      words[5 + pair / 2] |= static_cast<uint32_t>(odd >> 32) << (pair % 2 * 16);
+    }
+    std::memcpy(&row[block * sizeof words], words.data(), sizeof words);
+  }
+}
+
 }  // namespace
 
 IntegerMatrix::IntegerMatrix(size_t columns, Coding coding, std::vector<float> scales,
@@ -66,8 +90,10 @@ IntegerMatrix::IntegerMatrix(size_t columns, Coding coding, std::vector<float> s
 }
 
 IntegerMatrix::IntegerMatrix(size_t columns, const Alphabet& alphabet, RowReader read_row,
-                             std::vector<float> scales, std::vector<float> bias, Runtime& runtime)
-    : IntegerMatrix(columns, narrowest_coding(alphabet), std::move(scales), std::move(bias), runtime.pool) {
+                             std::vector<float> scales, std::vector<float> bias, Runtime& runtime,
+                             bool six_of_eight)
+    : IntegerMatrix(columns, six_of_eight ? Coding::SixOfEight : narrowest_coding(alphabet),
+                    std::move(scales), std::move(bias), runtime.pool) {
   const IntegerKernels& kernels = integer_kernels(runtime.isa);
   const bool signed_bytes = kernels.byte_products == ByteProducts::SignedWeights && coding_ != Coding::Plain2;
   offset_ = signed_bytes ? 0 : -alphabet.front();
@@ -77,13 +103,14 @@ IntegerMatrix::IntegerMatrix(size_t columns, const Alphabet& alphabet, RowReader
     byte_of_code[code] = static_cast<uint8_t>(alphabet[code] + offset_);
   }
   std::copy_n(byte_of_code.begin(), table_.size(), table_.begin());
+  if (six_of_eight) table_.fill(static_cast<uint8_t>(offset_));
   const bool consecutive = is_consecutive(alphabet);
 
   const auto read_bytes = [&](size_t row, std::span<uint8_t> codes) {
     read_row(row, codes);
     if (coding_ == Coding::Plain8 && !consecutive) {
       for (uint8_t& code : codes) code = byte_of_code[code];
-    } else if (coding_ == Coding::Plain8 && signed_bytes) {
+    } else if (code_bits(coding_) > 6 && signed_bytes) {
       add_to_each(codes, byte_of_code[0]);
     }
   };
@@ -95,7 +122,14 @@ void IntegerMatrix::pack(RowReader read_row, Runtime& runtime) {
     std::vector<uint8_t> padded(kPanelRows * padded_columns());
     const MatrixView<uint8_t> codes{padded.data(), kPanelRows, padded_columns()};
     for (size_t i = 0; i < count; ++i) read_row(first_row + i, codes.row(i).first(columns_));
-    integer_kernels(runtime.isa).pack_panel(codes, coding_, &lines_[first_row / kPanelRows * panel_bytes()]);
+    uint8_t* panel = &lines_[first_row / kPanelRows * panel_bytes()];
+    if (coding_ != Coding::SixOfEight) return integer_kernels(runtime.isa).pack_panel(codes, coding_, panel);
+    for (size_t i = 0; i < count; ++i) {
+      std::ranges::fill(codes.row(i).subspan(columns_), table_[0]);
+      squeeze_out_zeros(codes.row(i), table_[0]);
+    }
+    integer_kernels(runtime.isa)
+        .pack_panel(codes.slice_columns(0, panel_bytes() / kPanelRows), Coding::Plain8, panel);
   });
 }
 

@@ -12,15 +12,16 @@ namespace bitfold {
 /// The integers that a matrix's codes stand for: code c is `values[c]`. At most 256, ascending.
 using Alphabet = std::vector<int8_t>;
 
-/// Weights of the form `scale[row] * alphabet[code]`, held at 2 to 6 or 8 bits in the kernels' layout.
+/// Weights of the form `scale[row] * alphabet[code]`, held at 2 to 8 bits in the kernels' layout.
 class IntegerMatrix {
  public:
   /// Fills one row with its codes. It is called from several threads at once.
   using RowReader = FunctionRef<void(size_t row, std::span<uint8_t> codes)>;
 
-  /// `scales` has one entry a row. An empty `bias` means none.
+  /// `scales` has one entry a row. An empty `bias` means none. With `six_of_eight`, the alphabet is all of
+  /// int8, and each aligned eight weights have two zeros.
   IntegerMatrix(size_t columns, const Alphabet& alphabet, RowReader read_row, std::vector<float> scales,
-                std::vector<float> bias, Runtime& runtime);
+                std::vector<float> bias, Runtime& runtime, bool six_of_eight = false);
 
   /// Int8 weights with at most two non-zeros in each aligned four, held at 5 bits. `read_row` gives their
   /// bytes, and `columns` is a multiple of `kSparseBlockColumns`.

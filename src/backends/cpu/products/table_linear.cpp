@@ -42,8 +42,8 @@ LinearPtr slid_linear(std::span<const CodedMatrix> matrices, Runtime& runtime) {
 
 }  // namespace
 
-// The slid form takes 5 bits a weight at 2:4 and 6.7 at 2:6, and is faster than dense int8 (on Zen 3). At 2:8
-// it is not, and nor is it without a byte shuffle.
+// The slid form takes 5 bits a weight at 2:4 and 6.7 at 2:6, and is faster than dense int8 if there is a byte
+// shuffle. At 2:8 it would take 7.5, where `Coding::SixOfEight` takes 7.
 bool is_faster_slid(const CodedMatrix& matrix, Isa isa) {
   constexpr size_t kWidestGroup = 6;
   const size_t group = table_of(matrix).sparse_group;
@@ -67,8 +67,10 @@ LinearPtr table_linear(std::span<const CodedMatrix> matrices, Runtime& runtime) 
   held.reserve(matrices.size());
   for (const CodedMatrix& matrix : matrices) {
     const IntegerLevels& levels = *pairing.weights[held.size()];
+    const bool six_of_eight = table_of(matrix).sparse_group == 8 && runtime.isa != Isa::Portable;
     held.emplace_back(input.features, Alphabet(levels.codes.begin(), levels.codes.end()),
-                      table_of(matrix).read_codes, row_scales(matrix, levels.scale), matrix.bias, runtime);
+                      table_of(matrix).read_codes, row_scales(matrix, levels.scale), matrix.bias, runtime,
+                      six_of_eight);
   }
   if (direction != nullptr) {
     const std::optional<int> pair_limit = narrowed_pair_limit(pairing, input.features, products);

@@ -1,7 +1,7 @@
 // Head norms, RoPE, the cache and attention itself.
 #include <algorithm>
 
-#include "backends/cpu/kernels/attention_kernels.h"
+#include "backends/cpu/kernels/amx_kernels.h"
 #include "backends/cpu/sublayers/body.h"
 #include "backends/cpu/sublayers/norm.h"
 
@@ -9,7 +9,7 @@ namespace bitfold {
 namespace {
 
 // Enough queries to spread the cost of bringing a page into the L1 cache, and few enough to stay near it.
-constexpr size_t kQueriesPerTask = 48;
+constexpr size_t kQueriesPerTask = 96;
 
 /// Tokens of one sequence, by their place in the batch.
 struct Piece {
@@ -145,9 +145,14 @@ class Attention final : public SublayerBody {
                              .score_scale = spec_.score_scale,
                              .horizon = spec_.is_causal ? 0 : place.end - 1,
                              .sinks = spec_.sinks ? &sinks_[kv_head * group_] : nullptr};
-    thread_local Buffer<float> scratch;
-    attention_kernels(runtime_.isa)
-        .attend(task, scratch.scratch(piece.count * group_ * attention_scratch_per_query(layout_)).data());
+    const AmxKernels* amx =
+        piece.count > kStreamingTokens && !runtime_.exact ? amx_kernels(runtime_.isa) : nullptr;
+    const size_t count = piece.count * group_;
+    thread_local Buffer<float> buffer;
+    const std::span<float> scratch =
+        buffer.scratch(count * attention_scratch_per_query(layout_) +
+                       (amx != nullptr ? amx_attention_scratch(layout_, count) : 0));
+    (amx != nullptr ? amx->attend : attention_kernels(runtime_.isa).attend)(task, scratch.data());
 
     if (!spec_.is_gated) return;
     for_each_query([&](size_t row, size_t head, float* query) {

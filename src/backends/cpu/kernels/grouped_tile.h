@@ -1,0 +1,159 @@
+// What the grouped product's kernels share. For kernel sources only.
+#pragma once
+
+#include "backends/cpu/kernels/float_tile.h"
+#include "backends/cpu/kernels/grouped_kernels.h"
+#include "backends/cpu/kernels/integer_tile.h"
+
+namespace bitfold::BITFOLD_ISA {
+
+template <Coding kCoding>
+using GroupedDot = std::conditional_t<has_table(kCoding) || code_bits(kCoding) == 8, WholeByteDot,
+                                      std::conditional_t<code_bits(kCoding) <= 4, SmallByteDot, ByteDot>>;
+
+/// Calls `body` with the coding as a `std::integral_constant`.
+template <class Body>
+inline void with_coding(Coding coding, const Body& body) {
+  constexpr std::array kCodings = {Coding::Plain2, Coding::Plain3, Coding::Plain4, Coding::Plain5,
+                                   Coding::Plain6, Coding::Plain8, Coding::Table4};
+  unroll<kCodings.size()>([&](auto index) {
+    if (coding == kCodings[index]) body(std::integral_constant<Coding, kCodings[index]>{});
+  });
+}
+
+/// Calls `body(source, dot, block columns as a Constant)`, as they suit the weights.
+template <class Body>
+inline void with_source(const GroupedPanels& weights, const Body& body) {
+  with_coding(weights.grouping.coding, [&]<Coding kCoding>(std::integral_constant<Coding, kCoding>) {
+    using D = GroupedDot<kCoding>;
+    Packed<kCoding, D> source;
+    if constexpr (has_table(kCoding)) source.load_tables(weights.table);
+    if constexpr (has_half_blocks(kCoding)) {
+      if (weights.grouping.block_columns < kBlockColumns)
+        return body(source, D{}, Constant<kBlockColumns / 2>{});
+    }
+    body(source, D{}, Constant<kBlockColumns>{});
+  });
+}
+
+/// Whole runs of one panel.
+struct Stretch {
+  const uint8_t* stored;
+  const uint8_t* end;
+  size_t first_run;
+  size_t runs;
+};
+
+/// Covers the panel that starts at this row of `weights`.
+template <class Body>
+inline void for_each_stretch(const GroupedPanels& weights, size_t first_row, const Body& body) {
+  const size_t panel = weights.first_panel + first_row / kPanelRows;
+  const size_t runs = weights.grouping.runs();
+  const size_t run_bytes = weights.grouping.run_bytes();
+  const size_t at_once = weights.held != nullptr ? HeldCodes::kStretchBytes / run_bytes : runs;
+  alignas(kCacheLine) uint8_t expanded[HeldCodes::kStretchBytes];
+  const uint8_t* stored = weights.held != nullptr ? expanded : weights.data + panel * runs * run_bytes;
+  for (size_t first = 0; first < runs; first += at_once) {
+    const size_t count = std::min(at_once, runs - first);
+    if (weights.held != nullptr) weights.held->expand(panel, first, count, expanded);
+    body(Stretch{stored, stored + count * run_bytes, first, count});
+  }
+}
+
+/// One group's, for some vectors of rows: weight = scale * (byte - zero) - min.
+template <size_t Vectors>
+struct GroupFactors {
+  F32 scales[Vectors];
+  F32 mins[Vectors];
+
+  /// weight = scale * byte - shift
+  [[gnu::always_inline]] F32 shifts(size_t v, const Factors& layout) const {
+    return mul_add(scales[v], splat(static_cast<float>(layout.zero)), mins[v]);
+  }
+};
+
+/// Reads the Factors of one run of a panel. Its branches go the same way throughout a matrix.
+class RunFactors {
+ public:
+  [[gnu::always_inline]] RunFactors(const Factors& layout, const uint8_t* stored)
+      : layout_(layout), multipliers_(reinterpret_cast<const int8_t*>(stored + layout.float_bytes())) {
+    const auto read = [&](const auto* floats) __attribute__((always_inline)) {
+      unroll<kPanelVectors>([&](auto v) {
+        run_.scales[v] = load(floats + v * kLanes) * layout.unit;
+        run_.mins[v] = layout.has_mins ? load(floats + kPanelRows + v * kLanes) : F32{};
+      });
+    };
+    with_element_type(layout.type, reinterpret_cast<const std::byte*>(stored), read);
+  }
+
+  [[gnu::always_inline]] GroupFactors<kPanelVectors> of_group(size_t group) const {
+    GroupFactors<kPanelVectors> factors = run_;
+    const int8_t* bytes = multipliers_ + group * layout_.multiplier_bytes();
+    if (layout_.multiplier_bits == 8) {
+      unroll<kPanelVectors>([&](auto v) {
+        factors.scales[v] *= load(bytes + v * kLanes);
+        if (layout_.has_mins) factors.mins[v] *= load(bytes + kPanelRows + v * kLanes);
+      });
+    } else if (layout_.multiplier_bits == 4) {
+      unroll<kPanelVectors>([&](auto v) {
+        const I32 pairs = load_integers(bytes + v * kLanes);
+        factors.scales[v] *= to_float(pairs & 15);
+        factors.mins[v] *= to_float(pairs >> 4 & 15);
+      });
+    }
+    return factors;
+  }
+
+ private:
+  const Factors& layout_;
+  const int8_t* multipliers_;
+  GroupFactors<kPanelVectors> run_;
+};
+
+/// Calls `body(token, v, dot)` with the dots of one block of each token. With `kTakesZero`, the weights' zero
+/// is out of them: they start from the block's offset, which takes none of the multiplier's time.
+template <class D, size_t Tokens, bool kTakesZero, size_t FirstStep = 0, size_t kBlock, class Source,
+          class Body>
+[[gnu::always_inline]] inline void dot_block(Source source, const uint8_t*& lines,
+                                             const RoundedBlock<kBlock>* x, const Body& body) {
+  constexpr bool kStartsFromOffset = kTakesZero && std::is_same_v<typename D::Sum, U32>;
+  const auto offset_of = [&](size_t token) { return as<U32>(I32{} + x[token].offset); };
+  typename D::Sum sums[Tokens][Source::kVectors]{};
+  if constexpr (kStartsFromOffset) {
+    unroll<Tokens>(
+        [&](auto token) { unroll<Source::kVectors>([&](auto v) { sums[token][v] = offset_of(token); }); });
+  }
+  const auto* codes = reinterpret_cast<const uint8_t*>(x->codes);
+  add_steps<D, kBlock / kStepBytes, FirstStep>(sums, source, lines, codes, sizeof *x);
+  unroll<Tokens>([&](auto token) __attribute__((always_inline)) {
+    unroll<Source::kVectors>([&](auto v) {
+      const U32 dots = D::widen(sums[token][v]);
+      body(token, v, to_float(as<I32>(kTakesZero && !kStartsFromOffset ? dots + offset_of(token) : dots)));
+    });
+  });
+}
+
+/// One column of a step's operand. A dot with a lone 1 widens its bytes, signed or not.
+template <class D>
+inline F32 bytes_of_column(U8 operand, size_t column) {
+  const auto lone_one = as<U8>(U32{} + (1U << column % kStepBytes * 8));
+  return to_float(as<I32>(D::widen(D::add(typename D::Sum{}, operand, lone_one))));
+}
+
+template <size_t Vectors>
+[[gnu::noinline]] void add_bias_and_store(const F32 (*totals)[Vectors], const float* bias, const Floats& y) {
+  for_each_vector(y.columns, [&](size_t i, auto lanes) {
+    for (size_t token = 0; token < y.rows; ++token) {
+      store(&y.row(token)[i], totals[token][i / kLanes] + load(bias + i), lanes);
+    }
+  });
+}
+
+// The entries of GroupedKernels that have files of their own.
+void stream_grouped(const GroupedPanels& weights, const RoundedTokens& x, Floats y);
+size_t grouped_tile_tokens(Coding coding);
+void unpack_grouped(const GroupedPanels& weights, uint8_t* target);
+void multiply_grouped(const GroupedPanels& weights, const uint8_t* unpacked, const RoundedTokens& x,
+                      Floats y);
+
+}  // namespace bitfold::BITFOLD_ISA
