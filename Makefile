@@ -136,11 +136,12 @@ fuzz: sanitized
 	cmake --build build-sanitize --target bitfold-fuzz
 	printf '%s\n' $(PARSERS) | xargs -P $(JOBS) -n 1 tools/fuzz.sh $(CACHE)/fuzz $(SECONDS)
 
-## Beside llama.cpp, which it first builds for this machine. `TEXT=file` adds perplexities on a real model.
-## `ISA=avx2` holds both to that instruction set.
+## Beside llama.cpp, which it first builds for this machine. `TEXT=file` adds the other formats, with their KL.
+## `ISA=avx2` holds both to that instruction set, and `BENCH_FLAGS=--quick` takes five minutes.
 bench: PEER = $(CACHE)/peer$(ISA:%=-%)
-bench: everything python
-	@tools/build-peer.sh $(VENV) $(PEER) $(ISA)
+bench: build python
+	cmake --build build --target bitfold-limits bitfold-make-model
+	@TARGETS=llama-batched-bench tools/build-peer.sh $(VENV) $(PEER) $(ISA)
 	$(VENV)/bin/python bench/versus_llama.py $(PEER) $(ISA:%=--isa %) $(if $(TEXT),--text $(TEXT)) $(BENCH_FLAGS)
 
 ## The server's cache, drafts, schemas, streams and sampling, beside llama-server: `make bench-assistant TEXT=file`.

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import torch
 from gguf_types import PROGRAM, log_probabilities, run, seconds_of
-from peer.perplexity import logits_of
+from peer.logits import logits_of
 
 ROWS = ["--token-embedding-type q5_1 IQ4_NL", "IQ4_NL", "Q4_K_M", "Q5_K_M"]
 STAGES = ["none", "quick", "normal --no-folding"]

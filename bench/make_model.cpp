@@ -26,6 +26,8 @@ const std::map<std::string, ModelShape>& published_shapes() {
         R"({"norm_topk_prob": true})"}},
       {"bitnet-2b", {"bitnet", 30, 2560, 6912, 20, 5, 128, 128256, true, 4096}},
       {"llama-3.1-8b", {"llama", 32, 4096, 14336, 32, 8, 128, 128256, false, 131072}},
+      // An eighth of its layers, and of its vocabulary.
+      {"llama-3.1-8b-eighth", {"llama", 4, 4096, 14336, 32, 8, 128, 16032, false, 131072}},
       {"yue2-3b", {"yue2", 28, 2048, 6144, 16, 8, 128, 184704, false, 24576}},
   };
   return shapes;

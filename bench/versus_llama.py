@@ -1,260 +1,266 @@
-"""Measures the machine's limits, then bitfold and llama.cpp in turn on the same shapes and threads.
+"""Times bitfold and llama.cpp in turn on the same GGUF files, and bitfold's other formats beside them.
 
-Speeds come from random weights in published shapes, and perplexities from a real model. Tables are Markdown.
+The machine's limits are measured around each of bitfold's runs, since a shared host's change by the minute.
+Tables are Markdown.
 """
 
 import argparse
-import itertools
 import json
 import statistics
 import tempfile
-import time
+from collections.abc import Callable, Sequence
 from dataclasses import astuple, dataclass
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-from engines import BUILD, Bitfold, Case, LlamaCpp, Timing, bitfold, print_table, run
+from contestants import GENERATED, GREEDY, SAMPLED, Bitfold, Limits, LlamaCpp, Settings, Timing
+from engines import BUILD, bitfold, print_table, run
+from gguf import GGUFReader
 from huggingface_hub import snapshot_download
-from safetensors.numpy import save_file
 
-REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-SHORT = Case(prompt=512, generate=64, decodes_after_prompt=False)
-LONG = Case(prompt=4064, generate=32, decodes_after_prompt=True)
-FOUR_BITS = ("Q4_0", "IQ4_NL", "Q4_K_M")
-HEAD_SCREEN_BITS = 4
+SHORT, LONG = 512, 8192
+# Any other name is a shape of bitfold-make-model, with random weights.
+REAL_MODELS = {
+    f"smollm2-{size.lower()}": f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("360M", "1.7B")
+}
+PLANS = {
+    "quick": {SHORT: {"smollm2-1.7b": "Q8_0 Q4_K_M"}, LONG: {}},
+    "full": {
+        SHORT: {
+            "smollm2-1.7b": "Q8_0 Q6_K Q5_K_M Q4_K_M Q4_0 IQ4_XS Q3_K_M IQ3_S Q2_K IQ2_XS",
+            "qwen3-0.6b": "Q8_0 Q4_K_M",
+            "llama-3.1-8b": "Q4_K_M",
+            "qwen3.5-0.8b": "Q4_K_M",
+            "qwen3-moe-2.5b": "Q4_K_M",
+        },
+        LONG: {"smollm2-1.7b": "Q4_K_M", "qwen3-0.6b": "Q4_K_M", "llama-3.1-8b-eighth": "Q4_K_M"},
+    },
+}
+FORMATS_MODEL = "smollm2-360m"
+# With the bits that a layer's weight takes in memory. Their dense heads are read through a screen.
+FORMATS = {
+    "dense": 16,
+    "quanto:qint8": 8,
+    "slidesparse:2:8 --mode sparsegpt": 7,
+    "quanto:qint4": 4.4,
+    "orbitquant:w4a8": 4,
+    "orbitquant:w4a4": 4,
+    "vptq --bits 4 --effort quick": 4,
+}
+SCREEN_BITS = 6
 
 
 @dataclass(frozen=True)
-class Match:
-    shape: str
-    ours: str
-    theirs: tuple[str, ...]
-    bits_in_memory: float
+class Work:
+    """What no program can avoid, for one token."""
+
+    weight_bytes: float
+    weight_macs: float
+    cache_bytes_per_position: float
+    attention_macs_per_position: float
+
+    def shares(self, timing: Timing, limits: Limits, context: int) -> tuple[float, float]:
+        """Of the arithmetic peaks in prefill, and of bandwidth in decode."""
+        prompt = context - GENERATED
+        seconds = self.weight_macs / limits.int8_macs
+        seconds += prompt / 2 * self.attention_macs_per_position / limits.float_macs
+        read = self.weight_bytes + (prompt + GENERATED / 2) * self.cache_bytes_per_position
+        return timing.prefill * seconds, timing.decode * read / limits.read_bytes
 
 
-MATCHES = [
-    Match("qwen3-0.6b", "quanto:qint8", ("Q8_0",), 8),
-    Match("qwen3-0.6b", "orbitquant:w4a4", FOUR_BITS, 4),
-    Match("qwen3-0.6b", "orbitquant:w4a8", FOUR_BITS, 4),
-    Match("qwen3-0.6b", "quanto:qint4", FOUR_BITS, 4.25),
-    Match("bitnet-2b", "slidesparse:2:2 --bitnet", ("TQ2_0",), 2),
-]
+def work_of(dense: Path, weight_bytes: Callable[[int, int], float]) -> Work | None:
+    """For a plain transformer. `weight_bytes` is given the weights of the layers, and of the head."""
+    config = json.loads((dense / "config.json").read_text())
+    if config["model_type"] not in ("llama", "qwen3"):
+        return None
+    hidden, layers, heads = config["hidden_size"], config["num_hidden_layers"], config["num_attention_heads"]
+    width = config.get("head_dim", hidden // heads)
+    queries, keys = heads * width, config["num_key_value_heads"] * width
+    layer = hidden * (2 * queries + 2 * keys + 3 * config["intermediate_size"])
+    # A prompt needs only the keys and values of its last layer.
+    return Work(
+        weight_bytes(layers * layer, config["vocab_size"] * hidden),
+        (layers - 1) * layer + 2 * hidden * keys,
+        layers * 4 * keys,
+        (layers - 1) * 2 * queries,
+    )
 
-# Both programs run the very same file of these.
-SAME_FILE_SHAPES = ("qwen3.5-0.8b", "qwen3-moe-2.5b")
-SAME_FILE_TYPES = ("Q4_0", "Q4_K_M", "Q8_0")
 
-Entrant = tuple[str, str]  # a shape and a recipe
-
-
-def megabytes(count: float) -> str:
-    return f"{count / 1e6:.0f}"
+def streamed_bytes(gguf: Path) -> int:
+    sizes = {tensor.name: int(tensor.n_bytes) for tensor in GGUFReader(gguf).tensors}
+    return sum(sizes.values()) - (sizes["token_embd.weight"] if "output.weight" in sizes else 0)
 
 
-def measure_limits(isa: str | None) -> Any:
-    return json.loads(run(BUILD / "bitfold-limits", *([isa] if isa else [])))
+def medians(rows: Sequence[Sequence[float]]) -> list[float]:
+    return [statistics.median(column) for column in zip(*rows, strict=True)]
+
+
+def speed(tokens_per_second: float) -> str:
+    return f"{tokens_per_second:.{0 if tokens_per_second >= 100 else 1}f}"
+
+
+class Entrant:
+    """One of bitfold's models, and its runs."""
+
+    def __init__(self, contest: "Contest", model: Path, work: Work | None, context: int) -> None:
+        self.contest, self.model, self.work, self.context = contest, model, work, context
+        self.timings: dict[Settings, list[Timing]] = {GREEDY: [], SAMPLED: []}
+        self.shares: list[tuple[float, float]] = []
+
+    def run(self, settings: Settings) -> None:
+        ours = self.contest.ours
+        before, timing, after = ours.limits(), ours.time(self.model, self.context, settings), ours.limits()
+        self.contest.limits += [before, after]
+        self.timings[settings].append(timing)
+        if self.work:
+            self.shares.append(
+                self.work.shares(timing, Limits(*medians([astuple(before), astuple(after)])), self.context)
+            )
+
+    def median(self, settings: Settings) -> Timing:
+        return Timing(*medians([astuple(timing) for timing in self.timings[settings]]))
+
+    def share_cells(self) -> list[str]:
+        return [f"{share:.0%}" for share in medians(self.shares)] or ["", ""]
 
 
 class Contest:
-    def __init__(self, folder: Path, peer: Path, matches: list[Match], isa: str | None) -> None:
-        self.folder, self.matches = folder, matches
-        self.limits = measure_limits(isa)
-        self.ours = Bitfold(self.limits["threads"], self.limits["isa"])
-        self.theirs = LlamaCpp(peer, self.limits["threads"], self.limits["isa"])
-        self.fastest: dict[Match, list[str]] = {match: list(match.theirs) for match in matches}
+    def __init__(self, folder: Path, peer: Path, isa: str | None, rounds: int) -> None:
+        self.folder, self.rounds = folder, rounds
+        self.ours = Bitfold(isa)
+        self.theirs = LlamaCpp(peer, self.ours.threads, self.ours.isa)
+        self.limits: list[Limits] = []
 
-    def engine(self, recipe: str) -> Bitfold | LlamaCpp:
-        return self.ours if ":" in recipe else self.theirs
-
-    def dense(self, shape: str) -> Path:
-        path = self.folder / shape
-        if not path.exists() and shape == "real":
-            path.symlink_to(snapshot_download(REAL_MODEL, allow_patterns=["*.json", "*.safetensors"]))
+    def dense(self, name: str) -> Path:
+        path = self.folder / name
+        if not path.exists() and name in REAL_MODELS:
+            path.symlink_to(snapshot_download(REAL_MODELS[name], allow_patterns=["*.json", "*.safetensors"]))
         elif not path.exists():
-            run(BUILD / "bitfold-make-model", shape, path)
+            run(BUILD / "bitfold-make-model", name, path)
         return path
 
-    def model(self, shape: str, recipe: str) -> Path:
-        return self.engine(recipe).compress(self.dense(shape), recipe)
+    def compressed(self, name: str, recipe: str) -> Path:
+        suffix = ".gguf" if recipe.startswith("gguf") else ""
+        path = self.folder / f"{name}-{''.join(filter(str.isalnum, recipe))}{suffix}"
+        if not path.exists():
+            bitfold("compress", self.dense(name), path, "--method", *recipe.split())
+        return path
+
+    def gguf_entrant(self, name: str, recipe: str, context: int) -> Entrant:
+        model = self.compressed(name, recipe)
+        return Entrant(self, model, work_of(self.dense(name), lambda *_: streamed_bytes(model)), context)
+
+    def race(self, name: str, kind: str, context: int) -> list[str]:
+        """The peer tries all of its settings in the first round, and goes on with the best for each phase."""
+        ours = self.gguf_entrant(name, f"gguf:{kind} --effort none", context)
+        # At length attention is what tells, so repacking is settled on a short prompt.
+        candidates: Sequence[Settings] = self.theirs.SETTINGS
+        if context > SHORT:
+            best = max(candidates[:2], key=lambda tried: self.theirs.time(ours.model, SHORT, tried).prefill)
+            candidates = [tried for tried in candidates if tried[-1] == best[-1]]
+        theirs: dict[Settings, list[Timing]] = {settings: [] for settings in candidates}
+        for _ in range(self.rounds if context == SHORT else 1):
+            ours.run(GREEDY)
+            for settings, timings in theirs.items():
+                timings.append(self.theirs.time(ours.model, context, settings))
+            ours.run(SAMPLED)
+            typical = {
+                settings: Timing(*medians([astuple(timing) for timing in timings]))
+                for settings, timings in theirs.items()
+            }
+            prefills = max(typical, key=lambda tried: typical[tried].prefill)
+            decodes = max(typical, key=lambda tried: typical[tried].decode)
+            theirs = {settings: theirs[settings] for settings in (prefills, decodes)}
+
+        greedy, (of_peak, of_bandwidth) = ours.median(GREEDY), ours.share_cells()
+        prefill, decode = typical[prefills].prefill, typical[decodes].decode
+        memory = min(timing.peak_memory for timing in typical.values())
+        return [
+            *(name, f"`{kind}`"),
+            *(speed(greedy.prefill), of_peak, speed(prefill), f"**{greedy.prefill / prefill:.1f}×**"),
+            *(speed(greedy.decode), speed(ours.median(SAMPLED).decode), of_bandwidth),
+            *(speed(decode), f"**{greedy.decode / decode:.2f}×**"),
+            f"{greedy.peak_memory / 1e6:.0f} / {memory / 1e6:.0f}",
+        ]
+
+    def report_races(self, context: int, kinds: dict[str, str]) -> None:
+        rows = [self.race(name, kind, context) for name in kinds for kind in kinds[name].split()]
+        header = "Model|Type|Prefill|Of peak|llama.cpp|Ratio|Decode|Sampling|Of bandwidth|llama.cpp|Ratio|MB"
+        print_table(f"Tokens a second from the same GGUF, in a context of {context}", header, rows)
+
+    def format_entrant(self, recipe: str) -> Entrant:
+        if recipe.startswith("gguf"):
+            return self.gguf_entrant(FORMATS_MODEL, recipe, SHORT)
+        dense = self.dense(FORMATS_MODEL)
+        work = work_of(dense, lambda layers, head: (layers * FORMATS[recipe] + head * SCREEN_BITS) / 8)
+        return Entrant(
+            self, dense if recipe == "dense" else self.compressed(FORMATS_MODEL, recipe), work, SHORT
+        )
+
+    def quality_cells(self, model: Path, text: Path) -> list[str]:
+        scored = ("eval", model, "--text", text, "--max-tokens", 4096, "--isa", self.ours.isa)
+        tuned, exact = bitfold(*scored, "--reference", self.dense(FORMATS_MODEL)), bitfold(*scored, "--exact")
+        return [f"{tuned['kl']:.4f}", f"{tuned['perplexity'] / exact['perplexity'] - 1:+.2%}"]
+
+    def report_formats(self, text: Path) -> None:
+        recipes = [*FORMATS, "gguf:Q8_0 --effort none", "gguf:Q4_0 --effort none"]
+        entrants = {recipe: self.format_entrant(recipe) for recipe in recipes}
+        for _ in range(self.rounds):
+            for entrant in entrants.values():
+                entrant.run(GREEDY)
+                entrant.run(SAMPLED)
+        rows = []
+        for recipe, entrant in entrants.items():
+            greedy, (of_peak, of_bandwidth) = entrant.median(GREEDY), entrant.share_cells()
+            decodes = (speed(greedy.decode), speed(entrant.median(SAMPLED).decode), of_bandwidth)
+            rows.append(
+                [f"`{recipe}`", speed(greedy.prefill), of_peak, *decodes, f"{greedy.peak_memory / 1e6:.0f}"]
+            )
+            rows[-1] += self.quality_cells(entrant.model, text)
+        header = "Method|Prefill|Of peak|Decode|Sampling|Of bandwidth|MB|KL|Perplexity against `--exact`"
+        print_table(f"Every format of {FORMATS_MODEL}, in a context of {SHORT}", header, rows)
 
     def report_limits(self) -> None:
-        layer = self.folder / "layer"
-        layer.mkdir(exist_ok=True)
-        weights = np.random.default_rng(0).standard_normal((4096, 4096), dtype=np.float32)
-        save_file({"proj.weight": weights}, layer / "model.safetensors")
-        model = self.model("layer", "quanto:qint8")
-
-        def product_and_limits() -> tuple[float, float, float]:
-            flags = (f"--isa={self.ours.isa}", "--benchmark_format=json")
-            timing = json.loads(run(BUILD / "bitfold-time-layer", model, "proj", 512, *flags))
-            limits = measure_limits(self.ours.isa)
-            return timing["benchmarks"][0]["MAC"], limits["int8_mac_per_s"], limits["float32_mac_per_s"]
-
-        # In turn, since a virtual machine's two processors may share a core for a while.
-        product, peak, float_peak = map(
-            statistics.median, zip(*(product_and_limits() for _ in range(5)), strict=True)
-        )
-        print(f"bitfold: {self.limits['isa']}, {self.limits['threads']} threads")
-        print(f"llama.cpp: {self.theirs.features}")
+        names = ("Memory read, GB/s", "int8, GMAC/s", "float32, GMAC/s")
+        columns = zip(*map(astuple, self.limits), strict=True)
         rows = [
-            ("Memory read", f"{self.limits['read_bytes_per_s'] / 1e9:.1f} GB/s"),
-            ("float32 peak", f"{float_peak / 1e9:.0f} GMAC/s"),
-            ("int8 peak", f"{peak / 1e9:.0f} GMAC/s"),
-            (
-                "`qint8`, 4096×4096, 512 tokens",
-                f"{product / 1e9:.0f} GMAC/s, {product / peak:.0%} of the peak",
-            ),
+            [name, *(f"{pick(column) / 1e9:.0f}" for pick in (statistics.median, min, max))]
+            for name, column in zip(names, columns, strict=True)
         ]
-        print_table("The machine", "Limit|Measured", rows)
-
-    def time_in_turn(self, case: Case, repeats: int) -> dict[Entrant, Timing]:
-        """Round by round, so that a slow spell of the machine falls on both sides."""
-        entrants = [
-            (match.shape, recipe) for match in self.matches for recipe in (match.ours, *self.fastest[match])
-        ]
-        models = {entrant: self.model(*entrant) for entrant in entrants}
-        run("sync")
-        runs: dict[Entrant, list[Timing]] = {entrant: [] for entrant in models}
-        for _ in range(repeats):
-            for entrant, model in models.items():
-                runs[entrant].append(self.engine(entrant[1]).time(model, case))
-        return {
-            entrant: Timing(*map(statistics.median, zip(*map(astuple, timings), strict=True)))
-            for entrant, timings in runs.items()
-        }
-
-    def bytes_per_token(self, match: Match, case: Case) -> float:
-        """What decode must read: the weights, the head's screen, and the 16-bit keys and values so far."""
-        model = self.model(match.shape, match.ours)
-        config = json.loads((model / "config.json").read_text())
-        bits = bitfold("inspect", model)["weight_count"] * match.bits_in_memory
-        bits += config["vocab_size"] * config["hidden_size"] * HEAD_SCREEN_BITS
-        positions = case.generate / 2 + (case.prompt if case.decodes_after_prompt else 0)
-        bits += (
-            positions * config["num_hidden_layers"] * config["num_key_value_heads"] * config["head_dim"] * 32
-        )
-        return float(bits / 8)
-
-    def race(self, title: str, case: Case, repeats: int) -> dict[Entrant, Timing]:
-        timings = self.time_in_turn(case, repeats)
-        rows = []
-        for match in self.matches:
-            ours = timings[match.shape, match.ours]
-            cells, winners = [match.shape, f"`{match.ours}`"], set()
-            for phase in ("prefill", "decode"):
-                best, recipe = max(
-                    (getattr(timings[match.shape, name], phase), name) for name in self.fastest[match]
-                )
-                speed = getattr(ours, phase)
-                cells += [f"{speed:.1f}", f"{best:.1f} ({recipe})", f"**{speed / best:.2f}×**"]
-                winners.add(recipe)
-            share = ours.decode * self.bytes_per_token(match, case) / self.limits["read_bytes_per_s"]
-            rows.append([*cells, f"{share:.0%}"])
-            self.fastest[match] = sorted(winners)
-        print_table(title, "Shape|bitfold|Prefill|llama.cpp|Ratio|Decode|llama.cpp|Ratio|Of bandwidth", rows)
-        return timings
-
-    def race_on_the_same_file(self, shapes: list[str], types: list[str], repeats: int) -> None:
-        rows = []
-        for shape, kind in itertools.product(shapes, types):
-            model = self.folder / f"{shape}-{kind}.gguf"
-            if not model.exists():
-                bitfold("compress", self.dense(shape), model, "--method", f"gguf:{kind}", "--effort", "none")
-                run("sync")
-            rounds = [(self.ours.time(model, SHORT), self.theirs.time(model, SHORT)) for _ in range(repeats)]
-            cells = [shape, f"`{kind}`"]
-            for phase in ("prefill", "decode"):
-                ours, theirs = (
-                    statistics.median(getattr(pair[side], phase) for pair in rounds) for side in (0, 1)
-                )
-                cells += [f"{ours:.1f}", f"{theirs:.1f}", f"**{ours / theirs:.2f}×**"]
-            rows.append(cells)
-        print_table(
-            "Tokens a second, from the same GGUF",
-            "Shape|Type|Prefill|llama.cpp|Ratio|Decode|llama.cpp|Ratio",
-            rows,
-        )
-
-    def report_costs(self, timings: dict[Entrant, Timing], text: Path | None) -> None:
-        rows = []
-        for (shape, recipe), timing in timings.items():
-            size = self.engine(recipe).file_bytes(self.model(shape, recipe))
-            # Only a model trained for it survives being made ternary.
-            scored = text is not None and shape != "bitnet-2b"
-            quality = self.real_model_cells(recipe, text) if text and scored else ["", ""]
-            speeds = (f"{timing.prefill:.1f}", f"{timing.decode:.1f}")
-            rows.append(
-                [shape, f"`{recipe}`", *speeds, megabytes(size), megabytes(timing.peak_memory), *quality]
-            )
-        header = "Shape|Type|Prefill|Decode|File, MB|Memory, MB|Real model, MB|Its perplexity"
-        print_table("What each speed costs", header, rows)
-
-    def real_model_cells(self, recipe: str, text: Path, tokens: int = 8192, context: int = 2048) -> list[str]:
-        model = self.model("real", recipe)
-        size = megabytes(self.engine(recipe).file_bytes(model))
-        if self.engine(recipe) is self.theirs:
-            ids = bitfold("tokenize", self.dense("real"), "--file", text)["ids"][:tokens]
-            windows = [ids[first : first + context] for first in range(0, len(ids), context)]
-            return [size, f"{self.theirs.perplexity(model, windows):.2f}"]
-        command = ("eval", model, "--text", text, "--max-tokens", tokens, "--context", context)
-        ways = (["--isa", self.ours.isa], ["--exact"])
-        default, exact = (bitfold(*command, *way)["perplexity"] for way in ways)
-        return [size, f"{default:.2f} (`--exact` {exact:.2f})"]
-
-    def report_loading(self, repeats: int = 7) -> None:
-        def seconds(*command: object) -> float:
-            start = time.perf_counter()
-            run(*command)
-            return time.perf_counter() - start
-
-        rows = []
-        for match in self.matches:
-            model = self.model(match.shape, match.ours)
-            reading = ("sh", "-c", 'cat "$0"/*.safetensors >/dev/null', model)
-            flags = ("--tokens", 1, "--isa", self.ours.isa, "-o", self.folder / "logits.safetensors")
-            starting = (BUILD / "bitfold", "forward", model, *flags)
-            rounds = [(seconds(*reading), seconds(*starting)) for _ in range(repeats)]
-            read, first = map(statistics.median, zip(*rounds, strict=True))
-            rows.append(
-                [match.shape, f"`{match.ours}`", f"{first:.2f}", f"{read:.2f}", f"{first / read:.1f}×"]
-            )
-        print_table("From a warm cache, in seconds", "Shape|bitfold|Start to first logits|`cat`|Ratio", rows)
+        print_table("The machine meanwhile", "Limit|Median|Least|Most", rows)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("peer", type=Path, help="the folder that tools/build-peer.sh made")
-    parser.add_argument("--text", type=Path, help="text for the perplexities, which are left out without it")
+    parser.add_argument(
+        "--text", type=Path, help="text to score the other formats on, which are left out without it"
+    )
     parser.add_argument("--isa", help="the instruction set that the peer was held to (default: the best)")
-    parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument(
-        "--shapes", nargs="+", default=sorted({*(match.shape for match in MATCHES), *SAME_FILE_SHAPES})
-    )
-    parser.add_argument(
-        "--types", nargs="+", default=SAME_FILE_TYPES, help="for the shapes that share a GGUF"
-    )
-    parser.add_argument("--no-long", action="store_true", help="leave out the context of 4096 tokens")
-    parser.add_argument("--keep", type=Path, help="keep the models (30 GB) in this folder for the next run")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--quick", action="store_true", help="two types of one model, in five minutes")
+    parser.add_argument("--models", nargs="*", help="only these; with none, only the other formats")
+    parser.add_argument("--types", nargs="+", help="in place of each model's own")
+    parser.add_argument("--contexts", nargs="+", type=int, choices=(SHORT, LONG), default=(SHORT, LONG))
+    parser.add_argument("--keep", type=Path, help="keep the models (50 GB) in this folder for the next run")
     options = parser.parse_args()
 
     with tempfile.TemporaryDirectory(dir=BUILD) as scratch:
         folder = options.keep or Path(scratch)
         folder.mkdir(exist_ok=True)
-        matches = [match for match in MATCHES if match.shape in options.shapes]
-        contest = Contest(folder, options.peer, matches, options.isa)
-        if shared := [shape for shape in SAME_FILE_SHAPES if shape in options.shapes]:
-            contest.race_on_the_same_file(shared, options.types, options.repeats)
-        if not matches:
-            return
-        contest.report_limits()
-        timings = contest.race(
-            "Tokens a second: a prompt of 512, and decode from an empty context", SHORT, options.repeats
-        )
-        contest.report_costs(timings, options.text)
-        contest.report_loading()
-        if not options.no_long:
-            contest.race("Tokens a second: a prompt of 4064, and decode up to 4096", LONG, repeats=1)
+        contest = Contest(folder, options.peer, options.isa, options.rounds)
+        print(f"bitfold: {contest.ours.isa}, {contest.ours.threads} threads")
+        print(f"llama.cpp: {contest.theirs.features}")
+        for context in options.contexts:
+            plan = PLANS["quick" if options.quick else "full"][context]
+            names = plan if options.models is None else options.models
+            if names:
+                contest.report_races(
+                    context, {name: " ".join(options.types or [plan.get(name, "Q4_K_M")]) for name in names}
+                )
+        if options.text:
+            contest.report_formats(options.text)
+        if contest.limits:
+            contest.report_limits()
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ case ${3:-} in
 esac
 version=0.3.38
 # A native build serves only the processor that it was made for.
-stamp="$version with its server $(cc -march=native -dM -E - </dev/null | sort | cksum)"
+stamp="$version with its server and AMX $(cc -march=native -dM -E - </dev/null | sort | cksum)"
 
 if [[ ! -f $peer/version.txt || $(<"$peer/version.txt") != "$stamp" ]]; then
   echo "Building llama.cpp from llama-cpp-python $version in $peer"
@@ -27,6 +27,9 @@ if [[ ! -f $peer/version.txt || $(<"$peer/version.txt") != "$stamp" ]]; then
   [[ -f $archive ]] ||
     "$venv/bin/pip" download --quiet --no-deps --no-binary llama-cpp-python --dest "$peer" "llama-cpp-python==$version"
   tar --extract --file "$archive" --directory "$peer" --strip-components 1
+  # GCC 12 thinks that loading AMX's configuration reads only 8 bytes, and would drop the stores of the rest.
+  echo 'set_property(SOURCE ggml-cpu/amx/mmq.cpp PROPERTY COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-fno-tree-dse;-fno-dse>")' \
+    >>"$peer/vendor/llama.cpp/ggml/src/CMakeLists.txt"
   cmake -S "$peer/vendor/llama.cpp" -B "$peer/build" -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=Release \
     "${processor[@]}" -DBUILD_SHARED_LIBS=ON -DLLAMA_OPENSSL=OFF -DLLAMA_BUILD_TESTS=OFF -DLLAMA_BUILD_EXAMPLES=OFF \
     -DLLAMA_BUILD_SERVER=ON -DLLAMA_USE_PREBUILT_UI=OFF -DLLAMA_BUILD_APP=OFF

@@ -1,13 +1,9 @@
-"""Prints a GGUF model's perplexity, scored as `bitfold eval` scores: every token of a window but the first.
+"""llama.cpp's logits at every token of a window, which needs llama-cpp-python's bindings on PYTHONPATH.
 
 llama-perplexity scores only the second half of each window, so its figure cannot be set beside ours.
-Usage: perplexity.py MODEL THREADS < WINDOWS.json, with llama-cpp-python's bindings on PYTHONPATH.
 """
 
-import json
 import logging
-import math
-import sys
 from collections.abc import Iterator
 
 import llama_cpp as llama
@@ -38,16 +34,3 @@ def logits_of(path: str, windows: list[list[int]], threads: int) -> Iterator[NDA
         yield np.ctypeslib.as_array(llama.llama_get_logits(context), (len(window), vocabulary))
     llama.llama_free(context)
     llama.llama_model_free(model)
-
-
-def main() -> None:
-    windows: list[list[int]] = json.load(sys.stdin)
-    loss = 0.0
-    for window, logits in zip(windows, logits_of(sys.argv[1], windows, int(sys.argv[2])), strict=True):
-        for row, target in zip(logits, window[1:], strict=False):
-            loss += math.log(np.exp(row - row.max()).sum(dtype=np.float64)) + float(row.max() - row[target])
-    print(math.exp(loss / sum(len(window) - 1 for window in windows)))
-
-
-if __name__ == "__main__":
-    main()
