@@ -1,13 +1,11 @@
 #include "limit_kernels.h"
 
-#include "backends/cpu/kernels/prefetch.h"
-#include "simd/vec.h"
+#include "backends/cpu/kernels/integer_tile.h"
 
 namespace bitfold::BITFOLD_ISA {
 namespace {
 
 [[gnu::flatten]] uint32_t read(std::span<const uint8_t> memory) {
-  constexpr size_t kLineBytes = 64;
   U32 sums{};
   for (size_t line = 0; line < memory.size(); line += kLineBytes) {
     prefetch_stream(&memory[line]);
@@ -32,7 +30,8 @@ size_t multiply_bytes(size_t rounds) {
   const U8 weights = pinned(U8{} + 3);
   // A sum is its own operand, so that no product can be reused. That would serialise an instruction set which
   // multiplies and adds apart, but for the many sums in flight.
-  repeat<U32>(rounds, [&](U32 sums) { return add_byte_dots(sums, weights, as<U8>(sums)); });
+  repeat<SmallByteDot::Sum>(rounds,
+                            [&](auto sums) { return SmallByteDot::add(sums, weights, as<U8>(sums)); });
   return rounds * kAccumulators * kVectorBytes;
 }
 

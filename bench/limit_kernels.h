@@ -11,7 +11,8 @@ namespace bitfold {
 struct LimitKernels {
   /// The size is a multiple of 1024. Returns a checksum.
   uint32_t (*read)(std::span<const uint8_t> memory);
-  /// These return how many multiply-adds they did. The 8-bit ones are summed in 32 bits.
+  /// These return how many multiply-adds they did. The 8-bit ones are summed in the fastest way that there
+  /// is.
   size_t (*multiply_bytes)(size_t rounds);
   size_t (*multiply_floats)(size_t rounds);
 };

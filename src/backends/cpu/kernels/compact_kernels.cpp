@@ -7,7 +7,6 @@ namespace bitfold::BITFOLD_ISA {
 namespace {
 
 constexpr size_t kRunLines = Compaction::kRunLines;
-constexpr size_t kWordLanes = 2 * kLanes;
 
 /// Where it takes more than a few instructions, points are fetched one at a time.
 template <class Bytes>
@@ -15,7 +14,7 @@ constexpr bool kHasWideTables = kVectorBytes == 64 && requires(Bytes indices) {
   look_up_bytes(std::declval<std::span<const uint8_t, 128>>(), indices);
 };
 
-/// Gives the points of each pair, for each vector of rows.
+/// For each pair and vector of rows: with wide tables the folded points, and otherwise their indices.
 template <size_t Bits, size_t Pairs>
 void find_points(const Compaction& compaction, const uint8_t* lines, U16 (&found)[Pairs][kPanelVectors]) {
   constexpr size_t kPoints = size_t{1} << Bits;
@@ -39,13 +38,34 @@ void find_points(const Compaction& compaction, const uint8_t* lines, U16 (&found
     found[2 * kLine][kVector] = (low & 0xFF) | high << 8;
     found[2 * kLine + 1][kVector] = low >> 8 | (high & 0xFF00);
   });
-  if constexpr (!kHasWideTables<U8>) {
-    const uint16_t* points = compaction.points;
-    auto* words = reinterpret_cast<uint16_t*>(found);
-#pragma GCC unroll 16
-    for (size_t i = 0; i < Pairs * kPanelVectors * kWordLanes; ++i)
-      store_bits(words + i, points[load_bits<uint16_t>(words + i)]);
+}
+
+/// Writes a run's lines, but for their signs.
+template <size_t kPointColumns, size_t Pairs>
+void fetch_points(const uint32_t* points, const U16 (&indices)[Pairs][kPanelVectors], uint8_t* line) {
+  const auto put = [](uint8_t* place, uint32_t codes) {
+    asm("" : "+r"(codes));  // GCC would build vectors of them, which takes twice as long
+    store_bits(place, codes);
+  };
+  for (const auto& pair : indices) {
+    unroll<kPanelRows>([&](auto row) __attribute__((always_inline)) {
+      auto both = load_bits<uint32_t>(reinterpret_cast<const uint8_t*>(pair) + row * kStepBytes);
+      asm("" : "+r"(both));
+      const uint32_t first = points[both & 0xFFFF];
+      const uint32_t second = points[both >> 16];
+      put(line + row * kStepBytes, kPointColumns == 8 ? first : first | second << 4);
+      if constexpr (kPointColumns == 8) put(line + kLineBytes + row * kStepBytes, second);
+    });
+    line += kPointColumns / 4 * kLineBytes;
   }
+}
+
+template <size_t kPointColumns>
+U32 unfolded(U32 pair, size_t line) {
+  if constexpr (kPointColumns == 4)
+    return (pair & 0xF0F00F0F) | (pair << 12 & 0x0F0F0000) | (pair >> 12 & 0xF0F0);
+  return line % 2 == 0 ? (pair & 0x3333) | (pair << 14 & 0x33330000)
+                       : (pair >> 16 & 0x3333) | (pair >> 2 & 0x33330000);
 }
 
 template <size_t Bits, size_t kPointColumns>
@@ -54,17 +74,15 @@ template <size_t Bits, size_t kPointColumns>
   constexpr size_t kPairs = Compaction::kRunColumns / kPointColumns / 2;
   U16 found[kPairs][kPanelVectors];
   find_points<Bits>(compaction, lines, found);
+  if constexpr (!kHasWideTables<U8>) fetch_points<kPointColumns>(compaction.points, found, expanded);
   const uint8_t* signs = lines + kPairs * Bits / 16 * kLineBytes;
   const auto put_lines = [&](const auto& negative) __attribute__((always_inline)) {
     unroll<kRunLines * kPanelVectors>([&](auto i) __attribute__((always_inline)) {
       constexpr size_t kLine = i / kPanelVectors;
       constexpr size_t kVector = i % kPanelVectors;
-      const auto pair = as<U32>(found[kLine * 4 / kPointColumns][kVector]);
-      U32 codes = (pair & 0xF0F00F0F) | (pair << 12 & 0x0F0F0000) | (pair >> 12 & 0xF0F0);
-      if constexpr (kPointColumns == 8) {
-        codes = kLine % 2 == 0 ? (pair & 0x3333) | (pair << 14 & 0x33330000)
-                               : (pair >> 16 & 0x3333) | (pair >> 2 & 0x33330000);
-      }
+      const U32 codes = kHasWideTables<U8> ? unfolded<kPointColumns>(
+                                                 as<U32>(found[kLine * 4 / kPointColumns][kVector]), kLine)
+                                           : load_bits<U32>(expanded + i * kVectorBytes);
       store_bits(expanded + i * kVectorBytes,
                  codes | (negative(signs + kVector * kVectorBytes, kLine) & 0x88888888));
     });

@@ -22,12 +22,12 @@ struct Compaction {
   static constexpr size_t kDigits = 5;
 
   size_t run_groups;
-  /// Each is a word of codes with its high half folded into the gaps of its low half. None for ternary codes.
-  const uint16_t* points = nullptr;
+  /// As in a Lattice. None for ternary codes.
+  const uint32_t* points = nullptr;
   size_t index_bits = 0;
   size_t point_columns = 0;
   bool shared_sign = false;
-  /// The points' low bytes, and then their high ones.
+  /// Each point with its high half folded into the gaps of its low half: all low bytes, then all high ones.
   const uint8_t* point_bytes = nullptr;
   size_t run_bytes = 0;
 

@@ -149,9 +149,9 @@ template <class D, size_t kBlock>
 
 }  // namespace
 
-size_t grouped_tile_tokens(Coding coding) {
+size_t grouped_tile_tokens(const Grouping& grouping) {
   size_t tokens = 0;
-  with_coding(coding, [&](auto constant) { tokens = kBatchTileTokens<GroupedDot<constant>>; });
+  with_dot(grouping, [&]<class D>(auto /*source*/, D /*dot*/) { tokens = kBatchTileTokens<D>; });
   return tokens;
 }
 

@@ -48,6 +48,8 @@ struct Grouping {
   /// Half of `kBlockColumns` is for runs of an even number of groups of that size, in a coding that
   /// `has_half_blocks`.
   size_t block_columns = kBlockColumns;
+  /// Of the largest byte in a table. With fewer than eight, bytes are unsigned on every instruction set.
+  size_t table_bits = 8;
 
   bool operator==(const Grouping&) const = default;
 
@@ -136,7 +138,7 @@ struct GroupedKernels {
   void (*stream)(const GroupedPanels& weights, const RoundedTokens& x, Floats y);
 
   /// The tokens in a tile of a batch.
-  size_t (*tile_tokens)(Coding coding);
+  size_t (*tile_tokens)(const Grouping& grouping);
   /// For a batch. `target` holds each row unpacked to bytes, with the rows rounded up to whole tiles.
   void (*unpack)(const GroupedPanels& weights, uint8_t* target);
   void (*multiply)(const GroupedPanels& weights, const uint8_t* unpacked, const RoundedTokens& x, Floats y);

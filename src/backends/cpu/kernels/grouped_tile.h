@@ -7,32 +7,45 @@
 
 namespace bitfold::BITFOLD_ISA {
 
-template <Coding kCoding>
-using GroupedDot = std::conditional_t<has_table(kCoding) || code_bits(kCoding) == 8, WholeByteDot,
-                                      std::conditional_t<code_bits(kCoding) <= 4, SmallByteDot, ByteDot>>;
+/// Sums in 16 bits for as many steps as they are sure to fit.
+template <size_t kSteps>
+struct ShortRunDot : LateWideningDot {
+  static constexpr size_t kRunSteps = kSteps;
+};
 
-/// Calls `body` with the coding as a `std::integral_constant`.
+/// For weights whose bytes are this wide. Each bit less lets twice as many products fit 16 bits.
+template <size_t kBits>
+using GroupedDot = std::conditional_t < kBits == 8,
+      WholeByteDot,
+      std::conditional_t<kPairsBytes && kBits<7, ShortRunDot<(128 >> std::max<size_t>(kBits, 4))>, ByteDot>>;
+
+/// Calls `body(source, dot)`. The source has no table yet.
 template <class Body>
-inline void with_coding(Coding coding, const Body& body) {
-  constexpr std::array kCodings = {Coding::Plain2, Coding::Plain3, Coding::Plain4, Coding::Plain5,
-                                   Coding::Plain6, Coding::Plain8, Coding::Table4};
-  unroll<kCodings.size()>([&](auto index) {
-    if (coding == kCodings[index]) body(std::integral_constant<Coding, kCodings[index]>{});
+inline void with_dot(const Grouping& grouping, const Body& body) {
+  const auto call = [&]<Coding kCoding, size_t kBits>() {
+    body(Packed<kCoding, GroupedDot<kBits>>{}, GroupedDot<kBits>{});
+  };
+  constexpr std::array kPlain = {Coding::Plain2, Coding::Plain3, Coding::Plain4,
+                                 Coding::Plain5, Coding::Plain6, Coding::Plain8};
+  unroll<kPlain.size()>([&](auto i) {
+    if (grouping.coding == kPlain[i]) call.template operator()<kPlain[i], code_bits(kPlain[i])>();
   });
+  if (grouping.coding != Coding::Table4) return;
+  if (grouping.table_bits <= 5) return call.template operator()<Coding::Table4, 5>();
+  if (grouping.table_bits <= 7) return call.template operator()<Coding::Table4, 7>();
+  call.template operator()<Coding::Table4, 8>();
 }
 
 /// Calls `body(source, dot, block columns as a Constant)`, as they suit the weights.
 template <class Body>
 inline void with_source(const GroupedPanels& weights, const Body& body) {
-  with_coding(weights.grouping.coding, [&]<Coding kCoding>(std::integral_constant<Coding, kCoding>) {
-    using D = GroupedDot<kCoding>;
-    Packed<kCoding, D> source;
+  with_dot(weights.grouping, [&]<Coding kCoding, class D>(Packed<kCoding, D> source, D dot) {
     if constexpr (has_table(kCoding)) source.load_tables(weights.table);
     if constexpr (has_half_blocks(kCoding)) {
       if (weights.grouping.block_columns < kBlockColumns)
-        return body(source, D{}, Constant<kBlockColumns / 2>{});
+        return body(source, dot, Constant<kBlockColumns / 2>{});
     }
-    body(source, D{}, Constant<kBlockColumns>{});
+    body(source, dot, Constant<kBlockColumns>{});
   });
 }
 
@@ -116,21 +129,30 @@ template <class D, size_t Tokens, bool kTakesZero, size_t FirstStep = 0, size_t 
           class Body>
 [[gnu::always_inline]] inline void dot_block(Source source, const uint8_t*& lines,
                                              const RoundedBlock<kBlock>* x, const Body& body) {
-  constexpr bool kStartsFromOffset = kTakesZero && std::is_same_v<typename D::Sum, U32>;
-  const auto offset_of = [&](size_t token) { return as<U32>(I32{} + x[token].offset); };
-  typename D::Sum sums[Tokens][Source::kVectors]{};
-  if constexpr (kStartsFromOffset) {
-    unroll<Tokens>(
-        [&](auto token) { unroll<Source::kVectors>([&](auto v) { sums[token][v] = offset_of(token); }); });
-  }
-  const auto* codes = reinterpret_cast<const uint8_t*>(x->codes);
-  add_steps<D, kBlock / kStepBytes, FirstStep>(sums, source, lines, codes, sizeof *x);
-  unroll<Tokens>([&](auto token) __attribute__((always_inline)) {
-    unroll<Source::kVectors>([&](auto v) {
-      const U32 dots = D::widen(sums[token][v]);
-      body(token, v, to_float(as<I32>(kTakesZero && !kStartsFromOffset ? dots + offset_of(token) : dots)));
+  constexpr size_t kSteps = kBlock / kStepBytes;
+  const auto for_each_sum = [](const auto& visit) __attribute__((always_inline)) {
+    unroll<Tokens>([&](auto token) __attribute__((always_inline)) {
+      unroll<Source::kVectors>([&](auto v) { visit(token, v); });
     });
-  });
+  };
+  const auto* codes = reinterpret_cast<const uint8_t*>(x->codes);
+  U32 dots[Tokens][Source::kVectors];
+  for_each_sum(
+      [&](auto token, auto v) { dots[token][v] = as<U32>(I32{} + (kTakesZero ? x[token].offset : 0)); });
+  if constexpr (std::is_same_v<typename D::Sum, U32>) {
+    add_steps<D, kSteps, FirstStep>(dots, source, lines, codes, sizeof *x);
+    for_each_sum([&](auto token, auto v) { body(token, v, to_float(as<I32>(dots[token][v]))); });
+  } else {
+    constexpr size_t kRunSteps = std::min(D::kRunSteps, kSteps);
+    unroll<kSteps / kRunSteps>([&](auto run) __attribute__((always_inline)) {
+      typename D::Sum sums[Tokens][Source::kVectors]{};
+      add_steps<D, kRunSteps, FirstStep + run * kRunSteps>(sums, source, lines, codes, sizeof *x);
+      for_each_sum([&](auto token, auto v) {
+        dots[token][v] += D::widen(sums[token][v]);
+        if constexpr ((run + 1) * kRunSteps == kSteps) body(token, v, to_float(as<I32>(dots[token][v])));
+      });
+    });
+  }
 }
 
 /// One column of a step's operand. A dot with a lone 1 widens its bytes, signed or not.
@@ -151,7 +173,7 @@ template <size_t Vectors>
 
 // The entries of GroupedKernels that have files of their own.
 void stream_grouped(const GroupedPanels& weights, const RoundedTokens& x, Floats y);
-size_t grouped_tile_tokens(Coding coding);
+size_t grouped_tile_tokens(const Grouping& grouping);
 void unpack_grouped(const GroupedPanels& weights, uint8_t* target);
 void multiply_grouped(const GroupedPanels& weights, const uint8_t* unpacked, const RoundedTokens& x,
                       Floats y);

@@ -43,20 +43,20 @@ CompactCodes::CompactCodes(const BlockTerm& term, size_t rows, size_t columns, R
 }
 
 void CompactCodes::index_points(const Lattice& lattice) {
-  points_.resize(lattice.points.size());
-  layout_ = {layout_.run_groups, points_.data(), std::bit_width(points_.size() - 1), lattice.columns,
+  const std::span<const uint32_t> points = lattice.points;
+  layout_ = {layout_.run_groups, points.data(), std::bit_width(points.size() - 1), lattice.columns,
              lattice.shared_sign};
-  std::ranges::transform(lattice.points, points_.begin(), [&](uint32_t point) { return folded(point); });
-  point_bytes_ = Buffer<uint8_t>(2 * points_.size());
+  point_bytes_ = Buffer<uint8_t>(2 * points.size());
   layout_.point_bytes = point_bytes_.data();
   for (size_t i = 0; i < point_bytes_.size(); ++i)
-    point_bytes_[i] = static_cast<uint8_t>(points_[i % points_.size()] >> i / points_.size() * 8);
+    point_bytes_[i] = static_cast<uint8_t>(folded(points[i % points.size()]) >> i / points.size() * 8);
 
   static std::mutex mutex;
   static std::map<const uint32_t*, std::vector<uint16_t>> indices_of_lattices;
   const std::scoped_lock lock(mutex);
-  const auto [entry, is_new] = indices_of_lattices.try_emplace(lattice.points.data(), UINT16_MAX + 1);
-  for (size_t i = 0; is_new && i < points_.size(); ++i) entry->second[points_[i]] = static_cast<uint16_t>(i);
+  const auto [entry, is_new] = indices_of_lattices.try_emplace(points.data(), UINT16_MAX + 1);
+  for (size_t i = 0; is_new && i < points.size(); ++i)
+    entry->second[folded(points[i])] = static_cast<uint16_t>(i);
   indices_ = entry->second.data();
 }
 
@@ -101,7 +101,7 @@ void CompactCodes::pack_row(const BlockRow& row, size_t index) {
           static_cast<uint8_t>(multipliers[2 * pair] / 2 | multipliers[2 * pair + 1] / 2 << 4);
     }
     const uint8_t* codes = &row.codes[run * Compaction::kRunColumns];
-    const Words words = points_.empty() ? ternary_words(codes) : lattice_words(codes);
+    const Words words = layout_.points == nullptr ? ternary_words(codes) : lattice_words(codes);
     for (size_t line = 0; line < layout_.lines(); ++line)
       std::memcpy(panel + layout_.factor_bytes() + line * kLineBytes + lane * kGroupColumns, &words[line], 4);
   }

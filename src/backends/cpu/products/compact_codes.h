@@ -1,7 +1,5 @@
 #pragma once
 
-#include <vector>
-
 #include "backends/cpu/kernels/compact_kernels.h"
 #include "backends/runtime.h"
 #include "weights/coded_matrix.h"
@@ -33,7 +31,6 @@ class CompactCodes final : public HeldCodes {
   size_t runs_;
   Compaction layout_;
   Buffer<uint8_t> panels_;
-  std::vector<uint16_t> points_;
   Buffer<uint8_t> point_bytes_;
   /// Of each folded point. Matrices of one lattice share it.
   const uint16_t* indices_ = nullptr;

@@ -50,7 +50,7 @@ class GroupedLinear final : public Linear {
                               pairs.scratch(round_up(panels.rows, kSquareSide) * in_features()).data());
       });
     }
-    const RoundedTokens tokens = rounded(x, kernels().tile_tokens(grouping().coding));
+    const RoundedTokens tokens = rounded(x, kernels().tile_tokens(grouping()));
     for_each_unpacked(y, [&](const GroupedPanels& panels, const uint8_t* unpacked, Floats outputs) {
       kernels().multiply(panels, unpacked, tokens, outputs);
     });

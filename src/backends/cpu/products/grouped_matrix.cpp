@@ -82,7 +82,9 @@ GroupedMatrix::GroupedMatrix(const CodedMatrix& matrix, Runtime& runtime)
   const bool flips_top_bits = layout.bits() == 8 && is_signed;
   int32_t& zero = grouping_.factors.zero;
   if (grouping_.coding == Coding::Table4) {
-    zero = is_signed ? 0 : -INT8_MIN;
+    const auto [lowest, highest] = std::ranges::minmax(layout.levels);
+    grouping_.table_bits = std::bit_width(static_cast<size_t>(highest - lowest));
+    zero = grouping_.table_bits == 8 && is_signed ? 0 : -lowest;
     std::ranges::transform(layout.levels, table_.begin(),
                            [&](int level) { return static_cast<uint8_t>(level + zero); });
   } else {
