@@ -66,6 +66,11 @@ bool runs_here(Isa isa) {
   return isa == Isa::Avx512Bf16 || BITFOLD_EMULATE_AMX ||
          ((Cpuid(7, 0).edx & kAmx) == kAmx && enable_tile_registers());
 }
+
+bool is_zen_1_or_2() noexcept {
+  __builtin_cpu_init();
+  return __builtin_cpu_is("amdfam17h");
+}
 #else
 bool runs_here(Isa isa) {
 #if defined(__aarch64__)
@@ -77,9 +82,14 @@ bool runs_here(Isa isa) {
 #endif
   return isa == Isa::Portable;
 }
+
+bool is_zen_1_or_2() noexcept { return false; }
 #endif
 
 }  // namespace
+
+// A Zen 2 decodes a tenth more slowly with anything beyond 1,024.
+const size_t kPrefetchDistance = is_zen_1_or_2() ? 1024 : 4096;
 
 std::string_view isa_name(Isa isa) { return std::ranges::find(kIsas, isa, &IsaInfo::isa)->name; }
 

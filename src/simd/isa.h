@@ -28,6 +28,9 @@ std::vector<Isa> available_isas();
 /// What is used unless another is asked for.
 Isa default_isa();
 
+/// How many bytes ahead this processor is best asked for a stream of weights.
+extern const size_t kPrefetchDistance;
+
 /// Throws if `name` is not among `available_isas()`.
 Isa require_isa(std::string_view name);
 

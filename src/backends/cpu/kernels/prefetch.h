@@ -3,6 +3,8 @@
 
 #include <cstddef>
 
+#include "simd/isa.h"
+
 namespace bitfold::BITFOLD_ISA {
 
 template <int Locality = 3>
@@ -14,8 +16,7 @@ template <int Locality = 3>
 /// For a loop that streams weights from memory, once for each cache line that it reads. The lines go to the
 /// L2 cache, which can wait for several times as many at once as the L1 cache.
 [[gnu::always_inline]] inline void prefetch_stream(const void* line) {
-  constexpr size_t kDistanceBytes = 4096;
-  prefetch</*Locality=*/2>(static_cast<const std::byte*>(line) + kDistanceBytes);
+  prefetch</*Locality=*/2>(static_cast<const std::byte*>(line) + kPrefetchDistance);
 }
 
 }  // namespace bitfold::BITFOLD_ISA
