@@ -95,7 +95,8 @@ TEST(CodedMatrix, CodebooksOfBytesFollowTheirDefinition) {
   std::mt19937 random(3);
   for (size_t trial = 0; trial < 33; ++trial) {
     const size_t columns = std::array<size_t, 3>{1 + random() % 200, 576, 1280}[trial % 3];
-    const VectorTerm term = random_byte_term(1 + random() % 8, trial / 3, trial % 9, random);
+    const VectorTerm term =
+        random_byte_term(trial % 3 == 0 ? 1 : 2 + random() % 7, trial / 3, trial % 9, random);
     const CodedMatrix matrix{.rows = 1 + random() % 150, .input = {columns}, .terms = {{columns, term}}};
     Runtime runtime;
     ASSERT_NE(byte_codebook_linear(term, matrix.rows, columns, runtime), nullptr);
@@ -105,9 +106,11 @@ TEST(CodedMatrix, CodebooksOfBytesFollowTheirDefinition) {
       for (float& value : x.values())
         value = random() % 300 == 0 && columns > 100 ? 512 : std::copysign(1.0F, value);
       const Matrix expected = product({&matrix, 1}, x, {.exact = true});
-      for (const Isa isa : available_isas())
+      for (const Isa isa : available_isas()) {
+        if (gathering_is_faster(term, isa)) continue;
         EXPECT_LT(relative_l2(product({&matrix, 1}, x, {.isa = isa}), expected), 1e-5)
             << trial << ", " << isa_name(isa);
+      }
     }
   }
 }

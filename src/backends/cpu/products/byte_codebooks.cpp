@@ -101,6 +101,11 @@ class ByteCodebooks final : public HeldCodes {
 
 }  // namespace
 
+bool gathering_is_faster(const VectorTerm& term, Isa isa) {
+  constexpr size_t kBreakEvenValues = 2048;  // on a Zen 2
+  return !has_vbmi(isa) && term.centroids.size() + term.residuals.size() > kBreakEvenValues;
+}
+
 LinearPtr byte_codebook_linear(const VectorTerm& term, size_t rows, size_t columns, Runtime& runtime) {
   if (!fits_registers(term.centroid_bits, term.residual_bits)) return nullptr;
   const std::optional<float> step = byte_step_of(term.centroids, term.residuals, term.vector_len);

@@ -27,7 +27,8 @@ class CodebookLinear final : public Linear {
     }
 
     const auto* only = matrix.only_term<VectorTerm>();
-    if (only != nullptr) product_ = byte_codebook_linear(*only, matrix.rows, matrix.columns(), runtime);
+    if (only != nullptr && !gathering_is_faster(*only, runtime.isa))
+      product_ = byte_codebook_linear(*only, matrix.rows, matrix.columns(), runtime);
     const auto of_row = [](const std::vector<float>& values, size_t row, float absent) {
       return values.empty() ? absent : values[row];
     };
