@@ -59,7 +59,7 @@ inline void add_bfloat16_tile_dots() {
 
 template <int Sums, int Left, int Right, Signs kSigns>
 inline void add_byte_tile_dots() {
-  if constexpr (kSigns == Signs::Both) {
+  if constexpr (kSigns == Signs::Both) {  // NOLINT(bugprone-branch-clone): the instructions differ
     asm volatile("tdpbssd %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "i"(Sums), "i"(Left), "i"(Right));
   } else if constexpr (kSigns == Signs::Left) {
     asm volatile("tdpbsud %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "i"(Sums), "i"(Left), "i"(Right));

@@ -45,9 +45,8 @@ inline F32 load(const Float16* source) {
 }
 
 inline I32 load_integers(const int8_t* source) {
-  I32 values{};
-  for (size_t i = 0; i < kLanes; ++i) values[i] = source[i];
-  return values;
+  using Bytes [[gnu::vector_size(kLanes)]] = int8_t;
+  return __builtin_convertvector(load_bits<Bytes>(source), I32);
 }
 
 /// Rounds to nearest, ties to even.

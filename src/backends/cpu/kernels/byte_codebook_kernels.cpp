@@ -15,8 +15,8 @@ template <size_t Bits, bool kAdds>
   // Copies, which no store can change, so that they stay in registers.
   auto [bits, lines, high_lines, table, upcoming, pace] = indices;
   auto [line, runs, run_lines, scale] = target;
-  const auto expand_steps = [](const uint8_t* __restrict table_of_element, const uint8_t* low,
-                               const uint8_t* high, uint8_t* __restrict expanded) {
+  const auto expand_steps = [&](const uint8_t* __restrict table_of_element, const uint8_t* low,
+                                const uint8_t* high, uint8_t* __restrict expanded) {
     unroll<kSteps>([&](auto step) __attribute__((always_inline)) {
       for (size_t offset = 0; offset < kLineBytes; offset += kVectorBytes) {
         uint8_t* place = expanded + step * kLineBytes + offset;

@@ -19,7 +19,7 @@ template <class D, bool kIsWide, size_t Tokens, size_t kBlock, class Source>
   F32 totals[Tokens][kPanelVectors];
   unroll<Tokens>(
       [&](auto token) { unroll<kPanelVectors>([&](auto v) { totals[token][v] = results[token][v]; }); });
-  const auto add_group = [&](auto first_step,
+  const auto add_group = [&]([[maybe_unused]] auto first_step,
                              const GroupFactors<kPanelVectors>& factors) __attribute__((always_inline)) {
     const auto take_shifts = [&](const RoundedBlock<kBlock>* last) __attribute__((always_inline)) {
       unroll<kPanelVectors>([&](auto v) {

@@ -29,11 +29,12 @@ class CodebookLinear final : public Linear {
     const auto* only = matrix.only_term<VectorTerm>();
     if (only != nullptr && !gathering_is_faster(*only, runtime.isa))
       product_ = byte_codebook_linear(*only, matrix.rows, matrix.columns(), runtime);
+    const size_t panels_per_slab = only != nullptr && product_ ? only->vector_len : 1;
     const auto of_row = [](const std::vector<float>& values, size_t row, float absent) {
       return values.empty() ? absent : values[row];
     };
     for (size_t row = 0; row < matrix.rows; ++row) {
-      outputs_.push_back({static_cast<uint32_t>(product_ ? place_of_row(row, only->vector_len) : row),
+      outputs_.push_back({static_cast<uint32_t>(place_of_row(row, panels_per_slab)),
                           of_row(matrix.scales, row, 1), of_row(matrix.row_offsets, row, 0),
                           of_row(matrix.bias, row, 0)});
     }
