@@ -42,10 +42,10 @@ GenerationSettings own_generation(const fs::path& folder, const Tokenizer& token
 OptionSpec special_tokens_option();
 SpecialTokensInMessages special_tokens_in_messages(const Options& options);
 
-/// The sampling options of `run`, and `--ignore-generation-config`.
 /// Those of `sampling_options` that a Sampling holds, less the seed.
 std::vector<OptionSpec> token_choice_options();
 Sampling with_token_choice(Sampling sampling, const Options& options);
+/// The sampling options of `run`, and `--ignore-generation-config`.
 OptionGroup sampling_options();
 /// `settings`, overruled by those options and by `--max-tokens`. Without `--seed`, the seed is random.
 GenerationSettings with_overrides(GenerationSettings settings, const Options& options,
