@@ -16,42 +16,28 @@ constexpr size_t kBatchTileTokens =
 template <class D, size_t kBlock, class Source>
 [[gnu::flatten, gnu::noinline]] uint8_t* unpack_stretch(Source source, const Grouping& grouping,
                                                         const Stretch& stretch, uint8_t* target) {
-  const uint8_t* stored = stretch.stored;
   const Factors layout = grouping.factors;
   const size_t group_blocks = kBlock == kBlockColumns ? grouping.padded_group() / kBlock : 1;
   const auto put = [&](const auto& vector_at) {
     unroll<kPanelVectors>([&](auto v) { store_bits(target + v * kVectorBytes, vector_at(v)); });
     target += kTileStepBytes;
   };
-  const auto unpack_group = [&](auto first_step, const GroupFactors<kPanelVectors>& factors) {
-    put([&](size_t v) { return factors.scales[v]; });
-    if (layout.has_mins) put([&](size_t v) { return factors.shifts(v, layout); });
-    for (size_t block = 0; block < group_blocks; ++block) {
-      unroll<kBlock / kStepBytes>([&](auto step) {
-        constexpr size_t kStepOfUnit = (first_step + step) % Source::kSteps;
-        if constexpr (kStepOfUnit == 0) prefetch_unit<Source>(stored);
-        put([&](size_t v) { return source.operand(stored + v * kVectorBytes, kStepOfUnit); });
-        if constexpr (step % 2 == 1) zip_steps<D>(target - 2 * kTileStepBytes);
-        if constexpr (kStepOfUnit + 1 == Source::kSteps) stored += bytes_of_steps<Source>(Source::kSteps);
+  for_each_group<kBlock>(
+      layout, stretch,
+      [&](const uint8_t*& stored, auto first_step, const GroupFactors<kPanelVectors>& factors) {
+        put([&](size_t v) { return factors.scales[v]; });
+        if (layout.has_mins) put([&](size_t v) { return factors.shifts(v, layout); });
+        for (size_t block = 0; block < group_blocks; ++block) {
+          unroll<kBlock / kStepBytes>([&](auto step) {
+            constexpr size_t kStepOfUnit = (first_step + step) % Source::kSteps;
+            if constexpr (kStepOfUnit == 0) prefetch_unit<Source>(stored);
+            put([&](size_t v) { return source.operand(stored + v * kVectorBytes, kStepOfUnit); });
+            if constexpr (step % 2 == 1) zip_steps<D>(target - 2 * kTileStepBytes);
+            if constexpr (kStepOfUnit + 1 == Source::kSteps) stored += bytes_of_steps<Source>(Source::kSteps);
+          });
+        }
       });
-    }
-  };
-  for (const uint8_t* end = stretch.end; stored != end;) {
-    const RunFactors run(layout, stored);
-    for (size_t byte = 0; byte < layout.bytes(); byte += kLineBytes) prefetch_stream(stored + byte);
-    stored += layout.bytes();
-    for (size_t group = 0; group < layout.run_groups; group += kBlockColumns / kBlock) {
-      unpack_group(Constant<0>{}, run.of_group(group));
-      if constexpr (kBlock < kBlockColumns)
-        unpack_group(Constant<kBlock / kStepBytes>{}, run.of_group(group + 1));
-    }
-  }
   return target;
-}
-
-template <size_t Tokens, class Body>
-[[gnu::always_inline]] inline void for_each_sum(const Body& body) {
-  unroll<Tokens>([&](auto token) { unroll<kTileVectors>([&](auto v) { body(token, v); }); });
 }
 
 F32 factors_at(const uint8_t* group, size_t v) { return load_bits<F32>(group + v * kVectorBytes); }
@@ -71,7 +57,7 @@ template <class D, bool kHasMins, size_t Tokens, size_t kBlock>
         total = mul_add(-factors_at(scales + kTileStepBytes, v), splat(x[token].sum), total);
     });
   }
-  for_each_sum<Tokens>([&](auto token, auto v) { results[token][v] = totals[token][v]; });
+  for_each_sum(totals, [&](auto token, auto v) { results[token][v] = totals[token][v]; });
 }
 
 template <class D, size_t Tokens>
@@ -80,7 +66,7 @@ template <class D, size_t Tokens>
                                                      const RoundedBlock<kBlockColumns>* x) {
   const Factors layout = grouping.factors;
   const size_t group_blocks = grouping.padded_group() / kBlockColumns;
-  for_each_sum<Tokens>([&](auto token, auto v) { totals[token][v] = F32{}; });
+  for_each_sum(totals, [&](auto token, auto v) { totals[token][v] = F32{}; });
   for (size_t group = 0; group < grouping.groups; ++group) {
     const uint8_t* const scales = tile;
     tile += layout.per_group() * kTileStepBytes;
@@ -95,7 +81,7 @@ template <class D, size_t Tokens>
       shifts[v] = layout.has_mins ? factors_at(scales + kTileStepBytes, v)
                                   : factors_at(scales, v) * static_cast<float>(layout.zero);
     });
-    for_each_sum<Tokens>([&](auto token, auto v) {
+    for_each_sum(totals, [&](auto token, auto v) {
       const F32 shifted = mul_add(-shifts[v], splat((x - kBatchTileTokens<D>)[token].sum), totals[token][v]);
       totals[token][v] = mul_add(sums[token][v], factors_at(scales, v), shifted);
     });

@@ -15,11 +15,9 @@ template <class D, bool kIsWide, size_t Tokens, size_t kBlock, class Source>
                                                  const RoundedBlock<kBlock>* x, size_t x_stride) {
   const Factors layout = grouping.factors;
   const size_t group_blocks = grouping.padded_group() / kBlock;
-  const uint8_t* stored = stretch.stored;
   F32 totals[Tokens][kPanelVectors];
-  unroll<Tokens>(
-      [&](auto token) { unroll<kPanelVectors>([&](auto v) { totals[token][v] = results[token][v]; }); });
-  const auto add_group = [&]([[maybe_unused]] auto first_step,
+  for_each_sum(totals, [&](auto token, auto v) { totals[token][v] = results[token][v]; });
+  const auto add_group = [&](const uint8_t*& stored, [[maybe_unused]] auto first_step,
                              const GroupFactors<kPanelVectors>& factors) __attribute__((always_inline)) {
     const auto take_shifts = [&](const RoundedBlock<kBlock>* last) __attribute__((always_inline)) {
       unroll<kPanelVectors>([&](auto v) {
@@ -37,9 +35,8 @@ template <class D, bool kIsWide, size_t Tokens, size_t kBlock, class Source>
         });
       }
       take_shifts(x - x_stride);
-      unroll<Tokens>([&](auto token) {
-        unroll<kPanelVectors>(
-            [&](auto v) { totals[token][v] = mul_add(sums[token][v], factors.scales[v], totals[token][v]); });
+      for_each_sum(totals, [&](auto token, auto v) {
+        totals[token][v] = mul_add(sums[token][v], factors.scales[v], totals[token][v]);
       });
     } else {
       dot_block<D, Tokens, true, first_step>(source, stored, x, [&](auto token, auto v, F32 dots) {
@@ -49,19 +46,8 @@ template <class D, bool kIsWide, size_t Tokens, size_t kBlock, class Source>
       x += x_stride;
     }
   };
-  for (const uint8_t* end = stretch.end; stored != end;) {
-    const RunFactors run(layout, stored);
-    for (size_t byte = 0; byte < layout.bytes(); byte += kLineBytes) prefetch_stream(stored + byte);
-    stored += layout.bytes();
-    for (size_t group = 0; group < layout.run_groups; group += kBlockColumns / kBlock) {
-      add_group(Constant<0>{}, run.of_group(group));
-      // Two half blocks share a unit of lines.
-      if constexpr (kBlock < kBlockColumns)
-        add_group(Constant<kBlock / kStepBytes>{}, run.of_group(group + 1));
-    }
-  }
-  unroll<Tokens>(
-      [&](auto token) { unroll<kPanelVectors>([&](auto v) { results[token][v] = totals[token][v]; }); });
+  for_each_group<kBlock>(layout, stretch, add_group);
+  for_each_sum(totals, [&](auto token, auto v) { results[token][v] = totals[token][v]; });
 }
 
 /// Adds what `add_stretch` left out of one token.
@@ -106,16 +92,17 @@ void stream_grouped(const GroupedPanels& weights, const RoundedTokens& x, Floats
       for_each_tile<kStreamingTileTokens>(y.rows, [&](size_t first, auto tokens) {
         F32 totals[tokens][kPanelVectors]{};
         F32 of_outliers[tokens][kPanelVectors]{};
-        const auto add = grouping.group_columns > block ? add_stretch < D, block == kBlockColumns, tokens,
-                   block, decltype(source) > : add_stretch<D, false, tokens, block, decltype(source)>;
+        constexpr bool kMayBeWide = block == kBlockColumns;
+        const auto add = grouping.group_columns > block
+                             ? &add_stretch<D, kMayBeWide, tokens, block, decltype(source)>
+                             : &add_stretch<D, false, tokens, block, decltype(source)>;
         for_each_stretch(weights, first_row, [&](const Stretch& stretch) {
           add(totals, source, grouping, stretch,
               blocks + stretch.first_run * run_blocks * x.tile_tokens + first, x.tile_tokens);
           for (size_t i = 0; i < tokens; ++i)
             add_outliers<D>(of_outliers[i], source, grouping, stretch, x.outliers_of(first + i));
         });
-        for (size_t i = 0; i < tokens; ++i)
-          unroll<kPanelVectors>([&](auto v) { totals[i][v] += of_outliers[i][v]; });
+        for_each_sum(totals, [&](auto token, auto v) { totals[token][v] += of_outliers[token][v]; });
         add_bias_and_store(totals, weights.bias + first_row,
                            y.block(first, first_row, tokens, std::min(kPanelRows, y.columns - first_row)));
       });

@@ -15,9 +15,11 @@ struct ShortRunDot : LateWideningDot {
 
 /// For weights whose bytes are this wide. Each bit less lets twice as many products fit 16 bits.
 template <size_t kBits>
-using GroupedDot = std::conditional_t < kBits == 8,
-      WholeByteDot,
-      std::conditional_t<kPairsBytes && kBits<7, ShortRunDot<(128 >> std::max<size_t>(kBits, 4))>, ByteDot>>;
+using NarrowByteDot = std::conditional_t<(kPairsBytes && kBits <= 6),
+                                         ShortRunDot<(128 >> std::max<size_t>(kBits, 4))>, ByteDot>;
+
+template <size_t kBits>
+using GroupedDot = std::conditional_t<(kBits == 8), WholeByteDot, NarrowByteDot<kBits>>;
 
 /// Calls `body(source, dot)`. The source has no table yet.
 template <class Body>
@@ -123,6 +125,30 @@ class RunFactors {
   GroupFactors<kPanelVectors> run_;
 };
 
+/// Calls `body(stored, first step as a Constant, factors)` for each group. It moves `stored` past the group's
+/// codes. Two half blocks share a unit of lines, so the second starts at a later step.
+template <size_t kBlock, class Body>
+[[gnu::always_inline]] inline void for_each_group(const Factors& layout, const Stretch& stretch,
+                                                  const Body& body) {
+  for (const uint8_t *stored = stretch.stored, *end = stretch.end; stored != end;) {
+    const RunFactors run(layout, stored);
+    for (size_t byte = 0; byte < layout.bytes(); byte += kLineBytes) prefetch_stream(stored + byte);
+    stored += layout.bytes();
+    for (size_t group = 0; group < layout.run_groups; group += kBlockColumns / kBlock) {
+      body(stored, Constant<0>{}, run.of_group(group));
+      if constexpr (kBlock < kBlockColumns)
+        body(stored, Constant<kBlock / kStepBytes>{}, run.of_group(group + 1));
+    }
+  }
+}
+
+/// Calls `body(token, v)`, both Constants, for each vector of a tile's sums.
+template <class Sum, size_t Tokens, size_t Vectors, class Body>
+[[gnu::always_inline]] inline void for_each_sum(const Sum (& /*sums*/)[Tokens][Vectors], const Body& body) {
+  unroll<Tokens>([&](auto token)
+                     __attribute__((always_inline)) { unroll<Vectors>([&](auto v) { body(token, v); }); });
+}
+
 /// Calls `body(token, v, dot)` with the dots of one block of each token. With `kTakesZero`, the weights' zero
 /// is out of them: they start from the block's offset, which takes none of the multiplier's time.
 template <class D, size_t Tokens, bool kTakesZero, size_t FirstStep = 0, size_t kBlock, class Source,
@@ -130,24 +156,20 @@ template <class D, size_t Tokens, bool kTakesZero, size_t FirstStep = 0, size_t 
 [[gnu::always_inline]] inline void dot_block(Source source, const uint8_t*& lines,
                                              const RoundedBlock<kBlock>* x, const Body& body) {
   constexpr size_t kSteps = kBlock / kStepBytes;
-  const auto for_each_sum = [](const auto& visit) __attribute__((always_inline)) {
-    unroll<Tokens>([&](auto token) __attribute__((always_inline)) {
-      unroll<Source::kVectors>([&](auto v) { visit(token, v); });
-    });
-  };
   const auto* codes = reinterpret_cast<const uint8_t*>(x->codes);
   U32 dots[Tokens][Source::kVectors];
-  for_each_sum(
-      [&](auto token, auto v) { dots[token][v] = as<U32>(I32{} + (kTakesZero ? x[token].offset : 0)); });
+  for_each_sum(dots, [&](auto token, auto v) {
+    dots[token][v] = as<U32>(I32{} + (kTakesZero ? x[token].offset : 0));
+  });
   if constexpr (std::is_same_v<typename D::Sum, U32>) {
     add_steps<D, kSteps, FirstStep>(dots, source, lines, codes, sizeof *x);
-    for_each_sum([&](auto token, auto v) { body(token, v, to_float(as<I32>(dots[token][v]))); });
+    for_each_sum(dots, [&](auto token, auto v) { body(token, v, to_float(as<I32>(dots[token][v]))); });
   } else {
     constexpr size_t kRunSteps = std::min(D::kRunSteps, kSteps);
     unroll<kSteps / kRunSteps>([&](auto run) __attribute__((always_inline)) {
       typename D::Sum sums[Tokens][Source::kVectors]{};
       add_steps<D, kRunSteps, FirstStep + run * kRunSteps>(sums, source, lines, codes, sizeof *x);
-      for_each_sum([&](auto token, auto v) {
+      for_each_sum(dots, [&](auto token, auto v) {
         dots[token][v] += D::widen(sums[token][v]);
         if constexpr ((run + 1) * kRunSteps == kSteps) body(token, v, to_float(as<I32>(dots[token][v])));
       });
