@@ -97,6 +97,17 @@ TEST_P(Hybrid, ACacheOfBytesIsCloseAndSmaller) {
 
 INSTANTIATE_TEST_SUITE_P(Families, Hybrid, testing::Range<size_t>(0, hybrid_shapes().size()));
 
+TEST(Mixture, OfIntegerWeightsGivesATokenTheSameBitsInAnyBatch) {
+  const TempFolder folder;
+  ModelShape shape = tiny_shape("mixtral");
+  shape.more_config = R"({"num_local_experts": 6, "num_experts_per_tok": 2})";
+  write_tiny_model(folder / "dense", shape);
+  compress_to(folder / "dense", folder / "small", "quanto", {}, {{"--quantize-head", ""}});
+  const std::vector<Token> tokens = random_tokens(50);
+  const Matrix alone = run_model(folder / "small", {tokens.begin(), tokens.begin() + 5});
+  EXPECT_EQ(relative_l2(alone, run_model(folder / "small", tokens).view().slice_rows(0, alone.rows())), 0);
+}
+
 TEST(PagedCache, AWindowFreesThePagesThatItHasPassed) {
   const PastShape shape{.page_bytes = 64, .window = 100};
   PagePool pool;

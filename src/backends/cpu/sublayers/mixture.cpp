@@ -4,6 +4,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "backends/cpu/kernels/panel.h"
+
 namespace bitfold {
 
 Router::Router(const SublayerSpec& spec, const LayerWeights& weights, Runtime& runtime)
@@ -16,7 +18,14 @@ Router::Router(const SublayerSpec& spec, const LayerWeights& weights, Runtime& r
 void Router::route(ConstFloats hidden, Routes& routes) const {
   thread_local Matrix inputs;
   routes.scores.reshape(hidden.rows, linear_->out_features());
-  linear_->apply(normed(norm_, hidden, inputs, runtime_.pool), routes.scores);
+  const ConstFloats x = normed(norm_, hidden, inputs, runtime_.pool);
+  // A router stays in floats, whose sums depend on the batch unless it is small. Their last digits would flip
+  // the codes of later activations.
+  const size_t at_once = runtime_.backend != nullptr ? x.rows : kStreamingTokens;
+  for (size_t first = 0; first < x.rows; first += at_once) {
+    const size_t count = std::min(at_once, x.rows - first);
+    linear_->apply(x.slice_rows(first, count), routes.scores.view().slice_rows(first, count));
+  }
   routes.choices.resize(hidden.rows * spec_.chosen);
   for_each_token(runtime_.pool, hidden.rows, [&](size_t token) {
     choose(routes.scores.row(token).first(spec_.experts.size()),
