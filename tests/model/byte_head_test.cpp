@@ -1,5 +1,8 @@
+#include "model/byte_head.h"
+
 #include <cmath>
 
+#include "backends/cpu/products/dense_linear.h"
 #include "jobs/stored_weights.h"
 #include "model/decoder.h"
 #include "support/errors.h"
@@ -43,6 +46,27 @@ TEST_F(ByteHead, OnlyATiedHeadOfBitNetIsRoundedAndOnlyALittle) {
   EXPECT_LT(head_error(bitnet, {.activation_bits = 16}), 1e-5);
   EXPECT_LT(head_error(compressed("bitnet", false)), 1e-5);
   EXPECT_LT(head_error(compressed("llama", true)), 1e-5);
+}
+
+TEST_F(ByteHead, FaintLoudAndEmptyColumnsCoarsenNothing) {
+  std::mt19937 random(2);
+  const auto owner = std::make_shared<Matrix>(random_matrix(5000, 64, random));
+  Matrix& weights = *owner;
+  Matrix x = random_matrix(3, weights.columns(), random);
+  for (const auto& [column, factor] : {std::pair{3, 1e-3F}, {20, 100.0F}, {41, 0.0F}}) {
+    for (size_t row = 0; row < weights.rows(); ++row) weights.row(row)[column] *= factor;
+    for (size_t token = 0; token < x.rows(); ++token) x.row(token)[column] /= factor + 1e-4F;
+  }
+  const Tensor head{{"head", DType::F32, {weights.rows(), weights.columns()}},
+                    nullptr,
+                    std::as_bytes(weights.values()).data(),
+                    owner};
+  Runtime runtime;
+  Matrix logits(x.rows(), weights.rows());
+  Matrix expected(x.rows(), weights.rows());
+  byte_head(head, runtime)->apply(x, logits);
+  dense_linear(head, {}, runtime)->apply(x, expected);
+  EXPECT_LT(relative_l2(logits, expected), 0.01);
 }
 
 TEST_F(ByteHead, AValueThatNoByteCanStandForIsRefused) {
