@@ -62,6 +62,6 @@ int main(int argc, char** argv) try {
   bitfold::measure_limits(argc > 1 ? std::optional(bitfold::require_isa(argv[1])) : std::nullopt);
   return 0;
 } catch (const std::exception& error) {
-  std::fprintf(stderr, "bitfold-limits: %s\n", error.what());
+  std::fprintf(stderr, "bitfold-limits: %s\nusage: bitfold-limits [ISA]\n", error.what());
   return 1;
 }

@@ -229,34 +229,56 @@ class Contest:
         print_table("The machine meanwhile", "Limit|Median|Least|Most", rows)
 
 
-def main() -> None:
+def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("peer", type=Path, help="the folder that tools/build-peer.sh made")
     parser.add_argument(
         "--text", type=Path, help="text to score the other formats on, which are left out without it"
     )
     parser.add_argument("--isa", help="the instruction set that the peer was held to (default: the best)")
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--quick", action="store_true", help="two types of one model, in five minutes")
-    parser.add_argument("--models", nargs="*", help="only these; with none, only the other formats")
+    parser.add_argument("--rounds", type=int, help="runs of each, for a median (default: 3; --quick: 1)")
+    parser.add_argument("--quick", action="store_true", help="two types of one model")
+    parser.add_argument(
+        "--models",
+        nargs="*",
+        help=f"only these: {', '.join(REAL_MODELS)}, or shapes of bitfold-make-model; "
+        "with none, only the other formats",
+    )
     parser.add_argument("--types", nargs="+", help="in place of each model's own")
     parser.add_argument("--contexts", nargs="+", type=int, choices=(SHORT, LONG), default=(SHORT, LONG))
     parser.add_argument("--keep", type=Path, help="keep the models (50 GB) in this folder for the next run")
     options = parser.parse_args()
+    if not (options.peer / "build/bin/llama-batched-bench").is_file():
+        parser.error(f"{options.peer} has no llama-batched-bench; `make bench` builds it")
+    if options.text and not options.text.is_file():
+        parser.error(f"--text {options.text}: there is no such file")
+    if options.rounds is None:
+        options.rounds = 1 if options.quick else 3
+    if options.rounds < 1:
+        parser.error("--rounds must be 1 or more")
+    if not options.text and not any(races(options, context) for context in options.contexts):
+        parser.error("these options leave nothing to time; name some --models, or give --text")
+    return options
 
+
+def races(options: argparse.Namespace, context: int) -> dict[str, str]:
+    """Each model's types."""
+    plan = PLANS["quick" if options.quick else "full"][context]
+    names = plan if options.models is None else options.models
+    return {name: " ".join(options.types or [plan.get(name, "Q4_K_M")]) for name in names}
+
+
+def main() -> None:
+    options = parse_options()
     with tempfile.TemporaryDirectory(dir=BUILD) as scratch:
         folder = options.keep or Path(scratch)
-        folder.mkdir(exist_ok=True)
+        folder.mkdir(parents=True, exist_ok=True)
         contest = Contest(folder, options.peer, options.isa, options.rounds)
         print(f"bitfold: {contest.ours.isa}, {contest.ours.threads} threads")
         print(f"llama.cpp: {contest.theirs.features}")
         for context in options.contexts:
-            plan = PLANS["quick" if options.quick else "full"][context]
-            names = plan if options.models is None else options.models
-            if names:
-                contest.report_races(
-                    context, {name: " ".join(options.types or [plan.get(name, "Q4_K_M")]) for name in names}
-                )
+            if kinds := races(options, context):
+                contest.report_races(context, kinds)
         if options.text:
             contest.report_formats(options.text)
         if contest.limits:

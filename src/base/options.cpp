@@ -45,7 +45,7 @@ std::optional<std::string> Options::choice(std::string_view name,
 std::optional<int64_t> Options::integer(std::string_view name, int64_t lowest, int64_t highest) const {
   if (!has(name)) return std::nullopt;
   const std::optional<int64_t> value = parse_integer(*text(name));
-  if (!value) fail(name, "that is not a whole number", "write it in decimal digits");
+  if (!value) fail(name, "that is not a whole number within 64 bits", "write it in decimal digits");
   if (*value < lowest) fail(name, "that is too small", fmt::format("use {} or more", lowest));
   if (*value > highest) fail(name, "that is too large", fmt::format("use {} or less", highest));
   return value;

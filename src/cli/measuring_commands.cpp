@@ -42,10 +42,14 @@ void run_bench(const Options& options, Console& console) {
   const std::optional<int64_t> prompt = options.integer("--prompt", 0, kMaxTokens);
   const std::optional<int64_t> generated = options.integer("--generate", 0, kMaxTokens);
   const std::optional<int64_t> repeats = options.integer("--repeats", 1);
+  if (prompt == 0 && generated == 0)
+    options.fail("--generate", "with no prompt either, there is nothing to time", "use 1 or more");
   LoadedModel model(options, console);
   BenchmarkRequest request = usual_benchmark(model.decoder, model.folder());
   request.prompt_tokens = prompt.value_or(request.prompt_tokens);
   request.generated_tokens = generated.value_or(request.generated_tokens);
+  if (request.generated_tokens > 0 && !model.decoder.spec().is_causal())
+    options.fail("--generate", "an encoder generates nothing", "leave the option out");
   request.repeats = repeats.value_or(request.repeats);
   request.sampling = with_token_choice(request.sampling, options);
   if (options.has("--draft")) request.engine = model.engine_setup;

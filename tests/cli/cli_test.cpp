@@ -189,6 +189,7 @@ TEST_F(Cli, WrongCallsExitWithTwo) {
   expect_failure(2, "compress model out --method exl3", "quanto");
   expect_failure(2, "run model -p a --top-p 2", "--top-p 2");
   expect_failure(2, "run model -p a --threads 0", "--threads 0");
+  expect_failure(2, "bench model --prompt 0 --generate 0", "nothing to time");
   expect_failure(2, "forward model -o a", "--tokens");
   expect_failure(2, "forward model --tokens 1,x -o a", "'x'");
   expect_failure(2, "export model out --dtype int8", "bf16");
