@@ -17,6 +17,12 @@ def relative_l2(actual, expected):
     return float((actual.double() - expected.double()).norm() / expected.double().norm())
 
 
+def bfloat16_allowance(isa):
+    """Tolerances are for float32. Two instruction sets round a batch to bfloat16, which moves the upstream
+    tools' own logits by about 1%."""
+    return 0.01 if isa in ("avx512bf16", "amx") else 0
+
+
 def load_weights(folder):
     """Every tensor of a checkpoint, across its shards."""
     return {

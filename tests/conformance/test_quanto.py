@@ -5,7 +5,14 @@ import shutil
 
 import pytest
 import torch
-from oracle import assert_expected_weights, assert_same_tensors, expected_outputs, load_weights, relative_l2
+from oracle import (
+    assert_expected_weights,
+    assert_same_tensors,
+    bfloat16_allowance,
+    expected_outputs,
+    load_weights,
+    relative_l2,
+)
 
 CASES = [
     "qint8-llama",
@@ -59,7 +66,8 @@ def test_outputs(bitfold, forward, case):
     tolerance = facts_of(case).get("logits_rel_l2", 1e-4)
     for isa in bitfold.json("info")["isas"]:
         assert relative_l2(forward(case / "checkpoint", ids, "--isa", isa, "--exact"), expected) < tolerance
-        assert relative_l2(forward(case / "checkpoint", ids, "--isa", isa), expected) < max(tolerance, 0.03)
+        tuned = forward(case / "checkpoint", ids, "--isa", isa)
+        assert relative_l2(tuned, expected) < max(tolerance + bfloat16_allowance(isa), 0.03)
 
 
 def test_export(bitfold, case, tmp_path):

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from oracle import assert_expected_weights, expected_outputs, load_weights, relative_l2
+from oracle import assert_expected_weights, bfloat16_allowance, expected_outputs, load_weights, relative_l2
 
 CASES = [
     "v12-outliers-groups",
@@ -29,7 +29,8 @@ def test_outputs(bitfold, forward, case):
     ids, expected = expected_outputs(case)
     for isa in bitfold.json("info")["isas"]:
         assert relative_l2(forward(case / "checkpoint", ids, "--isa", isa, "--exact"), expected) < 1e-4
-        assert relative_l2(forward(case / "checkpoint", ids, "--isa", isa), expected) < 0.002
+        batch = forward(case / "checkpoint", ids, "--isa", isa)
+        assert relative_l2(batch, expected) < 0.002 + bfloat16_allowance(isa)
         assert relative_l2(forward(case / "checkpoint", ids[:1], "--isa", isa), expected[:1]) < 0.002
 
 
