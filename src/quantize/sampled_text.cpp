@@ -1,8 +1,11 @@
 #include "quantize/sampled_text.h"
 
 #include <algorithm>
+#include <cmath>
 #include <deque>
 #include <random>
+
+#include <fmt/core.h>
 
 #include "backends/cpu/kernels/vector_kernels.h"
 #include "backends/cpu/products/exact_linear.h"
@@ -38,8 +41,9 @@ size_t window_length(const Checkpoint& model, size_t tokens) {
 }
 
 /// Rows of int8 write text several times as fast as floats, and it is as good to calibrate on.
-CodedMatrix in_eight_bits(const CodedMatrix& dense, Runtime& runtime) {
+CodedMatrix in_eight_bits(const CodedMatrix& dense, const Weights& weights) {
   if (dense.only_term<FloatTerm>() == nullptr) return dense;
+  Runtime& runtime = weights.runtime();
   const size_t columns = dense.columns();
   const auto codes = std::make_shared<std::vector<uint8_t>>(dense.rows * columns);
   std::vector<float> scales(dense.rows);
@@ -47,8 +51,14 @@ CodedMatrix in_eight_bits(const CodedMatrix& dense, Runtime& runtime) {
     Matrix rows(count, columns);
     decode_rows(dense, first, rows);
     for (size_t row = 0; row < count; ++row) {
-      const float peak = vector_kernels(runtime.isa).magnitudes(rows.row(row)).largest;
-      const float scale = scales[first + row] = std::max(peak / 127, std::numeric_limits<float>::min());
+      const Magnitudes magnitudes = vector_kernels(runtime.isa).magnitudes(rows.row(row));
+      if (!std::isfinite(magnitudes.total)) {
+        throw Error(weights.checkpoint().path().string(),
+                    fmt::format("{} has a NaN or an infinity in row {}", dense.name, first + row),
+                    "download or save the model again");
+      }
+      const float scale = scales[first + row] =
+          std::max(magnitudes.largest / 127, std::numeric_limits<float>::min());
       for (float& weight : rows.row(row)) weight /= scale;
     }
     narrow_to_codes(DType::I8, rows.values(),
@@ -90,13 +100,12 @@ class HastenedWeights final : public BorrowedWeights {
   using BorrowedWeights::BorrowedWeights;
 
   CodedMatrix projection(const LinearSpec::Part& part, const LinearSpec& spec) const override {
-    return in_eight_bits(BorrowedWeights::projection(part, spec), runtime());
+    return in_eight_bits(BorrowedWeights::projection(part, spec), *this);
   }
   CodedMatrix table(const std::string& module, size_t columns) const override {
     const CodedMatrix stored = BorrowedWeights::table(module, columns);
-    return spec_.layer_embeddings && module == spec_.layer_embeddings->table
-               ? stored
-               : in_eight_bits(stored, runtime());
+    return spec_.layer_embeddings && module == spec_.layer_embeddings->table ? stored
+                                                                             : in_eight_bits(stored, *this);
   }
   LinearPtr linear(const LinearSpec& spec) const override {
     if (names_expert(spec.parts.front().module)) return streamed(spec);

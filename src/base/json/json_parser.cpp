@@ -7,9 +7,17 @@
 #include <unordered_map>
 
 #include <fmt/core.h>
+
+// RapidJSON 1.1 finds that its stack is still empty by adding to a null pointer.
+#ifdef __clang__
+#pragma clang attribute push(__attribute__((no_sanitize("pointer-overflow"))), apply_to = function)
+#endif
 #include <rapidjson/error/en.h>
 #include <rapidjson/memorystream.h>
 #include <rapidjson/reader.h>
+#ifdef __clang__
+#pragma clang attribute pop
+#endif
 
 #include "base/files/model_file.h"
 #include "base/json/json.h"
@@ -130,8 +138,8 @@ Json parse_json(std::string_view text, std::string_view origin) {
   if (text.starts_with("\uFEFF")) text.remove_prefix(3);
   Builder builder;
   rapidjson::MemoryStream stream(text.data(), text.size());
-  const rapidjson::ParseResult result = rapidjson::Reader().Parse < rapidjson::kParseNanAndInfFlag |
-                                        rapidjson::kParseNumbersAsStringsFlag > (stream, builder);
+  constexpr unsigned kFlags = rapidjson::kParseNanAndInfFlag | rapidjson::kParseNumbersAsStringsFlag;
+  const rapidjson::ParseResult result = rapidjson::Reader().Parse<kFlags>(stream, builder);
   if (!result.IsError()) return builder.result();
   std::string fault(builder.objection().empty() ? rapidjson::GetParseError_En(result.Code())
                                                 : builder.objection());
