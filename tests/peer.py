@@ -9,7 +9,6 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import pytest
 import torch
 from oracle import ROOT, text_ids
 from transformers import AutoTokenizer
@@ -129,9 +128,11 @@ def assert_runs_real_model(bitfold, forward, source, shared, path):
         assert model.metadata["general.license"] == "apache-2.0"
 
     bitfold("eval", path, "--reference", source, "--text", ROOT / "LICENSE", "--max-tokens", 64)
-    reference = forward(source, ids[:512])
-    ours = kl_between(reference, forward(path, ids[:512]))
-    assert kl_between(reference, logits(path, ids[:512])) == pytest.approx(ours, rel=0.05, abs=0.003)
+    reference, ours, theirs = forward(source, ids[:512]), forward(path, ids[:512]), logits(path, ids[:512])
+    loss = kl_between(reference, ours)
+    # Against K blocks, llama.cpp rounds 256 activations at once, and may by chance land nearer the source.
+    assert kl_between(reference, theirs) < max(1.05 * loss, loss + 0.003)
+    assert kl_between(ours, theirs) < loss / 3
 
     size = path.stat().st_size / 1e6
     peak, _ = bitfold.peak_megabytes("run", path, "-p", "Once upon a time", "-n", 16)
