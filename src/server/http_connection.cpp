@@ -185,7 +185,7 @@ class Connection final : public HttpConnection, public std::enable_shared_from_t
     is_head_ = header.method() == http::verb::head;
     // HTTP/1.0 has no chunks, so there a stream ends with its connection.
     is_chunked_ = header.version() > 10;
-    closing_ = closing_ || !is_chunked_ || !parser_->keep_alive();
+    closing_ = closing_ || !is_chunked_ || !header.keep_alive();
     request_ = {is_head_ ? "GET" : std::string(header.method_string()),
                 path_of(standard(header.target())),
                 std::string(header[http::field::authorization]),
