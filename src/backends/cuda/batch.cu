@@ -49,6 +49,11 @@ struct DecodeTask {
   std::byte* decoded;
 };
 
+__device__ inline uint2 in_order(uint2 even_and_odd) {
+  const auto [even, odd] = even_and_odd;
+  return {pick_bytes(even, odd, 0x5410), pick_bytes(even, odd, 0x7632)};
+}
+
 /// A warp for each chunk.
 template <class Chunk>
 __global__ void __launch_bounds__(kThreads) decode_kernel(const __grid_constant__ DecodeTask task) {
@@ -73,8 +78,8 @@ __global__ void __launch_bounds__(kThreads) decode_kernel(const __grid_constant_
     }
 #pragma unroll
     for (int quad = 0; quad < kLaneQuads; quad += 2) {
-      const uint2 left = chunk.halves(weights, factors, half, quad);
-      const uint2 right = chunk.halves(weights, factors, half, quad + 1);
+      const uint2 left = in_order(chunk.halves(weights, factors, half, quad));
+      const uint2 right = in_order(chunk.halves(weights, factors, half, quad + 1));
       store(task.decoded + 2 * (first + 4 * quad), uint4{left.x, left.y, right.x, right.y});
     }
   }

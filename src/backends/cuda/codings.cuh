@@ -48,8 +48,10 @@ struct LaneWords {
   }
 };
 
+constexpr uint32_t power_of_two_halves(int exponent) { return 0x00010001U * (15 + exponent) << 10; }
+
 /// In this half, the last bit is worth one.
-constexpr uint32_t kHalvesOf1024 = 0x64006400;
+constexpr uint32_t kHalvesOf1024 = power_of_two_halves(10);
 
 /// Two of a word's bytes, less `kByteZero`, as halves.
 __device__ inline uint32_t signed_halves(uint32_t bytes, int low, int high) {
@@ -76,6 +78,7 @@ class TileChunk {
   static constexpr int kRegisters = kCoding.lane_words() + kSharedWords;
   static constexpr bool kSumsIntegers = kCoding.sums_integers();
   static constexpr bool kHasFactors = kFactors != Factors::None;
+  static constexpr bool kHasSplitTable = kCoding.has_split_table();
   /// Only these meet int8 tokens in a batch.
   static constexpr bool kHasSignedTable = kLevels == Levels::Table && !kHasFactors;
 
@@ -122,11 +125,23 @@ class TileChunk {
     return factors;
   }
 
+  /// How far four entries of a split table lie below zero, and how far above. The byte permute looks up
+  /// eight, and gives their signs, which are zeros, for the other eight.
+  __device__ uint2 sides(const Weights& weights, int half, int quad) const {
+    const uint32_t selectors = words_.at[half * kBits + quad / 2] >> quad % 2 * 16;
+    return {pick_bytes(weights.table[0], weights.table[1], selectors),
+            pick_bytes(weights.table[2], weights.table[3], selectors ^ 0x8888)};
+  }
+
   /// Four codes, or their entries in the table.
   __device__ uint32_t bytes(const Weights& weights, int half, int quad) const {
     const int first = half * kBits;
-    if constexpr (kLevels == Levels::Table) {
-      return look_up(weights, words_.at[first + quad * kBits / 8], quad);
+    if constexpr (kHasSplitTable) {
+      const auto [below, above] = sides(weights, half, quad);
+      return (0x80808080 + above - below) ^ (kHasFactors ? 0 : 0x80808080);
+    } else if constexpr (kLevels == Levels::Table) {
+      const uint32_t selectors = words_.at[first + quad / 4] >> quad / 2 % 2 * 2 & 0x33333333;
+      return pick_bytes(weights.table[0], 0, quad % 2 == 0 ? selectors : pick_bytes(selectors, 0, 0x4432));
     } else if constexpr (kBits == kLowBits) {
       return plane<kBits, 0>(first, quad);
     } else {
@@ -134,7 +149,7 @@ class TileChunk {
     }
   }
 
-  /// Four weights.
+  /// Four weights: the even ones, and then the odd.
   __device__ uint2 halves(const Weights& weights, const GroupFactors& factors, int half, int quad) const {
     const uint32_t codes = bytes(weights, half, quad);
     if constexpr (kLevels == Levels::Float8) {
@@ -142,14 +157,23 @@ class TileChunk {
       const auto widen = [&](uint32_t with_signs) {
         return pick_bytes(codes, 0, with_signs) << weights.float8_shift & weights.float8_mask;
       };
-      return {widen(0x9180), widen(0xB3A2)};
+      return {widen(0xA280), widen(0xB391)};
     } else if constexpr (!kHasFactors) {
-      return {signed_halves(codes ^ 0x80808080, 0, 1), signed_halves(codes ^ 0x80808080, 2, 3)};
+      return {signed_halves(codes ^ 0x80808080, 0, 2), signed_halves(codes ^ 0x80808080, 1, 3)};
     } else {
-      const uint32_t scale = repeat_half(factors.scales[quad / 4], half);
+      uint2 pairs = {pick_bytes(codes, 0, 0x4240), pick_bytes(codes, 0, 0x4341)};
+      uint32_t scales = factors.scales[quad / 4];
+      if constexpr (kLevels == Levels::Integers && (kBits == 2 || kBits == 4)) {
+        // Codes that are left in their places need only a mask, and a smaller scale.
+        const uint32_t word = words_.at[half * kBits + quad * kBits / 8];
+        const int place = quad * kBits % 8;
+        const uint32_t mask = 0x00010001U * ((1 << kBits) - 1) << place;
+        pairs = {word & mask, word >> 8 & mask};
+        if (place > 0) scales = multiply_halves(scales, power_of_two_halves(-place));
+      }
+      const uint32_t scale = repeat_half(scales, half);
       const uint32_t shift = repeat_half(factors.shifts[quad / 4], half);
-      return {multiply_add_halves(pick_bytes(codes, 0, 0x4140), scale, shift),
-              multiply_add_halves(pick_bytes(codes, 0, 0x4342), scale, shift)};
+      return {multiply_add_halves(pairs.x, scale, shift), multiply_add_halves(pairs.y, scale, shift)};
     }
   }
 
@@ -165,19 +189,6 @@ class TileChunk {
     const uint32_t word = words_.at[first + quad * kWidth / 8];
     const int right = quad * kWidth % 8 - kLowest;
     return (right >= 0 ? word >> right : word << -right) & 0x01010101U * ((1 << kWidth) - 1) << kLowest;
-  }
-
-  /// The byte permute looks up eight entries, so sixteen take two of them and a choice.
-  __device__ static uint32_t look_up(const Weights& weights, uint32_t word, int quad) {
-    const int shift = quad % 2 * 16;
-    if constexpr (kBits == 2) {
-      return pick_bytes(weights.table[0], 0, (word >> quad / 2 % 2 * 2 & 0x33333333) >> shift);
-    } else {
-      const uint32_t within = (word & 0x77777777) >> shift;
-      return pick_bytes(pick_bytes(weights.table[0], weights.table[1], within),
-                        pick_bytes(weights.table[2], weights.table[3], within),
-                        ((word >> 1 & 0x44444444) | 0x32103210) >> shift);
-    }
   }
 
   LaneWords<kCoding.lane_words()> words_;

@@ -84,9 +84,8 @@ void HeldWeights::hold_tiles(Gpu& gpu, std::span<const device::Matrix> matrices,
   const TileCoding& coding = weights_.coding = *found;
   const size_t columns = scheme.input.columns();
   weights_.columns = static_cast<int>(round_up(columns, kChunkColumns));
-  std::memcpy(weights_.table, scheme.table.data(), sizeof weights_.table);
-  for (uint32_t& entries : weights_.table)
-    entries ^= coding.factors == Factors::None ? 0 : kByteZero * 0x01010101U;
+  const HeldTable table(coding, scheme.table);
+  std::memcpy(weights_.table, table.entries.data(), sizeof weights_.table);
   if (coding.levels == Levels::Float8) hold_float8(scheme.dtype, terms);
 
   const size_t tile_bytes = ceil_div(columns, kChunkColumns) * coding.chunk_bytes();
@@ -103,6 +102,7 @@ void HeldWeights::hold_tiles(Gpu& gpu, std::span<const device::Matrix> matrices,
           } else {
             matrix.read_row(index, std::as_writable_bytes(std::span(codes)));
           }
+          table.renumber(codes);
           pack_codes(coding, codes, row % kTileRows, target);
         }
       });

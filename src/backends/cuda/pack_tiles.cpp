@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <numeric>
 
 #include "base/arithmetic.h"
 
@@ -39,7 +40,13 @@ bool holds_blocks(const TileCoding& coding, const device::Scheme& scheme) {
   return false;
 }
 
+bool splits_at_zero(std::array<int8_t, 16> levels) {
+  std::ranges::sort(levels);
+  return levels[0] >= -127 && levels[7] <= 0 && levels[8] >= 0;
+}
+
 bool holds(const TileCoding& coding, const device::Scheme& scheme) {
+  if (coding.has_split_table() && !splits_at_zero(scheme.table)) return false;
   if (scheme.coding == Coding::Plain)
     return coding ==
            TileCoding{scheme.dtype == DType::I8 ? Levels::Integers : Levels::Float8, 8, Factors::None};
@@ -169,6 +176,22 @@ std::optional<TileCoding> tile_coding_for(const device::Scheme& scheme) {
     if (holds(coding, scheme) && (!best || coding.chunk_bytes() < best->chunk_bytes())) best = coding;
   }
   return best;
+}
+
+HeldTable::HeldTable(const TileCoding& coding, const std::array<int8_t, 16>& levels) : entries(levels) {
+  std::iota(places.begin(), places.end(), 0);
+  if (!coding.has_split_table()) return;
+  auto order = places;
+  std::ranges::sort(order, {}, [&](uint8_t code) { return std::pair(levels[code], code); });
+  for (size_t place = 0; place < order.size(); ++place) {
+    places[order[place]] = static_cast<uint8_t>(place);
+    entries[place] = static_cast<int8_t>(std::abs(levels[order[place]]));
+  }
+}
+
+void HeldTable::renumber(std::span<uint8_t> codes) const {
+  if (std::ranges::is_sorted(places)) return;
+  for (uint8_t& code : codes) code = places[code];
 }
 
 void pack_codes(const TileCoding& coding, std::span<const uint8_t> codes, size_t row, std::byte* tile) {

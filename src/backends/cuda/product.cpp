@@ -7,6 +7,11 @@ namespace {
 
 constexpr int kMaxFusedColumns = 16384;
 
+size_t streamed_stride(const Weights& weights) {
+  constexpr size_t kPlaneGap = 64;  // puts a token's two planes in different banks of shared memory
+  return 2 * (weights.columns + kPlaneGap);
+}
+
 size_t total_rows(std::span<const device::Matrix> matrices) {
   size_t rows = 0;
   for (const device::Matrix& matrix : matrices) rows += matrix.continues ? 0 : matrix.rows;
@@ -35,14 +40,15 @@ bool needs_decoding(const Multiplication& product) {
 }
 
 /// More passes over the weights would take longer than a batch does.
-size_t most_streamed_tokens(const Multiplication& product, bool has_warpgroups) {
+size_t most_streamed_tokens(const Multiplication& product, const Gpu::Traits& traits) {
   const Weights& weights = product.weights;
+  if (streamed_stride(weights) + kMostSumBytes > traits.shared_bytes) return 0;
   if (weights.layout == Layout::Rowwise)
     return weights.rowwise.codes == rowwise::Codes::Vectors ? 2
            : needs_decoding(product)                        ? Product::kMaxStreamedTokens
                                                             : 4;
   if (weights.layout == Layout::Vectors) return 8;
-  const size_t passes = !needs_decoding(product) ? 1 : has_warpgroups ? 2 : 4;
+  const size_t passes = !needs_decoding(product) ? 1 : traits.has_warpgroups ? 2 : 4;
   return std::min(passes * (sums_integers(weights) ? 4 : 8), Product::kMaxStreamedTokens);
 }
 
@@ -100,7 +106,7 @@ void Product::queue(const Source& source, Floats y, bool adds) const {
                                  weights,
                                  outputs};
     const bool has_warpgroups = workspace_.gpu().traits().has_warpgroups;
-    if (y.rows <= most_streamed_tokens(product, has_warpgroups)) {
+    if (y.rows <= most_streamed_tokens(product, workspace_.gpu().traits())) {
       queue_streamed(product);
     } else if (has_warpgroups && weights.layout == Layout::Tiles && !outputs.rounds &&
                product.preparation.offsets == nullptr) {
@@ -115,10 +121,9 @@ void Product::queue_streamed(Multiplication product) const {
   Gpu& gpu = workspace_.gpu();
   const Weights& weights = product.weights;
   Operands& operands = product.operands;
-  constexpr size_t kPlaneGap = 64;  // puts a token's two planes in different banks of shared memory
   operands.type = sums_integers(weights) ? OperandType::Words : OperandType::Halves;
   operands.order = weights.layout == Layout::Tiles ? Order::Lanes : Order::Natural;
-  operands.stride = 2 * (weights.columns + kPlaneGap);
+  operands.stride = streamed_stride(weights);
   if (!is_fused(product, gpu)) queue_preparation(product);
   if (weights.layout == Layout::Rowwise) return rowwise::stream(gpu, product);
   weights.layout == Layout::Vectors ? stream_vectors(gpu, product) : stream_tiles(gpu, product);

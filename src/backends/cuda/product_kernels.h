@@ -68,7 +68,8 @@ enum class OperandType {
   Halves,
 };
 
-/// How the words of a token, or of each of its planes, are laid out.
+/// How the words of a token, or of each of its planes, are laid out. Outside `Natural`, each four halves
+/// lie as tiles decode them: the even ones, and then the odd.
 enum class Order {
   Natural,
   /// Within each chunk, the four lanes that share it take turns, 16 bytes each.
@@ -168,6 +169,9 @@ struct Multiplication {
   Weights weights;
   Outputs outputs;
 };
+
+/// The shared memory that the next two keep for sums. At least one token must fit beside it.
+constexpr size_t kMostSumBytes = 32 << 10;
 
 /// These multiply a few tokens, and decode the weights in registers.
 void stream_tiles(Gpu& gpu, const Multiplication& product);

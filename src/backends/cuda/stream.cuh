@@ -20,9 +20,10 @@ namespace bitfold::cuda {
 
 constexpr int kStreamWarps = 16;
 /// Of shared memory, for the sums and terms of a block's tiles.
-constexpr size_t kMostTileBytes = 24 << 10;
+constexpr size_t kMostTileBytes = 23 << 10;
+static_assert(kMostTileBytes + kStreamWarps * sizeof(float[8][kTileRows]) + kCacheLineBytes <= kMostSumBytes);
 
-/// The operands of the tokens that one pass over the weights serves.
+/// The operands, in shared memory, of the tokens that one pass over the weights serves.
 struct Pass {
   const std::byte* data;
   size_t stride;
@@ -59,8 +60,7 @@ struct StreamTask : Multiplication {
   int terms_offset;
   int sums_offset;
   int operand_offset;
-  /// In the L1 cache, they would queue behind the weights.
-  bool copies_operands;
+  int pass_tokens;
 };
 
 template <class Product>
@@ -120,8 +120,8 @@ __global__ void __launch_bounds__(kStreamWarps* kWarpLanes, kKernelsAtOnce)
     if (i < count) cursor.read(ring[i]);
   }
 
-  const int first_token = product.pass_index() * Product::kPassTokens;
-  Pass pass{operand, task.operands.stride, min(Product::kPassTokens, task.operands.tokens - first_token)};
+  const int first_token = product.pass_index() * task.pass_tokens;
+  const Pass pass{operand, task.operands.stride, min(task.pass_tokens, task.operands.tokens - first_token)};
   __shared__ TokenTerms token_terms[Product::kPassTokens];
   if (prepares) {
     const Operands own{Product::kOperandType, Product::kOrder, 1, task.operands.columns, 0,
@@ -133,9 +133,8 @@ __global__ void __launch_bounds__(kStreamWarps* kWarpLanes, kKernelsAtOnce)
     if (thread_index() < pass.tokens)
       token_terms[thread_index()] = task.operands.terms[first_token + thread_index()];
     const std::byte* prepared = task.operands.data + first_token * pass.stride;
-    if (!task.copies_operands) pass.data = prepared;
 #pragma unroll 2
-    for (size_t i = sizeof(uint4) * thread_index(); task.copies_operands && i < pass.tokens * pass.stride;
+    for (size_t i = sizeof(uint4) * thread_index(); i < pass.tokens * pass.stride;
          i += sizeof(uint4) * thread_count())
       store(operand + i, load<uint4>(prepared + i));
   }
@@ -169,7 +168,11 @@ void launch_stream(Gpu& gpu, const Multiplication& product, size_t tiles, size_t
                    size_t parts = 1) {
   constexpr size_t kLeadBytes = 4096;
   const Operands& operands = product.operands;
-  const size_t sum_bytes = std::min(operands.tokens, Product::kPassTokens) * Product::kRows * sizeof(float);
+  const size_t room = gpu.traits().shared_bytes - kMostSumBytes - own_bytes;
+  const size_t passes =
+      ceil_div(operands.tokens, std::min<size_t>(Product::kPassTokens, room / operands.stride));
+  const size_t pass_tokens = ceil_div(operands.tokens, passes);
+  const size_t sum_bytes = pass_tokens * Product::kRows * sizeof(float);
   const size_t term_bytes = Product::kRows * sizeof(RowTerms);
   const size_t fewest_blocks = ceil_div(tiles, kMostTileBytes / (sum_bytes + term_bytes));
   const size_t blocks = std::min(tiles, round_up(fewest_blocks, gpu.traits().processors));
@@ -178,19 +181,14 @@ void launch_stream(Gpu& gpu, const Multiplication& product, size_t tiles, size_t
   const size_t sums_offset = own_bytes + most_tiles * term_bytes;
   const size_t operand_offset =
       round_up(sums_offset + (most_tiles + kStreamWarps) * sum_bytes, kCacheLineBytes);
-  const size_t pass_bytes = std::min(operands.tokens, Product::kPassTokens) * operands.stride;
-  const bool copies = operand_offset + pass_bytes <= gpu.traits().shared_bytes;
-  const size_t token_bytes = operands.data == nullptr
-                                 ? operands.stride + product.preparation.columns * sizeof(float)
-                             : copies ? pass_bytes
-                                      : 0;
-  launch(
-      gpu, stream_kernel<Product>,
-      {blocks, parts * ceil_div(operands.tokens, Product::kPassTokens), size_t{kStreamWarps} * kWarpLanes,
-       operand_offset + token_bytes},
-      {product, static_cast<int>(tiles / blocks), static_cast<int>(tiles % blocks),
-       product.weights.columns / Product::kColumns, static_cast<int>(kLeadBytes / Product::Chunk::kBytes),
-       static_cast<int>(own_bytes), static_cast<int>(sums_offset), static_cast<int>(operand_offset), copies});
+  const size_t work_bytes = operands.data == nullptr ? product.preparation.columns * sizeof(float) : 0;
+  launch(gpu, stream_kernel<Product>,
+         {blocks, parts * passes, size_t{kStreamWarps} * kWarpLanes,
+          operand_offset + pass_tokens * operands.stride + work_bytes},
+         {product, static_cast<int>(tiles / blocks), static_cast<int>(tiles % blocks),
+          product.weights.columns / Product::kColumns, static_cast<int>(kLeadBytes / Product::Chunk::kBytes),
+          static_cast<int>(own_bytes), static_cast<int>(sums_offset), static_cast<int>(operand_offset),
+          static_cast<int>(pass_tokens)});
 }
 
 }  // namespace bitfold::cuda

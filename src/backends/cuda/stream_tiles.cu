@@ -14,6 +14,7 @@ struct RowChunk {
   static constexpr int kRegisters = 16;
   static constexpr bool kSumsIntegers = kIsInteger;
   static constexpr bool kHasFactors = false;
+  static constexpr bool kHasSplitTable = false;
 
   __device__ int factors() const { return 0; }
   __device__ uint32_t bytes(const Weights& /*weights*/, int half, int quad) const {
@@ -78,7 +79,7 @@ class TileProduct {
                                                     : 2 * kChunkColumns;
   static constexpr int kColumns = kIsInteger ? kOperandBytes : kOperandBytes / 2;
   /// Chunks that are being loaded at once: as many as fit the registers.
-  static constexpr int kDepth = std::min(24 / Chunk::kRegisters, 4);
+  static constexpr int kDepth = std::min(24 / Chunk::kRegisters, kIsInteger ? 4 : 2);
 
   __device__ TileProduct(const Weights& weights, int /*own_bytes*/) : weights_(weights) {}
 
@@ -101,7 +102,11 @@ class TileProduct {
     } else {
       [[maybe_unused]] const auto factors = chunk.factors();
       for_each_step(operand, [&](int step, uint2 values) {
-        if constexpr (kIsInteger) {
+        if constexpr (kSumsSides) {
+          const auto sides = [&](int i) { return chunk.sides(weights_, i / 2, 2 * step + i % 2); };
+          mma(chains_[0], {sides(0).y, sides(1).y}, {sides(2).y, sides(3).y}, values);
+          mma(chains_[1], {sides(0).x, sides(1).x}, {sides(2).x, sides(3).x}, values);
+        } else if constexpr (kIsInteger) {
           mma(chains_[step % 2], bytes(chunk, 0, step), bytes(chunk, 1, step), values);
         } else {
           mma(chains_[step % 2], chunk.halves(weights_, factors, 0, step),
@@ -117,7 +122,8 @@ class TileProduct {
     for (int half = 0; half < 2; ++half) {
       float* row = sums + lane_index() / 4 + 8 * half;
       const auto sum = [&](int i) {
-        return static_cast<float>(chains_[0][2 * half + i] + chains_[1][2 * half + i]);
+        return static_cast<float>(chains_[0][2 * half + i] +
+                                  (kSumsSides ? -1 : 1) * chains_[1][2 * half + i]);
       };
       if constexpr (kIsInteger) {
         if (quarter < tokens)
@@ -133,6 +139,9 @@ class TileProduct {
   }
 
  private:
+  /// The tensor cores have time to spare, so one chain has the levels above zero, and one those below.
+  static constexpr bool kSumsSides = kIsInteger && Chunk::kHasSplitTable;
+
   template <class Step>
   __device__ static void for_each_step(const std::byte* operand, const Step& step) {
 #pragma unroll

@@ -67,7 +67,8 @@ class VectorProduct {
   static constexpr int kPassTokens = 1;
   static constexpr int kColumns = kVectorChunkColumns;
   static constexpr int kOperandBytes = 2 * kColumns;
-  static constexpr int kDepth = 2;
+  /// The widest fields leave no registers for a second chunk.
+  static constexpr int kDepth = kWords < kMostFieldWords ? 2 : 1;
 
   __device__ VectorProduct(const Weights& weights, int own_bytes)
       : weights_(weights),
@@ -136,8 +137,7 @@ class VectorProduct {
 
 void stream_vectors(Gpu& gpu, const Multiplication& product) {
   const Vectors& vectors = product.weights.vectors;
-  const size_t room = gpu.traits().shared_bytes - kMostTileBytes -
-                      kStreamWarps * kTileVectors * sizeof(float[8]) - kCacheLineBytes;
+  const size_t room = gpu.traits().shared_bytes - kMostSumBytes - product.operands.stride;
   size_t staged = 0;
   for (const int entries : {vectors.residual_count, 1 << vectors.centroid_bits}) {
     const size_t bytes = Staging(entries, 2 * vectors.slice_rows).bytes;

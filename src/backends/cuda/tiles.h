@@ -48,6 +48,8 @@ struct TileCoding {
 
   /// Codes are a plane of 8, 4 or 2 low bits, and one of any others.
   constexpr int low_bits() const { return bits == 8 ? 8 : bits >= 4 ? 4 : 2; }
+  /// The table is sorted, and has the magnitudes of eight levels up to zero, and then of eight from zero.
+  constexpr bool has_split_table() const { return levels == Levels::Table && bits == 4; }
   constexpr int zero() const { return levels == Levels::Table ? kByteZero : 1 << (bits - 1); }
 
   /// The upper row's codes, the lower row's, and then the groups' factors.

@@ -229,7 +229,10 @@ __device__ inline std::byte* place_of(const Operands& operands, int token, uint3
 
 __device__ inline void write_quad(const Operands& operands, int token, int column, const Quad<float>& quad) {
   if (operands.type == OperandType::Halves) {
-    const uint2 halves = {to_halves(quad.at[0], quad.at[1]), to_halves(quad.at[2], quad.at[3])};
+    const auto [first, second, third, fourth] = quad.at;
+    const uint2 halves = operands.order == Order::Natural
+                             ? uint2{to_halves(first, second), to_halves(third, fourth)}
+                             : uint2{to_halves(first, third), to_halves(second, fourth)};
     if (operands.order != Order::Panels) return store(place_of(operands, token, column / 2), halves);
     store(place_of(operands, token, column / 2), halves.x);
     return store(place_of(operands, token, column / 2 + 1), halves.y);
