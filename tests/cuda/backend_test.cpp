@@ -211,7 +211,7 @@ TEST_F(Cuda, EveryTermAndWidthFollowsItsDefinition) { expect_definitions(every_t
 TEST_F(Cuda, ABatchOfTilesFollowsItsDefinitionWithoutWarpgroups) {
   Environment environment;
   environment.set(cuda::kTilesVariable, "1");
-  environment.set(cuda::kWarpgroupsVariable, std::nullopt);
+  environment.set(cuda::kWarpgroupsVariable, "0");
   expect_definitions(every_term(), {19});
 }
 

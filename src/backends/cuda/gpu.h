@@ -2,6 +2,7 @@
 // stand-in, which runs the kernels on the CPU.
 #pragma once
 
+#include <cstdlib>
 #include <functional>
 #include <memory>
 #include <span>
@@ -12,9 +13,14 @@
 
 namespace bitfold::cuda {
 
-/// Set in the environment, these turn on the kernels that have yet to be timed on a GPU.
+/// Set to 1 in the environment, these turn on the kernels that have yet to be timed on a GPU.
 constexpr const char* kTilesVariable = "BITFOLD_CUDA_TILES";
 constexpr const char* kWarpgroupsVariable = "BITFOLD_CUDA_WARPGROUPS";
+
+inline bool is_on(const char* variable) {
+  const char* value = std::getenv(variable);
+  return value != nullptr && std::string_view(value) == "1";
+}
 
 struct Launch {
   size_t blocks;

@@ -3,7 +3,6 @@
 #include "backends/cuda/gpu.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <cstring>
 #include <new>
 #include <numeric>
@@ -60,8 +59,8 @@ Gpu::Gpu(const device::Host& host)
               .memory_bytes = size_t{1} << 30,
               .processors = 3,
               .shared_bytes = size_t{123} << 10,
-              .prefers_tiles = std::getenv(kTilesVariable) != nullptr,
-              .has_warpgroups = std::getenv(kWarpgroupsVariable) != nullptr},
+              .prefers_tiles = is_on(kTilesVariable),
+              .has_warpgroups = is_on(kWarpgroupsVariable)},
       platform_(std::make_unique<Platform>()) {}
 
 Gpu::~Gpu() = default;

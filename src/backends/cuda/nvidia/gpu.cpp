@@ -1,6 +1,5 @@
 #include "backends/cuda/gpu.h"
 
-#include <cstdlib>
 #include <limits>
 #include <optional>
 #include <unordered_set>
@@ -55,8 +54,8 @@ Gpu::Traits read_traits(const device::Host& host) {
   Gpu::Traits traits{properties.name, 10 * properties.major + properties.minor, properties.totalGlobalMem,
                      static_cast<size_t>(properties.multiProcessorCount),
                      properties.sharedMemPerBlockOptin - kDeclaredSharedBytes};
-  traits.prefers_tiles = std::getenv(kTilesVariable) != nullptr;
-  traits.has_warpgroups = traits.capability == 90 && std::getenv(kWarpgroupsVariable) != nullptr;
+  traits.prefers_tiles = is_on(kTilesVariable);
+  traits.has_warpgroups = traits.capability == 90 && is_on(kWarpgroupsVariable);
   if (traits.capability < kOldestCapability) {
     host.fail("the " + traits.name + " is sm_" + std::to_string(traits.capability) +
                   ", and the back end needs sm_80 or later",
