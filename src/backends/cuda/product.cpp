@@ -42,11 +42,11 @@ bool needs_decoding(const Multiplication& product) {
 /// More passes over the weights would take longer than a batch does.
 size_t most_streamed_tokens(const Multiplication& product, const Gpu::Traits& traits) {
   const Weights& weights = product.weights;
-  if (streamed_stride(weights) + kMostSumBytes > traits.shared_bytes) return 0;
   if (weights.layout == Layout::Rowwise)
     return weights.rowwise.codes == rowwise::Codes::Vectors ? 2
            : needs_decoding(product)                        ? Product::kMaxStreamedTokens
                                                             : 4;
+  if (streamed_stride(weights) + kMostSumBytes > traits.shared_bytes) return 0;
   if (weights.layout == Layout::Vectors) return 8;
   const size_t passes = !needs_decoding(product) ? 1 : traits.has_warpgroups ? 2 : 4;
   return std::min(passes * (sums_integers(weights) ? 4 : 8), Product::kMaxStreamedTokens);
@@ -105,10 +105,10 @@ void Product::queue(const Source& source, Floats y, bool adds) const {
                                  {.tokens = static_cast<int>(y.rows), .columns = weights.columns},
                                  weights,
                                  outputs};
-    const bool has_warpgroups = workspace_.gpu().traits().has_warpgroups;
-    if (y.rows <= most_streamed_tokens(product, workspace_.gpu().traits())) {
+    const Gpu::Traits& traits = workspace_.gpu().traits();
+    if (y.rows <= most_streamed_tokens(product, traits)) {
       queue_streamed(product);
-    } else if (has_warpgroups && weights.layout == Layout::Tiles && !outputs.rounds &&
+    } else if (traits.has_warpgroups && weights.layout == Layout::Tiles && !outputs.rounds &&
                product.preparation.offsets == nullptr) {
       queue_panels(product);
     } else {
