@@ -236,11 +236,15 @@ def test_soak(serve):
             last = list(ask(text, **asked, **streams))[-1] if seed % 2 else ask(text, **asked)
             assert last.usage.completion_tokens == asked["max_tokens"] * asked["n"]
 
-    with serve() as server, ThreadPoolExecutor(16) as pool:
+    # A budget that the first requests fill. In a larger one, a busier moment takes another huge page.
+    with serve("--cache-size", "1MB") as server, ThreadPoolExecutor(16) as pool:
         sizes = []
         for first in range(0, 2500, 500):
             list(pool.map(visit, range(first, first + 500)))
             wait_until(lambda: server.load() == (0, 0))
             sizes.append(server.resident_bytes())
+        metrics = server.metrics()
     print("resident bytes after every 500 requests:", sizes)
+    assert metrics["cached_tokens_total"] > 0
+    assert metrics["cache_bytes"] <= metrics["cache_budget_bytes"]
     assert sizes[-1] - sizes[0] < 2_000_000  # a kilobyte for each request
