@@ -97,6 +97,13 @@ def test_experts_may_be_stacked(bitfold, forward, tiny, tmp_path, variant):
     assert typical_error(logits_of(tmp_path / "dense"), logits_of(source)) < 0.08
 
 
+def test_a_gguf_refuses_linear_heads_of_two_widths_by_name(bitfold, tmp_path):
+    family, settings = RECENT["qwen3.5"]
+    save_tiny_model(tmp_path / "source", family, settings | {"linear_key_head_dim": 16}, torch.float32)
+    refusal = bitfold("export", tmp_path / "source", tmp_path / "model.gguf", status=1).stderr
+    assert "linear_key_head_dim" in refusal
+
+
 @pytest.mark.parametrize("variant", RECENT)
 def test_llama_cpp_runs_our_file(bitfold, forward, tiny, tmp_path, variant):
     source, path = tiny(variant), tmp_path / "model.gguf"

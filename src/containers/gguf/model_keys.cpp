@@ -237,6 +237,8 @@ std::string difference(const SublayerSpec& ours, const SublayerSpec& theirs) {
   if (ours.mixture != theirs.mixture) return "choice of experts";
   if (!ours.dense || !theirs.dense) return "layers";
   if (ours.body<MlpSpec>() != nullptr && ours.dense->body != theirs.dense->body) return "activation";
+  if (const auto* rule = ours.body<DeltaRuleSpec>(); rule != nullptr && rule->key_dim != rule->value_dim)
+    return "unequal linear_key_head_dim and linear_value_head_dim";
   const auto* our = ours.body<AttentionSpec>();
   const auto* their = theirs.body<AttentionSpec>();
   if (our != nullptr && their != nullptr && our->score_scale != their->score_scale)
