@@ -1,3 +1,4 @@
+#include <fmt/core.h>
 #include <gmock/gmock.h>
 
 #include "backends/backend.h"
@@ -111,6 +112,31 @@ TEST(CodedMatrix, CodebooksOfBytesFollowTheirDefinition) {
         EXPECT_LT(relative_l2(product({&matrix, 1}, x, {.isa = isa}), expected), 1e-5)
             << trial << ", " << isa_name(isa);
       }
+    }
+  }
+}
+
+TEST(CodedMatrix, GatheredCodebooksFollowTheirDefinitionInAnyCompany) {
+  std::mt19937 random(5);
+  // On both sides of `kMostSmallValues`, and of each width of register.
+  std::vector<std::array<size_t, 3>> shapes = {{1, 14, 0}, {1, 13, 13}, {1, 14, 1}, {2, 0, 12},
+                                               {4, 12, 0}, {4, 11, 11}, {4, 12, 2}, {8, 10, 10}};
+  for (size_t length = 1; length <= 20; ++length) shapes.push_back({length, random() % 10, random() % 9});
+  for (const auto& [length, centroid_bits, residual_bits] : shapes) {
+    VectorTerm term = random_byte_term(length, centroid_bits, residual_bits, random);
+    term.centroids[0] = 0x1p-12F;  // off the grid of bytes
+    const size_t columns = 1 + random() % 1200;
+    const CodedMatrix matrix{.rows = 1 + random() % 70, .input = {columns}, .terms = {{columns, term}}};
+    const Matrix x = random_matrix(11, columns, random);
+    const Matrix expected = product({&matrix, 1}, x, {.exact = true});
+    for (const Isa isa : available_isas()) {
+      SCOPED_TRACE(
+          fmt::format("v{}, {} and {} bits, {}", length, centroid_bits, residual_bits, isa_name(isa)));
+      const Matrix eight = product({&matrix, 1}, x.view().slice_rows(0, 8), {.isa = isa});
+      const Matrix one = product({&matrix, 1}, x.view().slice_rows(4, 1), {.isa = isa});
+      EXPECT_LT(relative_l2(eight, expected.view().slice_rows(0, 8)), 1e-5);
+      EXPECT_EQ(relative_l2(one, eight.view().slice_rows(4, 1)), 0);
+      EXPECT_LT(relative_l2(product({&matrix, 1}, x, {.isa = isa}), expected), 0.01);
     }
   }
 }

@@ -18,6 +18,9 @@ constexpr size_t kRunColumns = 512;
 /// Kernels move whole vectors, so they may pass the end of a codebook or a column by this many elements.
 constexpr size_t kOverhang = 16;
 
+/// Codebooks with no more values than this are held in float32, where an entry's offset still fits 16 bits.
+constexpr size_t kMostSmallValues = (size_t{1} << 16) / sizeof(float);
+
 struct PackedBand {
   /// `row_words` for each vector row, and one more word of each stream at the end.
   const uint32_t* words;
@@ -27,6 +30,7 @@ struct PackedBand {
   size_t vector_len;
   size_t main_bits;
   size_t field_bits;
+  bool is_small;  ///< see `kMostSmallValues`
   DType dtype;
   const std::byte* centroids;
   const std::byte* residuals;  ///< null for none

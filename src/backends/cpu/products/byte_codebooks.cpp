@@ -102,8 +102,9 @@ class ByteCodebooks final : public HeldCodes {
 }  // namespace
 
 bool gathering_is_faster(const VectorTerm& term, Isa isa) {
-  constexpr size_t kBreakEvenValues = 2048;  // on a Zen 2
-  return !has_vbmi(isa) && term.centroids.size() + term.residuals.size() > kBreakEvenValues;
+  // Measured on a Zen 2. With other instructions, a batch gains from bytes too, which is worth some shuffles.
+  const size_t values = term.centroids.size() + term.residuals.size();
+  return isa == Isa::Avx2 ? values >= 1024 : !has_vbmi(isa) && values > 2048;
 }
 
 LinearPtr byte_codebook_linear(const VectorTerm& term, size_t rows, size_t columns, Runtime& runtime) {

@@ -27,9 +27,9 @@ class HeldBand {
 
  private:
   void hold_codebook(const VectorTerm& term, ThreadPool& pool) {
-    constexpr size_t kMaxWidenedValues = 4096;  // half of a 32 kB L1 cache
     const size_t values = term.centroids.size() + term.residuals.size();
-    view_.dtype = values <= kMaxWidenedValues ? DType::F32 : term.codebook_type;
+    view_.is_small = values <= kMostSmallValues;
+    view_.dtype = view_.is_small ? DType::F32 : term.codebook_type;
     const size_t value_bytes = dtype_size(view_.dtype);
     codebook_ = weight_buffer<std::byte>((values + kOverhang) * value_bytes, pool);
     std::byte* residuals = &codebook_[term.centroids.size() * value_bytes];
