@@ -16,7 +16,8 @@ namespace {
 
 constexpr float kDampingStep = 10;
 constexpr float kLeastRaisedDamping = 1e-4F;
-constexpr float kMostDamping = 1e4F;
+/// Any finite Hessian has a factor by then.
+constexpr float kHopelessDamping = 1e4F;
 /// Stands in for that of an input that was always zero.
 constexpr float kLeastEnergy = 1e-12F;
 
@@ -48,8 +49,7 @@ HessianFactor factor_hessian(ConstFloats hessian, size_t tokens, float damping, 
 
   // Too few tokens leave directions unseen, into which feedback would push the error freely.
   const auto raised = [](float value) { return std::max(value * kDampingStep, kLeastRaisedDamping); };
-  float tried = tokens < hessian.rows ? raised(damping) : damping;
-  while (tried <= kMostDamping) {
+  for (float tried = tokens < hessian.rows ? raised(damping) : damping;; tried = raised(tried)) {
     if (std::optional<Matrix> upper = inverse_cholesky(damped(hessian, mean, tried, runtime.pool), runtime)) {
       if (tried != damping) {
         notes.push_back(
@@ -59,10 +59,11 @@ HessianFactor factor_hessian(ConstFloats hessian, size_t tokens, float damping, 
       }
       return {std::move(*upper), notes};
     }
-    tried = raised(tried);
+    if (tried >= kHopelessDamping) {
+      throw Error("calibration", "a module's inputs are not finite",
+                  "check the source model with `bitfold eval`");
+    }
   }
-  throw Error("calibration", "a module's inputs are not finite",
-              "check the source model with `bitfold eval`");
 }
 
 HessianFactor factor_with_relative_damping(ConstFloats hessian, size_t tokens, float damping,

@@ -112,5 +112,12 @@ TEST(Damping, AFaintInputIsNotAskedToMakeUpForALoudOne) {
   EXPECT_LT(std::abs(upper.row(0)[2] / upper.row(0)[0]), 1);
 }
 
+TEST(Damping, MayBeHugeEvenWhereScarceTokensRaiseIt) {
+  Matrix hessian(2, 2);
+  std::ranges::fill(hessian.values(), 1.0F);
+  Runtime runtime({.threads = 1});
+  EXPECT_NEAR(factor_hessian(hessian, 1, 4000, runtime).upper.row(0)[0], 1 / 200.0F, 1e-6);
+}
+
 }  // namespace
 }  // namespace bitfold::test
