@@ -159,7 +159,7 @@ inline I32 lane_indices(std::index_sequence<Lanes...> /*lanes*/) {
 inline I32 lane_indices() { return lane_indices(std::make_index_sequence<kLanes>{}); }
 
 template <class Pick, class Vector, size_t... Lanes>
-inline Vector shuffle(Vector a, Vector b, Pick /*pick*/, std::index_sequence<Lanes...> /*lanes*/) {
+inline auto shuffle(Vector a, Vector b, Pick /*pick*/, std::index_sequence<Lanes...> /*lanes*/) {
   return __builtin_shufflevector(a, b, Pick{}(Lanes)...);
 }
 

@@ -209,7 +209,7 @@ class Quantizer {
     }
   }
 
-  /// Puts small codebooks on a grid of bytes, where they run several times as fast. The scales make room for
+  /// Puts small codebooks on a grid of bytes, which a CPU can look up in registers. The scales make room for
   /// a gain that fills the grid. A centroid that is far out can leave the grid too coarse, and then nothing
   /// is done.
   void snap_to_bytes(QuantizedBand& band) {

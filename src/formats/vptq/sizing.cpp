@@ -28,8 +28,8 @@ struct Inefficiency {
 constexpr std::array<Inefficiency, 4> kInefficiencies = {
     {{2, 2.1, 4.0}, {4, 1.7, 2.0}, {6, 1.55, 1.75}, {8, 1.45, 1.65}}};
 
-/// A shape that runs more slowly counts as losing so much more. Past 256 centroids a look-up in registers
-/// takes four times the instructions, and gathering from memory is slower than the dense model.
+/// A shape that runs more slowly with AVX-512 VBMI counts as losing so much more. Past 256 centroids a
+/// look-up in registers takes four times the instructions, and gathering takes more still.
 double handicap_of(const Codec& codec) {
   if (!fits_registers(codec.main_bits(), codec.residual_bits())) return 1.8;
   return codec.centroids > 256 ? 1.2 : 1;

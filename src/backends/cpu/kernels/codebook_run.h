@@ -11,9 +11,8 @@ namespace bitfold::BITFOLD_ISA {
 
 inline F32 load_halves(const float* low, const float* high) {
   using Half [[gnu::vector_size(kVectorBytes / 2)]] = float;
-  return [&]<size_t... Lanes>(std::index_sequence<Lanes...> /*lanes*/) {
-    return __builtin_shufflevector(load_bits<Half>(low), load_bits<Half>(high), Lanes...);
-  }(std::make_index_sequence<kLanes>{});
+  const auto in_order = [](size_t lane) { return lane; };
+  return shuffle(load_bits<Half>(low), load_bits<Half>(high), in_order, std::make_index_sequence<kLanes>{});
 }
 
 /// Where a run's vectors lie in each codebook.

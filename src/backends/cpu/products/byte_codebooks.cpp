@@ -102,9 +102,11 @@ class ByteCodebooks final : public HeldCodes {
 }  // namespace
 
 bool gathering_is_faster(const VectorTerm& term, Isa isa) {
-  // Measured on a Zen 2. With other instructions, a batch gains from bytes too, which is worth some shuffles.
+  constexpr size_t kAvx2BreakEvenValues = 1024;  // on a Zen 2
+  // Not measured. Where a batch gains from bytes too, that is worth some more shuffles.
+  constexpr size_t kMostShuffledValues = 2048;
   const size_t values = term.centroids.size() + term.residuals.size();
-  return isa == Isa::Avx2 ? values >= 1024 : !has_vbmi(isa) && values > 2048;
+  return isa == Isa::Avx2 ? values >= kAvx2BreakEvenValues : !has_vbmi(isa) && values > kMostShuffledValues;
 }
 
 LinearPtr byte_codebook_linear(const VectorTerm& term, size_t rows, size_t columns, Runtime& runtime) {
